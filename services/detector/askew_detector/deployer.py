@@ -1,0 +1,72 @@
+"""Keeps what the detector runs in step with what the modeler wants."""
+
+import logging
+import threading
+
+from askew import models
+from askew.errors import InvalidInput, NotFound, Unavailable
+from askew.runtime.rpc import CALL_SECONDS, Peer
+from askew.v1.modeler_pb2 import Deployment, FetchVersionRequest, SyncDeploymentsRequest
+from askew.v1.modeler_pb2_grpc import ModelerServiceStub
+from askew_detector.pipeline import Pipeline, make_judge
+
+log = logging.getLogger(__name__)
+
+
+class Deployer:
+    def __init__(self, pipeline: Pipeline, modeler: Peer) -> None:
+        self._pipeline, self._modeler, self._stub = pipeline, modeler, ModelerServiceStub(modeler.channel)
+        self._refusals: dict[str, str] = {}
+        self.tried = threading.Event()
+
+    def sync(self) -> None:
+        if not self._pipeline.replayed.wait(0.5):
+            return
+        try:
+            with self._modeler.errors():
+                self._sync()
+        except Unavailable:
+            # With the modeler down detection goes on, unless there is nothing yet to go on with.
+            if not self._pipeline.is_new:
+                self.tried.set()
+            raise
+        self.tried.set()
+        if "" in self._refusals:
+            # A spec with no version cannot be marked as refused, and would be offered again at once.
+            raise Unavailable("The modeler has a monitor that this detector cannot run. Upgrade the detector.")
+
+    def _sync(self) -> None:
+        running = self._pipeline.running()
+        request = SyncDeploymentsRequest(
+            running=running.values(),
+            newest_format=models.VERSION_FORMAT,
+            model_kinds=models.KINDS.values(),
+            refusals=self._refusals,
+            wait=self.tried.is_set(),
+        )
+        reply = self._stub.SyncDeployments(request, timeout=CALL_SECONDS)
+        self._refusals = {}
+        wanted = {deployment.spec.name: deployment for deployment in reply.deployments}
+        judges = []
+        versions: dict[str, bytes] = {}
+        for name, deployment in wanted.items():
+            if running.get(name) == deployment:
+                continue
+            try:
+                version = self._fetch(deployment)
+                judges.append(make_judge(deployment, version))
+            except (InvalidInput, NotFound) as error:
+                log.warning("Refused version %d of %s: %s", deployment.version, name, error)
+                self._refusals[deployment.sha256] = str(error)
+            else:
+                versions |= {deployment.sha256: version} if version else {}
+        removed = [name for name in running if name not in wanted]
+        if judges or removed:
+            self._pipeline.activate(judges, versions, removed)
+
+    def _fetch(self, deployment: Deployment) -> bytes:
+        if not deployment.version:
+            return b""
+        request = FetchVersionRequest(monitor=deployment.spec.name, version=deployment.version)
+        with self._modeler.errors():
+            return b"".join(reply.piece for reply in self._stub.FetchVersion(request, timeout=10 * CALL_SECONDS))

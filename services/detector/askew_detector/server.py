@@ -1,0 +1,141 @@
+"""The detector service's calls, and its start."""
+
+import threading
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import grpc
+
+from askew.data.time import EARLIEST, LATEST, stamp, time_or
+from askew.engine.warm import warm_up
+from askew.errors import Unavailable
+from askew.runtime.paging import next_token, page_bounds
+from askew.runtime.rpc import Peer
+from askew.runtime.service import Service
+from askew.runtime.settings import Settings
+from askew.v1 import detector_pb2 as pb
+from askew.v1.detector_pb2_grpc import DetectorServiceServicer, add_DetectorServiceServicer_to_server
+from askew_detector.checkpoints import SqliteCheckpoints
+from askew_detector.deployer import Deployer
+from askew_detector.findings import FindingStore
+from askew_detector.follower import Follower
+from askew_detector.pipeline import Pipeline
+from askew_detector.scores import ScoreStore
+
+MOST_WATCHERS = 128
+_ITEMS_PER_REPLY = 1000
+_CHECKPOINT_SECONDS = 30
+_CHECKPOINT_ROWS = 500_000
+
+
+class Detector(DetectorServiceServicer):
+    def __init__(self, pipeline: Pipeline, follower: Follower, findings: FindingStore, scores: ScoreStore) -> None:
+        self.pipeline, self._follower, self._findings, self._scores = pipeline, follower, findings, scores
+        self._watchers = threading.BoundedSemaphore(MOST_WATCHERS)
+        self._checkpointed_at = time.monotonic()
+
+    def Score(self, request: pb.ScoreRequest, context: grpc.ServicerContext) -> pb.ScoreResponse:
+        when = time_or(request, "time", time.time_ns())
+        drivers = {name: list(driver.values) for name, driver in request.drivers.items()}
+        value = request.value if request.HasField("value") else None
+        with self.pipeline.lock:
+            judgement, version = self.pipeline.engine.appraise(request.monitor, request.labels, when, drivers, value)
+        return pb.ScoreResponse(judgement=judgement, version=version)
+
+    def ListFindings(self, request: pb.ListFindingsRequest, context: grpc.ServicerContext) -> pb.ListFindingsResponse:
+        after, size = page_bounds(request.page_size, request.page_token)
+        self._require_known(request.monitor)
+        page = self._findings.after(after, size, request.monitor, time_or(request, "since", EARLIEST))
+        return pb.ListFindingsResponse(
+            findings=page.values(), next_page_token=next_token(page, size, max(page, default=0))
+        )
+
+    def WatchFindings(
+        self, request: pb.WatchFindingsRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.WatchFindingsResponse]:
+        store = self._findings
+        self._require_known(request.monitor)
+        after = request.after_sequence if request.HasField("after_sequence") else store.last_sequence
+        after = min(after, store.last_sequence) if request.store_id in ("", store.id) else 0
+        if not self._watchers.acquire(blocking=False):
+            raise Unavailable(f"The detector already has {MOST_WATCHERS} streams of findings open. Close one.")
+        try:
+            yield pb.WatchFindingsResponse(after_sequence=after, store_id=store.id)
+            while context.is_active():
+                if store.wait(after, 1):
+                    last = store.last_sequence
+                    if page := store.after(after, _ITEMS_PER_REPLY, request.monitor):
+                        yield pb.WatchFindingsResponse(
+                            findings=page.values(), sequences=page, store_id=store.id, after_sequence=after
+                        )
+                    after = max(page, default=last)
+        finally:
+            self._watchers.release()
+
+    def ReadScores(
+        self, request: pb.ReadScoresRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ReadScoresResponse]:
+        self._require_known(request.monitor or " ")
+        monitor = self.pipeline.engine.monitors.get(request.monitor)
+        start, end = time_or(request, "start", EARLIEST), time_or(request, "end", LATEST)
+        yield from self._scores.read(request.monitor, monitor.spec.by if monitor else (), start, end)
+
+    def ListOpenIncidents(
+        self, request: pb.ListOpenIncidentsRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ListOpenIncidentsResponse]:
+        with self.pipeline.lock:
+            monitor = self.pipeline.engine.monitor(request.monitor)
+            incidents = [
+                pb.OpenIncident(labels=labels, start=stamp(start)) for labels, start, _ in monitor.open_incidents()
+            ]
+        for first in range(0, len(incidents), _ITEMS_PER_REPLY):
+            yield pb.ListOpenIncidentsResponse(incidents=incidents[first : first + _ITEMS_PER_REPLY])
+
+    def GetDetectorStatus(
+        self, request: pb.GetDetectorStatusRequest, context: grpc.ServicerContext
+    ) -> pb.GetDetectorStatusResponse:
+        with self.pipeline.lock:
+            return pb.GetDetectorStatusResponse(
+                offset=self.pipeline.offset,
+                arrival_time=stamp(self.pipeline.engine.now),
+                monitors=[monitor.status() for monitor in self.pipeline.engine.monitors.values()],
+                problem=self._follower.problem,
+            )
+
+    def checkpoint_if_due(self, settings: Settings) -> None:
+        overdue = time.monotonic() - self._checkpointed_at >= _CHECKPOINT_SECONDS
+        if self.pipeline.offset and (overdue or self._scores.waiting_rows >= _CHECKPOINT_ROWS):
+            offset = self.pipeline.checkpoint()
+            self._checkpointed_at = time.monotonic()
+            # By the log's time, so that a detector which catches up does not expire what it has only just made.
+            self._scores.expire(self.pipeline.engine.now - settings.score_retention)
+            self._findings.expire(self.pipeline.engine.now - settings.finding_retention)
+            self._follower.release(offset)
+
+    def _require_known(self, name: str) -> None:
+        """A monitor that has been removed is known for as long as its results are kept."""
+        running = not name or name in self.pipeline.engine.monitors
+        if not (running or self._scores.has(name) or self._findings.after(0, 1, name)):
+            with self.pipeline.lock:
+                self.pipeline.engine.monitor(name)
+
+
+def start(service: Service) -> Detector:
+    folder, settings = service.own_folder(), service.settings
+    checkpoints = SqliteCheckpoints(folder / "checkpoints.db")
+    findings, scores = FindingStore(folder / "findings.db"), ScoreStore(folder / "scores.db")
+    for store in (checkpoints, findings, scores):
+        service.on_close(store.close)
+    warm_up()
+    pipeline = Pipeline(checkpoints, findings, scores)
+    ingest, modeler = Peer("ingest", settings.peers), Peer("modeler", settings.peers)
+    deployer = Deployer(pipeline, modeler)
+    follower = Follower(pipeline, ingest, deployer.tried)
+    detector = Detector(pipeline, follower, findings, scores)
+    server = service.serve("askew.v1.DetectorService", partial(add_DetectorServiceServicer_to_server, detector))
+    service.repeat(lambda: follower.follow(server.set_ready), wake=deployer.tried.set)
+    service.on_close(ingest.close)
+    service.repeat(deployer.sync, wake=modeler.close)
+    service.repeat(lambda: detector.checkpoint_if_due(settings), pause=0.2)
+    return detector

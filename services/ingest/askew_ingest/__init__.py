@@ -1,0 +1,1 @@
+"""Ingest: validation, series handles, the durable log and compressed history."""

@@ -1,0 +1,142 @@
+"""Every stored sample: the recent ones, which are in the log and in memory, and the compacted ones."""
+
+import math
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from askew.data.arrays import Ints
+from askew.data.samples import Catalog, Samples
+from askew.runtime.database import Database
+from askew_ingest import chunks
+from askew_ingest.schema import CHUNKS, COMPACTED
+
+# Chunks below this size are merged, eight of a size at a time, so that a sample is rewritten only a few times.
+_SMALL_CHUNK = 1 << 14
+_MERGED_AT_ONCE = 8
+# A merged chunk is kept as long as its newest part, so only chunks of one such share of the retention are merged.
+_RETENTION_PERIODS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Recent:
+    """The samples of one log entry."""
+
+    offset: int
+    samples: Samples
+    oldest: int
+    newest: int
+
+    @classmethod
+    def of(cls, offset: int, samples: Samples) -> "Recent":
+        return cls(offset, samples, int(samples.times.min()), int(samples.times.max()))
+
+
+class History:
+    """Any thread may read. One at a time adds, and one compacts, merges and expires."""
+
+    def __init__(self, database: Database, catalog: Catalog) -> None:
+        self._database, self._catalog = database, catalog
+        self._lock = threading.Lock()
+        self._recent: list[Recent] = []
+        self.recent_rows = 0
+        with database.read() as connection:
+            self.compacted_offset: int = connection.execute(COMPACTED.select()).scalar_one()
+        self._added_offset = self.compacted_offset
+
+    @property
+    def recent(self) -> list[Recent]:
+        with self._lock:
+            return list(self._recent)
+
+    @property
+    def recent_entries(self) -> int:
+        return len(self._recent)
+
+    def add(self, entries: Sequence[Recent], through_offset: int) -> None:
+        with self._lock:
+            self._recent += entries
+            self.recent_rows += sum(len(entry.samples) for entry in entries)
+            self._added_offset = through_offset
+
+    def read(self, handles: Ints, start: int, end: int, also: Sequence[Recent] = ()) -> Iterator[Samples]:
+        """Give these series' samples in [start, end), each once, even while compaction moves them."""
+        wanted = np.zeros(self._catalog.last_handle + 2, np.bool_)
+        wanted[handles] = True
+
+        def matching(samples: Samples) -> Samples:
+            return samples[wanted.take(samples.series, mode="clip") & (samples.times >= start) & (samples.times < end)]
+
+        # Taken first: whatever leaves this list meanwhile is in the chunks below.
+        recent = [entry for entry in (*self.recent, *also) if entry.newest >= start and entry.oldest < end]
+        numbers, positions = self._catalog.places(handles)
+        with self._database.read() as connection:
+            compacted = connection.execute(COMPACTED.select()).scalar_one()
+            for number in np.unique(numbers).tolist():
+                query = sa.select(CHUNKS.c.id).where(
+                    CHUNKS.c.metric == self._catalog.metrics[number],
+                    CHUNKS.c.block.in_(np.unique(positions[numbers == number] // chunks.SERIES_PER_BLOCK).tolist()),
+                    CHUNKS.c.newest >= start,
+                    CHUNKS.c.oldest < end,
+                )
+                for chunk in connection.scalars(query.order_by(CHUNKS.c.block, CHUNKS.c.oldest)).all():
+                    yield matching(_load(connection, chunk))
+        yield from (matching(entry.samples) for entry in recent if entry.offset > compacted)
+
+    def compact(self, now: int) -> None:
+        with self._lock:
+            entries, through = list(self._recent), self._added_offset
+        samples = Samples.join([entry.samples for entry in entries])
+        rows = [vars(chunk) | {"written": now} for chunk in chunks.make_chunks(samples, self._catalog)]
+        with self._database.write() as connection:
+            if rows:
+                connection.execute(CHUNKS.insert(), rows)
+            connection.execute(COMPACTED.update().values(log_offset=through))
+        with self._lock:
+            del self._recent[: len(entries)]
+            self.recent_rows -= len(samples)
+            self.compacted_offset = through
+
+    def merge(self, now: int, retention: int) -> None:
+        period = max(retention // _RETENTION_PERIODS, 1)
+        query = sa.select(CHUNKS.c.id, CHUNKS.c.metric, CHUNKS.c.block, CHUNKS.c.row_count).where(
+            CHUNKS.c.written >= now - now % period, CHUNKS.c.row_count < _SMALL_CHUNK
+        )
+        alike = defaultdict(list)
+        with self._database.read() as connection:
+            for chunk in connection.execute(query.order_by(CHUNKS.c.oldest)):
+                alike[chunk.metric, chunk.block, int(math.log(chunk.row_count, _MERGED_AT_ONCE))].append(chunk.id)
+        for ids in alike.values():
+            if len(ids) >= _MERGED_AT_ONCE:
+                with self._database.write() as connection:
+                    samples = Samples.join([_load(connection, chunk) for chunk in ids])
+                    rows = [vars(chunk) | {"written": now} for chunk in chunks.make_chunks(samples, self._catalog)]
+                    connection.execute(CHUNKS.delete().where(CHUNKS.c.id.in_(ids)))
+                    connection.execute(CHUNKS.insert(), rows)
+
+    def expire(self, written_before: int) -> bool:
+        """Retention counts from the write, so that importing old data does not lose it. Say whether any went."""
+        with self._database.write() as connection:
+            return connection.execute(CHUNKS.delete().where(CHUNKS.c.written < written_before)).rowcount > 0
+
+    def blocks(self) -> Sequence[Any]:
+        """Sum up the compacted samples of each metric and block."""
+        query = sa.select(
+            CHUNKS.c.metric,
+            CHUNKS.c.block,
+            sa.func.min(CHUNKS.c.oldest).label("oldest"),
+            sa.func.max(CHUNKS.c.newest).label("newest"),
+            sa.func.sum(CHUNKS.c.row_count).label("row_count"),
+            sa.func.sum(sa.func.length(CHUNKS.c.data)).label("size"),
+        )
+        with self._database.read() as connection:
+            return connection.execute(query.group_by(CHUNKS.c.metric, CHUNKS.c.block)).all()
+
+
+def _load(connection: sa.Connection, chunk: int) -> Samples:
+    return chunks.decode(connection.execute(sa.select(CHUNKS.c.data).where(CHUNKS.c.id == chunk)).scalar_one())

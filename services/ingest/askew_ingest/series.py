@@ -1,0 +1,82 @@
+"""Gives each series a handle, once and for good."""
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+
+from askew.data.samples import Catalog
+from askew.data.wire import fill
+from askew.runtime.database import Database
+from askew.v1.samples_pb2 import Series, SeriesTable
+from askew_ingest.schema import SERIES
+
+LONGEST_NAME = 255
+LONGEST_LABEL_VALUE = 1024
+MOST_LABELS = 32
+_RESERVED = ("timestamp", "metric", "value")
+_LISTED_AT_ONCE = 1000
+
+Identity = tuple[str, ...]  # the metric, then the name and value of each label
+
+
+def problem_with(series: Series) -> str | None:
+    if not 0 < len(series.metric) <= LONGEST_NAME:
+        return f"The metric's name must be 1 to {LONGEST_NAME} characters long."
+    if len(series.labels) > MOST_LABELS:
+        return f"A series may have at most {MOST_LABELS} labels."
+    for name, value in series.labels.items():
+        if not 0 < len(name) <= LONGEST_NAME or name in _RESERVED:
+            return f"A label's name must be 1 to {LONGEST_NAME} characters long, and none of: {', '.join(_RESERVED)}."
+        if len(value) > LONGEST_LABEL_VALUE:
+            return f"A label's value may be at most {LONGEST_LABEL_VALUE} characters long."
+    return None
+
+
+def _identity(metric: str, labels: Sequence[tuple[str, str]]) -> Identity:
+    return (
+        sys.intern(metric),
+        *(text for name, value in sorted(labels) if value for text in (sys.intern(name), value)),
+    )
+
+
+class SeriesRegistry:
+    def __init__(self, database: Database) -> None:
+        self.catalog = Catalog()
+        self._database, self._lock = database, threading.Lock()
+        self._handles: dict[Identity, int] = {}
+        with database.read() as connection:
+            rows = connection.execute(SERIES.select().order_by(SERIES.c.handle))
+            self._remember([_identity(row.metric, row.labels.items()) for row in rows])
+
+    def register(self, series: Sequence[Series]) -> list[int]:
+        """Return handles that are already durable."""
+        identities = [_identity(one.metric, list(one.labels.items())) for one in series]
+        with self._lock:
+            if new := [identity for identity in dict.fromkeys(identities) if identity not in self._handles]:
+                rows = [
+                    {"handle": handle, "metric": identity[0], "labels": _labels(identity)}
+                    for handle, identity in enumerate(new, len(self._handles) + 1)
+                ]
+                with self._database.write() as connection:
+                    connection.execute(SERIES.insert(), rows)
+                self._remember(new)
+            return [self._handles[identity] for identity in identities]
+
+    def tables(self, metric: str, after_handle: int) -> Iterator[SeriesTable]:
+        catalog = self.catalog
+        handles = catalog.handles_of(metric or None, after_handle)
+        for first in range(0, len(handles), _LISTED_AT_ONCE):
+            page = handles[first : first + _LISTED_AT_ONCE]
+            table = fill(SeriesTable(), handles=page)
+            for number, position in zip(*(column.tolist() for column in catalog.places(page)), strict=True):
+                name = catalog.metrics[number]
+                table.series.add(metric=name, labels=catalog.labels[name][position])
+            yield table
+
+    def _remember(self, identities: Sequence[Identity]) -> None:
+        self.catalog.extend((identity[0], _labels(identity)) for identity in identities)
+        self._handles.update({identity: handle for handle, identity in enumerate(identities, len(self._handles) + 1)})
+
+
+def _labels(identity: Identity) -> dict[str, str]:
+    return dict(zip(identity[1::2], identity[2::2], strict=True))

@@ -1,0 +1,124 @@
+"""The ingest service's calls, and its start."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import grpc
+import numpy as np
+
+from askew.data.samples import Samples
+from askew.data.time import EARLIEST, LATEST, time_or
+from askew.errors import LostPlace
+from askew.runtime.database import Database
+from askew.runtime.service import Service
+from askew.v1 import ingest_pb2 as pb
+from askew.v1.ingest_pb2_grpc import IngestServiceServicer, add_IngestServiceServicer_to_server
+from askew_ingest.history import History
+from askew_ingest.log import Log, SqliteLog
+from askew_ingest.schema import MIGRATIONS
+from askew_ingest.series import SeriesRegistry
+from askew_ingest.upkeep import Upkeep
+from askew_ingest.validation import validate
+from askew_ingest.writer import Writer
+
+# Replies stay under the 4 MiB that gRPC clients accept by default, unless one log entry alone is larger.
+_ROWS_PER_REPLY = 100_000
+_BYTES_PER_REPLY = 1 << 20
+
+
+class Ingest(IngestServiceServicer):
+    def __init__(self, log: Log, database: Database, retention: int, clock: Callable[[], int]) -> None:
+        self._log, self._store_id, self._clock = log, database.id, clock
+        self._registry = SeriesRegistry(database)
+        self.history = History(database, self._registry.catalog)
+        self.writer = Writer(log, self.history, self._registry.catalog, clock)
+        self.upkeep = Upkeep(log, self.history, self.writer, retention, clock())
+
+    def WriteSamples(self, request: pb.WriteSamplesRequest, context: grpc.ServicerContext) -> pb.WriteSamplesResponse:
+        return self.writer.write(validate(request, self._registry, self._store_id, self._clock()))
+
+    def ListSeries(
+        self, request: pb.ListSeriesRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ListSeriesResponse]:
+        for table in self._registry.tables(request.metric, request.after_handle):
+            yield pb.ListSeriesResponse(table=table)
+
+    def DescribeMetric(
+        self, request: pb.DescribeMetricRequest, context: grpc.ServicerContext
+    ) -> pb.DescribeMetricResponse:
+        return self.writer.extents.describe(request.metric)
+
+    def ReadSamples(
+        self, request: pb.ReadSamplesRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ReadSamplesResponse]:
+        handles = self._registry.catalog.handles_of(request.metric)
+        if request.handles:
+            handles = np.intersect1d(handles, np.asarray(request.handles))
+        parts = self.history.read(handles, time_or(request, "start", EARLIEST), time_or(request, "end", LATEST))
+        for samples in _evened_out(parts):
+            reply = pb.ReadSamplesResponse()
+            samples.encode(reply.samples)
+            yield reply
+
+    def FollowLog(self, request: pb.FollowLogRequest, context: grpc.ServicerContext) -> Iterator[pb.FollowLogResponse]:
+        after = request.after_offset
+        if request.store_id not in ("", self._store_id) or after > self._log.last_offset:
+            raise LostPlace("This is not the log that the offset came from: ingest's data folder was replaced.")
+        yield pb.FollowLogResponse(store_id=self._store_id, last_offset=self._log.last_offset)
+        while context.is_active():
+            if not self._log.wait(after, 1):
+                continue
+            reply = pb.FollowLogResponse(store_id=self._store_id, last_offset=self._log.last_offset)
+            for stored in self._log.read(after, _BYTES_PER_REPLY):
+                entry = reply.entries.add()
+                entry.MergeFromString(stored)
+                if after and entry.offset != after + 1:
+                    raise LostPlace(f"The log no longer holds entry {after + 1}: the detector has released it.")
+                if entry.backfill:
+                    entry.ClearField("samples")
+                after = entry.offset
+            yield reply
+
+    def ReleaseLog(self, request: pb.ReleaseLogRequest, context: grpc.ServicerContext) -> pb.ReleaseLogResponse:
+        self.upkeep.released = min(request.through_offset, self._log.last_offset)
+        return pb.ReleaseLogResponse()
+
+    def GetIngestStatus(
+        self, request: pb.GetIngestStatusRequest, context: grpc.ServicerContext
+    ) -> pb.GetIngestStatusResponse:
+        blocks = self.history.blocks()
+        return pb.GetIngestStatusResponse(
+            series_count=self._registry.catalog.last_handle,
+            last_offset=self._log.last_offset,
+            compacted_samples=sum(block.row_count for block in blocks),
+            compacted_bytes=sum(block.size for block in blocks),
+            recent_samples=self.history.recent_rows,
+            rows=dict(self.writer.outcomes),
+        )
+
+
+def _evened_out(parts: Iterator[Samples]) -> Iterator[Samples]:
+    held: list[Samples] = []
+    count = 0
+    for part in parts:
+        held.append(part)
+        count += len(part)
+        while count >= _ROWS_PER_REPLY:
+            joined = Samples.join(held)
+            yield joined[:_ROWS_PER_REPLY]
+            held, count = [joined[_ROWS_PER_REPLY:]], count - _ROWS_PER_REPLY
+    if count:
+        yield Samples.join(held)
+
+
+def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Ingest:
+    folder = service.own_folder()
+    log, database = SqliteLog(folder / "log.db"), Database(folder / "history.db", MIGRATIONS)
+    service.on_close(log.close)
+    service.on_close(database.close)
+    ingest = Ingest(log, database, service.settings.sample_retention, clock)
+    service.repeat(ingest.writer.tick, pause=0.2)
+    service.repeat(lambda: ingest.upkeep.run(clock()), pause=0.2)
+    service.serve("askew.v1.IngestService", partial(add_IngestServiceServicer_to_server, ingest)).set_ready(True)
+    return ingest

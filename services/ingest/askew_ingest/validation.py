@@ -1,0 +1,124 @@
+"""Checks a write. A fault in the request refuses all of it; a fault in a row refuses that row."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from askew.data.arrays import Array, Ints
+from askew.data.samples import Samples
+from askew.data.time import EARLIEST, MINUTE, SECOND, format_duration, format_time
+from askew.data.wire import fill
+from askew.errors import InvalidInput, LostPlace
+from askew.v1 import ingest_pb2 as pb
+from askew.v1.ingest_pb2 import LogEntry, WriteSamplesRequest, WriteSamplesResponse
+from askew_ingest.series import SeriesRegistry, problem_with
+
+MOST_ROWS = 1_000_000
+CLOCK_TOLERANCE = 10 * MINUTE
+# Epoch seconds, milliseconds and microseconds all read as nanoseconds of early 1970.
+_EARLY_1970 = 10**16
+
+
+@dataclass
+class Write:
+    """The rows that passed, and the reply so far."""
+
+    samples: Samples
+    rows: Ints  # where each stood in the request
+    entry: LogEntry
+    reply: WriteSamplesResponse
+
+
+def refuse(reply: WriteSamplesResponse, reason: pb.RefusalReason.ValueType, message: str, rows: Array) -> None:
+    if len(rows):
+        fill(reply.refusals.add(reason=reason, message=message), rows=rows)
+
+
+def validate(request: WriteSamplesRequest, registry: SeriesRegistry, store_id: str, now: int) -> Write:
+    samples = Samples.decode(request.samples)
+    _check_request(request, samples, registry, store_id, now)
+    reply = WriteSamplesResponse(store_id=store_id)
+    passed = np.ones(len(samples), np.bool_)
+
+    def screen(reason: pb.RefusalReason.ValueType, message: str, failing: Array) -> None:
+        if failing.any():
+            refuse(reply, reason, message, np.flatnonzero(failing & passed))
+            passed[failing] = False
+
+    if request.new_series:
+        handles, problems = _register(request, registry)
+        fill(reply, handles=handles)
+        for problem, positions in problems.items():
+            screen(pb.REFUSAL_REASON_INVALID_SERIES, problem, np.isin(samples.series, -1 - np.array(positions)))
+        spelt_out = samples.series < 0
+        samples.series[spelt_out] = handles[-1 - samples.series[spelt_out]]
+    times = samples.times
+    screen(
+        pb.REFUSAL_REASON_NOT_FINITE,
+        "The value is missing, NaN or infinite. Leave such rows out: a gap is judged as no data.",
+        ~np.isfinite(samples.values),
+    )
+    screen(
+        pb.REFUSAL_REASON_FUTURE_TIME,
+        f"The time is over {format_duration(CLOCK_TOLERANCE)} in the future. Check the sender's clock and zone.",
+        times > now + CLOCK_TOLERANCE,
+    )
+    if times.min(initial=_EARLY_1970) < _EARLY_1970:
+        screen(
+            pb.REFUSAL_REASON_INVALID_TIME,
+            "The time is missing, before 1900, or not in nanoseconds since 1970.",
+            (times < EARLIEST) | (times == 0) | ((times > 0) & (times < _EARLY_1970) & (times % SECOND != 0)),
+        )
+
+    entry = LogEntry(backfill=request.backfill)
+    if request.HasField("complete_until"):
+        numbers = np.unique(registry.catalog.metric_numbers_of(samples.series[samples.series > 0]))
+        entry.complete_until.CopyFrom(request.complete_until)
+        entry.complete_metrics.extend(
+            sorted({*request.complete_metrics, *(registry.catalog.metrics[n] for n in numbers)})
+        )
+    rows = np.arange(len(samples))
+    if reply.refusals:
+        samples, rows = samples[passed], rows[passed]
+    # The detector's clocks move row by row, so the order within one write must not make a row late.
+    order = slice(None) if request.backfill else samples.time_order()
+    return Write(samples[order], rows[order], entry, reply)
+
+
+def _check_request(
+    request: WriteSamplesRequest, samples: Samples, registry: SeriesRegistry, store_id: str, now: int
+) -> None:
+    lengths = (len(samples.series), len(samples.times), len(samples.values))
+    if len(set(lengths)) > 1:
+        raise InvalidInput(
+            "The columns differ in length: {} series, {} times and {} values. Send one of each for every row.".format(
+                *lengths
+            )
+        )
+    if max(len(samples), len(request.new_series)) > MOST_ROWS:
+        raise InvalidInput(f"A write may hold at most {MOST_ROWS:,} rows and series. Split it.")
+    lowest, highest = samples.series.min(initial=0), samples.series.max(initial=0)
+    if highest > 0 and request.store_id != store_id:
+        raise LostPlace("The handles came without this store's `store_id`. Send the series again in `new_series`.")
+    if lowest < -len(request.new_series) or highest > registry.catalog.last_handle or not samples.series.all():
+        raise InvalidInput("`series` holds a number that is neither a handle nor -1, -2, … for one of `new_series`.")
+    if request.HasField("complete_until"):
+        if request.backfill:
+            raise InvalidInput(
+                "A backfill closes no windows, so it cannot have `complete_until`. Leave one of them out."
+            )
+        if not EARLIEST <= request.complete_until.seconds * SECOND <= now + CLOCK_TOLERANCE:
+            raise InvalidInput(f"`complete_until` must lie between 1900 and ingest's present time, {format_time(now)}.")
+    elif request.complete_metrics:
+        raise InvalidInput("`complete_metrics` needs `complete_until`.")
+
+
+def _register(request: WriteSamplesRequest, registry: SeriesRegistry) -> tuple[Ints, dict[str, list[int]]]:
+    sound: list[int] = []
+    problems: defaultdict[str, list[int]] = defaultdict(list)
+    for position, series in enumerate(request.new_series):
+        (problems[problem] if (problem := problem_with(series)) else sound).append(position)
+    handles = np.zeros(len(request.new_series), np.int64)
+    handles[sound] = registry.register([request.new_series[position] for position in sound])
+    return handles, problems

@@ -1,0 +1,137 @@
+"""Puts each sample into the log once. Writes that wait together share one commit."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+import numpy as np
+
+from askew.data.enums import word
+from askew.data.samples import Catalog, Samples
+from askew.data.time import SECOND
+from askew.errors import InvalidInput, Unavailable
+from askew.v1.ingest_pb2 import REFUSAL_REASON_CONFLICT, LogEntry, RefusalReason, WriteSamplesResponse
+from askew_ingest.extents import Extents
+from askew_ingest.history import History, Recent
+from askew_ingest.log import Log
+from askew_ingest.validation import Write, refuse
+
+MOST_WAITING_ROWS = 4_000_000
+MOST_RECENT_ROWS = 16_000_000
+# Ticks come every second, so a longer gap means that ingest was frozen, or that its clock jumped.
+_DOWNTIME = 10 * SECOND
+
+
+class Writer:
+    def __init__(self, log: Log, history: History, catalog: Catalog, clock: Callable[[], int]) -> None:
+        self._log, self._history, self._catalog, self._clock = log, history, catalog, clock
+        self._queue: list[tuple[Write, Future[None]]] = []
+        self._queue_lock, self._commit_lock = threading.Lock(), threading.Lock()
+        self._last_arrival, self._was_down = 0, True
+        self.outcomes: Counter[str] = Counter()
+        self._recover()
+        self.extents = Extents(catalog, history.blocks(), history.recent)
+
+    def write(self, write: Write) -> WriteSamplesResponse:
+        done: Future[None] = Future()
+        with self._queue_lock:
+            waiting = sum(len(other.samples) for other, _ in self._queue)
+            if waiting >= MOST_WAITING_ROWS or self._history.recent_rows >= MOST_RECENT_ROWS:
+                raise Unavailable("Ingest is taking samples faster than it can store them. Wait a moment and resend.")
+            self._queue.append((write, done))
+        with self._commit_lock:
+            if not done.done():
+                self._commit_queue()
+        done.result()
+        return write.reply
+
+    def tick(self) -> None:
+        """Tell the log the time, unless a write has done so in this second."""
+        with self._commit_lock:
+            if self._was_down or self._clock() // SECOND != self._last_arrival // SECOND:
+                self._append([LogEntry()], [])
+
+    def recount(self) -> None:
+        """Take stock again after retention has removed samples. Only the thread that compacts may call this."""
+        blocks = self._history.blocks()
+        with self._commit_lock:
+            self.extents = Extents(self._catalog, blocks, self._history.recent)
+
+    def _recover(self) -> None:
+        if self._log.last_offset < self._history.compacted_offset:
+            raise InvalidInput("Ingest's log is older than its history. Restore both files from the same backup.")
+        after = max(min(self._history.compacted_offset, self._log.last_offset - 1), 0)
+        while stored := self._log.read(after, 1 << 24):
+            for entry in map(LogEntry.FromString, stored):
+                after, self._last_arrival = entry.offset, entry.arrival_time.ToNanoseconds()
+                samples = Samples.decode(entry.samples)
+                if after > self._history.compacted_offset:
+                    self._history.add([Recent.of(after, samples)] if len(samples) else [], after)
+
+    def _commit_queue(self) -> None:
+        with self._queue_lock:
+            group, self._queue = self._queue, []
+        try:
+            self._commit([write for write, _ in group])
+        except Exception as error:
+            for _, done in group:
+                done.set_exception(error)
+        else:
+            for _, done in group:
+                done.set_result(None)
+
+    def _commit(self, writes: Sequence[Write]) -> None:
+        entries: list[LogEntry] = []
+        recent: list[Recent] = []
+        for write in writes:
+            write.samples = self._without_repeats(write, recent)
+            write.reply.stored = len(write.samples)
+            if len(write.samples) or write.entry.HasField("complete_until"):
+                write.samples.encode(write.entry.samples)
+                entries.append(write.entry)
+            if len(write.samples):
+                recent.append(Recent.of(self._log.last_offset + len(entries), write.samples))
+        if entries:
+            self._append(entries, recent)
+        for write in writes:
+            self.extents.count(write.samples, self._last_arrival if write.entry.backfill else 0)
+            self.outcomes.update(stored=write.reply.stored, repeated=write.reply.repeated)
+            for refusal in write.reply.refusals:
+                self.outcomes[word(RefusalReason, refusal.reason)] += len(refusal.rows)
+
+    def _append(self, entries: Sequence[LogEntry], recent: Sequence[Recent]) -> None:
+        arrival = max(self._clock(), self._last_arrival)
+        entries[0].after_downtime = self._was_down or arrival - self._last_arrival > _DOWNTIME
+        for offset, entry in enumerate(entries, self._log.last_offset + 1):
+            entry.offset = offset
+            entry.arrival_time.FromNanoseconds(arrival)
+        self._log.append([entry.SerializeToString() for entry in entries])
+        self._history.add(recent, self._log.last_offset)
+        self._last_arrival, self._was_down = arrival, False
+
+    def _without_repeats(self, write: Write, uncommitted: Sequence[Recent]) -> Samples:
+        samples = write.samples
+        new = self.extents.surely_new(samples)
+        if new.all():
+            return samples
+        doubtful = np.flatnonzero(~new)
+        suspects = samples[doubtful]
+        start, end = int(suspects.times.min()), int(suspects.times.max()) + 1
+        stored = self._history.read(np.unique(suspects.series), start, end, uncommitted)
+        # In order of precedence: what is stored, this write's sure rows, and last the suspects.
+        everything = Samples.join([*stored, samples[new], suspects])
+        order = np.lexsort((everything.times, everything.series))
+        leads = (np.diff(everything.series[order], prepend=0) != 0) | (np.diff(everything.times[order], prepend=0) != 0)
+        winners = np.empty(len(order), np.int64)
+        winners[order] = order[leads][np.cumsum(leads) - 1]
+        first_suspect = len(everything) - len(suspects)
+        winners = winners[first_suspect:]
+        new[doubtful] = is_first = winners == np.arange(first_suspect, len(everything))
+        agrees = everything.values[winners] == suspects.values
+        write.reply.repeated = int(np.count_nonzero(~is_first & agrees))
+        message = (
+            "The series already has another value at this time, and the first one stays. Add a label, or a finer time."
+        )
+        refuse(write.reply, REFUSAL_REASON_CONFLICT, message, np.sort(write.rows[doubtful[~agrees]]))
+        return samples[new]

@@ -1,0 +1,1 @@
+"""The modeler: monitor specs, training jobs and the registry of versions."""

@@ -1,0 +1,90 @@
+"""Starts training when a monitor has enough history, and says what each one lacks until then."""
+
+import time
+from collections.abc import Callable
+from functools import cache
+
+from askew.data.time import HOUR, SECOND, format_duration
+from askew.errors import NotFound, Unavailable
+from askew.training.schedule import next_training
+from askew.v1 import modeler_pb2 as pb
+from askew.v1.ingest_pb2 import DescribeMetricResponse
+from askew.v1.modeler_pb2 import Job, VersionInfo
+from askew.v1.spec_pb2 import MonitorSpec
+from askew_modeler.jobs import Jobs
+from askew_modeler.registry import Registry
+from askew_modeler.trainer import Trainer, needed_metrics
+
+# A backfill comes as many writes, and is taken to be over after this long without one.
+_BACKFILL_PAUSE = 3 * SECOND
+_FIRST_RETRY, _LAST_RETRY = 10 * SECOND, HOUR
+_BUSY_SHARE = 0.05
+
+Describe = Callable[[str], DescribeMetricResponse]
+
+
+class Scheduler:
+    def __init__(self, registry: Registry, jobs: Jobs, trainer: Trainer, clock: Callable[[], int]) -> None:
+        self._registry, self._jobs, self._trainer, self._clock = registry, jobs, trainer, clock
+        # By monitor, since its last success: when it was last started, and how long the next try must wait.
+        self._tries: dict[str, tuple[int, int]] = {}
+        self._next_round = 0.0
+
+    def start_due_jobs(self) -> None:
+        began = time.monotonic()
+        if began < self._next_round:
+            return
+        now, jobs = self._clock(), self._jobs.latest()
+        for name, (_, due) in self.review().items():
+            failed = name in jobs and jobs[name].state == pb.JOB_STATE_FAILED
+            started, pause = self._tries.get(name, (0, 0)) if failed else (0, 0)
+            if due and now - started >= pause:
+                self._tries[name] = (now, min(max(2 * pause, _FIRST_RETRY), _LAST_RETRY))
+                self._jobs.submit(name)
+        # Many monitors make a round slow, and then rounds come less often.
+        self._next_round = began + (time.monotonic() - began) / _BUSY_SHARE
+
+    def review(self, names: list[str] | None = None) -> dict[str, tuple[str, bool]]:
+        """Give each monitor a note for people, and say whether it is due for training."""
+        specs, jobs = self._registry.specs(), self._jobs.latest()
+        versions = self._registry.newest(pb.VERSION_STATE_PENDING, pb.VERSION_STATE_LIVE, pb.VERSION_STATE_REFUSED)
+        describe = cache(self._trainer.describe)
+        return {
+            name: self._review(specs[name], versions.get(name), jobs.get(name, Job()), describe)
+            for name in (specs if names is None else specs.keys() & names)
+        }
+
+    def _review(self, spec: MonitorSpec, version: VersionInfo | None, job: Job, describe: Describe) -> tuple[str, bool]:
+        if job.state == pb.JOB_STATE_QUEUED:
+            return "Training.", False
+        current = version if version is not None and version.spec == spec else None
+        try:
+            lack, due = self._history_note(spec, current, describe)
+        except (NotFound, Unavailable) as error:
+            lack, due = str(error), False
+        if version is not None and current is None:
+            lack = f"Its spec has changed, and version {version.version} runs until the new one is trained. {lack}"
+        if job.state == pb.JOB_STATE_FAILED and (due or not lack):
+            return f"The last training failed: {job.error}", due
+        if current is not None and current.state == pb.VERSION_STATE_PENDING:
+            return f"Version {current.version} is waiting for the detector.", False
+        if current is not None and current.state == pb.VERSION_STATE_REFUSED:
+            return f"The detector refused version {current.version}: {current.refusal}", due
+        return lack.strip(), due
+
+    def _history_note(self, spec: MonitorSpec, current: VersionInfo | None, describe: Describe) -> tuple[str, bool]:
+        stored = {metric: describe(metric) for metric in needed_metrics(spec)}
+        loading = any(self._clock() - one.backfill_time.ToNanoseconds() < _BACKFILL_PAUSE for one in stored.values())
+        span = self._trainer.span(spec, stored[spec.metric])
+        if current is not None:
+            trained = (current.trained_from.ToNanoseconds(), current.trained_until.ToNanoseconds())
+            return "", not loading and span.until >= next_training(spec, span.start, trained)
+        for metric, one in stored.items():
+            span = self._trainer.span(spec, one)
+            if span.complete < next_training(spec, span.start, None):
+                has, needs = (
+                    format_duration(max(span.complete - span.start, 0)),
+                    format_duration(spec.min_history.ToNanoseconds()),
+                )
+                return f"It needs {needs} of {metric} and has {has}. Wait, or load the past with `askew import`.", False
+        return ("Waiting for a backfill to end.", False) if loading else ("About to train.", True)

@@ -1,0 +1,47 @@
+"""The tables of registry.db."""
+
+import sqlalchemy as sa
+
+from askew.runtime.database import Migration, Serial
+
+_TABLES = sa.MetaData()
+
+MONITORS = sa.Table(
+    "monitors",
+    _TABLES,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("spec", sa.LargeBinary, nullable=False),
+)
+
+VERSIONS = sa.Table(
+    "versions",
+    _TABLES,
+    sa.Column("monitor", sa.Text, primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("state", sa.Integer, nullable=False, index=True),
+    sa.Column("refusal", sa.Text, nullable=False),
+    sa.Column("info", sa.LargeBinary, nullable=False),
+)
+
+# A version's bytes never change. They lie in pieces, each small enough for one reply.
+PIECES = sa.Table(
+    "pieces",
+    _TABLES,
+    sa.Column("monitor", sa.Text, primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)
+
+JOBS = sa.Table(
+    "jobs",
+    _TABLES,
+    sa.Column("id", Serial, primary_key=True),
+    sa.Column("monitor", sa.Text, nullable=False, index=True),
+    sa.Column("state", sa.Integer, nullable=False, index=True),
+    sa.Column("version", sa.Integer, nullable=False, default=0),
+    sa.Column("error", sa.Text, nullable=False, default=""),
+    sqlite_autoincrement=True,
+)
+
+MIGRATIONS: list[Migration] = [_TABLES.create_all]

@@ -1,0 +1,96 @@
+"""A training job's shares of groups. A worker reads its own share's history from ingest, and fits it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from askew.data.samples import Labels, MetricSamples, Samples
+from askew.data.time import stamp
+from askew.data.wire import fill
+from askew.runtime.rpc import CALL_SECONDS, Peer
+from askew.training.history import stored_windows
+from askew.training.versions import fit_groups
+from askew.v1.ingest_pb2 import ListSeriesRequest, ReadSamplesRequest
+from askew.v1.ingest_pb2_grpc import IngestServiceStub
+from askew.v1.spec_pb2 import MonitorSpec
+from askew.windows import Batch
+from askew.windows.drivers import project
+from askew.windows.groups import Key, key_of, labels_of
+
+_WINDOWS_PER_SHARE = 4_000_000
+_MOST_GROUPS_PER_SHARE = 4096
+_READ_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Span:
+    start: int
+    complete: int  # windows that end by this time are fitted
+    until: int  # the end of the window of the newest sample
+
+
+@dataclass(frozen=True)
+class Share:
+    ingest_address: str
+    spec: bytes
+    span: Span
+    group_count: int
+    series: Mapping[str, Mapping[int, Labels]]  # by metric and handle
+    open_incidents: Mapping[Key, int]
+
+
+def plan_shares(ingest: Peer, spec: MonitorSpec, span: Span, open_incidents: Mapping[Key, int]) -> list[Share]:
+    targets = _handles_by_key(ingest, spec, spec.metric)
+    drivers = {driver.metric: _handles_by_key(ingest, spec, driver.metric) for driver in spec.drivers}
+    shapes = {metric: {tuple(map(bool, key)) for key in handles} for metric, handles in drivers.items()}
+    keys = list(targets)
+    series_per_group = max(sum(map(len, targets.values())) // max(len(keys), 1), 1) + len(drivers)
+    windows_per_group = series_per_group * ((span.until - span.start) // spec.window.ToNanoseconds() + 1)
+    size = min(max(_WINDOWS_PER_SHARE // windows_per_group, 1), _MOST_GROUPS_PER_SHARE)
+
+    def series_of(handles: Mapping[Key, list[int]], wanted: set[Key]) -> dict[int, Labels]:
+        return dict(sorted((handle, labels_of(spec.by, key)) for key in wanted for handle in handles.get(key, ())))
+
+    shares = []
+    for first in range(0, len(keys), size):
+        own = set(keys[first : first + size])
+        series = {spec.metric: series_of(targets, own)}
+        for metric, handles in drivers.items():
+            series[metric] = series_of(handles, {project(key, shape) for key in own for shape in shapes[metric]})
+        incidents = {key: open_incidents[key] for key in own if key in open_incidents}
+        shares.append(Share(ingest.address, spec.SerializeToString(), span, len(own), series, incidents))
+    return shares
+
+
+def fit_share(share: Share) -> bytes:
+    spec = MonitorSpec.FromString(share.spec)
+    with closing(Peer("ingest", share.ingest_address)) as ingest, ingest.errors():
+        keys, rows = stored_windows(spec, _batches(IngestServiceStub(ingest.channel), share), share.span.complete)
+    return fit_groups(spec, keys, rows, until=share.span.until, open_incidents=share.open_incidents).SerializeToString()
+
+
+def _handles_by_key(ingest: Peer, spec: MonitorSpec, metric: str) -> dict[Key, list[int]]:
+    handles, by = defaultdict(list), list(spec.by)
+    with ingest.errors():
+        for reply in IngestServiceStub(ingest.channel).ListSeries(
+            ListSeriesRequest(metric=metric), timeout=10 * CALL_SECONDS
+        ):
+            for handle, series in zip(reply.table.handles, reply.table.series, strict=True):
+                handles[key_of(by, series.labels)].append(handle)
+    return dict(handles)
+
+
+def _batches(ingest: IngestServiceStub, share: Share) -> Iterator[Batch]:
+    for metric, series in share.series.items():
+        if not series:
+            continue
+        handles, labels = np.array(list(series)), list(series.values())
+        request = ReadSamplesRequest(metric=metric, start=stamp(share.span.start), end=stamp(share.span.complete))
+        for reply in ingest.ReadSamples(fill(request, handles=handles), timeout=_READ_SECONDS):
+            samples = Samples.decode(reply.samples)
+            yield Batch(
+                0, {metric: MetricSamples(labels, replace(samples, series=np.searchsorted(handles, samples.series)))}
+            )

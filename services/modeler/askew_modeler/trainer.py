@@ -1,0 +1,110 @@
+"""Trains one monitor: decides the span, hands shares to the executor, and joins what comes back."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from askew import models
+from askew.data.time import SECOND, format_duration
+from askew.errors import NotFound, NotReady, Unavailable
+from askew.runtime.rpc import CALL_SECONDS, Peer
+from askew.specs.monitors import FEWEST_WINDOWS
+from askew.training.executor import Executor
+from askew.training.versions import join_shares
+from askew.v1.detector_pb2 import ListOpenIncidentsRequest
+from askew.v1.detector_pb2_grpc import DetectorServiceStub
+from askew.v1.ingest_pb2 import DescribeMetricRequest, DescribeMetricResponse
+from askew.v1.ingest_pb2_grpc import IngestServiceStub
+from askew.v1.model_pb2 import LinearParameters, ModelVersion
+from askew.v1.spec_pb2 import MISSING_ZERO, MonitorSpec
+from askew.windows import Grid
+from askew.windows.groups import Key, key_of
+from askew_modeler.registry import Registry
+from askew_modeler.shares import Span, fit_share, plan_shares
+
+
+def needed_metrics(spec: MonitorSpec) -> list[str]:
+    return [spec.metric, *(driver.metric for driver in spec.drivers if driver.missing != MISSING_ZERO)]
+
+
+class Trainer:
+    def __init__(
+        self, registry: Registry, executor: Executor, ingest: Peer, detector: Peer, clock: Callable[[], int]
+    ) -> None:
+        self._registry, self._executor, self._clock = registry, executor, clock
+        self._ingest, self._detector = ingest, detector
+        self.rest = executor.rest
+
+    def describe(self, metric: str) -> DescribeMetricResponse:
+        with self._ingest.errors():
+            stub = IngestServiceStub(self._ingest.channel)
+            return stub.DescribeMetric(DescribeMetricRequest(metric=metric), timeout=CALL_SECONDS)
+
+    def span(self, spec: MonitorSpec, stored: DescribeMetricResponse) -> Span:
+        grid, now = Grid(spec), self._clock()
+        until = grid.start(grid.window_at(min(stored.newest.ToNanoseconds(), now)) + 1)
+        start = grid.start(grid.window_at(max(stored.oldest.ToNanoseconds(), until - spec.history.ToNanoseconds())))
+        return Span(start, min(until, grid.start(grid.window_at(now - spec.lateness.ToNanoseconds()))), until)
+
+    def train(self, name: str, progress: Callable[[int, int], None]) -> int:
+        """Store a new version and return its number. `progress` hears of groups done and groups in all."""
+        spec = self._registry.spec(name)
+        stored = {metric: self.describe(metric) for metric in needed_metrics(spec)}
+        span = self.span(spec, stored[spec.metric])
+        shares = plan_shares(self._ingest, spec, span, self._open_incidents(spec))
+        total = sum(share.group_count for share in shares)
+
+        def fitted() -> Iterator[ModelVersion]:
+            done = 0
+            progress(done, total)
+            for share, result in zip(shares, self._executor.map(fit_share, shares), strict=True):
+                progress(done := done + share.group_count, total)
+                yield ModelVersion.FromString(result)
+
+        version = join_shares(spec, fitted(), span.until)
+        if not version.group_count:
+            window = format_duration(spec.window.ToNanoseconds())
+            raise NotReady(
+                f"No group of {name} has {FEWEST_WINDOWS} complete windows of {window} yet. "
+                "Wait for more, or load the past with `askew import`."
+            )
+        return self._registry.add(version, span.start, _summary(version, total), self._clock())
+
+    def _open_incidents(self, spec: MonitorSpec) -> dict[Key, int]:
+        # Training goes on without the detector: the fits set a large departure aside by themselves.
+        with suppress(Unavailable, NotFound), self._detector.errors():
+            stub = DetectorServiceStub(self._detector.channel)
+            replies = stub.ListOpenIncidents(ListOpenIncidentsRequest(monitor=spec.name), timeout=CALL_SECONDS)
+            return {
+                key_of(spec.by, one.labels): one.start.ToNanoseconds() for reply in replies for one in reply.incidents
+            }
+        return {}
+
+
+def _summary(version: ModelVersion, group_total: int) -> str:
+    parts, covered = [], 0
+    for fit in version.fits:
+        if count := len(fit.groups) - covered:
+            drivers = _drivers_found(version, fit.linear) if fit.HasField("linear") else ""
+            parts.append(f"{count:,} {models.kind_of(fit)}{drivers}")
+        covered = len(fit.groups)
+    if version.spec.drivers and len(version.fits) == 1:
+        parts.append("the drivers explain nothing so far")
+    if group_total > version.group_count:
+        parts.append(f"{group_total - version.group_count:,} with too little history")
+    return "; ".join(parts)
+
+
+def _drivers_found(version: ModelVersion, linear: LinearParameters) -> str:
+    drivers, lags, weights = (
+        np.asarray(column) for column in (linear.term_drivers, linear.term_lags, linear.term_weights)
+    )
+    found = []
+    for position in np.unique(drivers):
+        lag = np.average(lags[drivers == position], weights=np.abs(weights[drivers == position]))
+        delay = round(lag * version.spec.window.ToNanoseconds() / SECOND) * SECOND
+        found.append(
+            version.spec.drivers[position].metric + (f" about {format_duration(delay)} earlier" if delay else "")
+        )
+    return f" on {' and '.join(found)}"

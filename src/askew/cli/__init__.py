@@ -1,0 +1,43 @@
+"""The `askew` command. Commands import what they need when they run, so that `--help` and `status` start fast."""
+
+import io
+import sys
+
+import typer
+
+from askew.cli import data, detect, monitors, services
+from askew.cli.common import say
+from askew.errors import AskewError
+
+app = typer.Typer(
+    help="Anomaly detection for live metrics. Try `askew demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    services.demo,
+    detect.detect,
+    services.serve,
+    services.status,
+    monitors.check,
+    monitors.apply,
+    monitors.train,
+    monitors.findings,
+    data.export,
+):
+    app.command()(command)
+app.command("import")(data.import_)
+app.add_typer(monitors.models, name="models")
+
+
+def main() -> None:
+    # A label must not be able to crash a command in a terminal that cannot show it.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="askew")
+    except AskewError as error:
+        say(f"askew: {error}")
+        sys.exit(error.exit_status)

@@ -1,0 +1,63 @@
+"""Options and output that several commands share."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from askew.client import Client, Finding
+
+Address = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Ingest's address. [default: ASKEW_ADDRESS, or 127.0.0.1:7700]")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
+Timezone = Annotated[str, typer.Option(metavar="ZONE", help="The zone of times that have no offset.")]
+DateOrder = Annotated[str | None, typer.Option(metavar="dmy|mdy", help="How to read dates such as 03/04/2026.")]
+TimeColumn = Annotated[str | None, typer.Option(metavar="COL", help="The column of times.")]
+
+
+def connect(address: str | None, retry_seconds: float = 2) -> "Client":
+    from askew.client import Client
+
+    return Client(address, retry_seconds=retry_seconds)
+
+
+def say(message: str) -> None:
+    print(_printable(message), file=sys.stderr)
+
+
+def show(text: str) -> None:
+    print(_printable(text), flush=True)
+
+
+def _printable(text: str) -> str:
+    """Keep users' labels from steering the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('s') else 's'}"
+
+
+def finding_line(finding: "Finding", *, named: bool = True) -> str:
+    state = finding.kind if finding.kind == "resolved" else f"{finding.kind} ({finding.severity})"
+    when = finding.time.isoformat(timespec="seconds").replace("+00:00", "Z")
+    return " ".join(f"{when} {state}{f' {finding.name}' * named}: {finding.summary}".splitlines())
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Give a function that takes the share done. Only a terminal shows the bar."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(label, total=1)
+        yield lambda share: progress.update(task, completed=share)

@@ -1,0 +1,153 @@
+"""`askew detect`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from askew.cli.common import DateOrder, TimeColumn, Timezone, counted, finding_line, progress_bar, say, show
+from askew.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from askew.offline import Detection, Options
+
+_INCIDENTS_SHOWN = 10
+
+
+def detect(
+    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or Parquet; or a folder of such files.")],
+    time: TimeColumn = None,
+    value: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to judge. Repeatable.")] = None,
+    id: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="A column that names the series. Repeatable.")
+    ] = None,
+    driver: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="A column that explains the value. Repeatable.")
+    ] = None,
+    window: Annotated[str | None, typer.Option(metavar="DURATION", help="[default: each series' own interval]")] = None,
+    aggregate: Annotated[
+        str | None, typer.Option(metavar="NAME", help="mean, sum, count, min, max, last or rate.")
+    ] = None,
+    model: Annotated[str, typer.Option(metavar="KIND", help="auto, seasonal or linear.")] = "auto",
+    direction: Annotated[str, typer.Option(metavar="up|down|both")] = "both",
+    timezone: Timezone = "UTC",
+    date_order: DateOrder = None,
+    false_alarm_every: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="[default: 30d or 1,000 windows]")
+    ] = None,
+    probability: Annotated[
+        float | None, typer.Option(metavar="P", help="The share of normal windows inside the band.")
+    ] = None,
+    online: Annotated[bool, typer.Option("--online", help="Judge each row from earlier rows alone.")] = False,
+    train_until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Train before this time, and judge from it on.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME|today", help="The data is complete up to here.")] = None,
+    fail_on_latest: Annotated[
+        bool, typer.Option("--fail-on-latest", help="Exit 1 unless the last window is normal.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write every window: .csv, .parquet or .jsonl.")
+    ] = None,
+) -> None:
+    """Find anomalies in a file, with no server."""
+    import polars as pl
+
+    from askew.data.files import check_writable, write_table
+    from askew.data.kernel import cache_folder
+    from askew.offline import Options
+
+    options = Options(
+        time=time,
+        value=value or (),
+        id=id or (),
+        driver=driver or (),
+        window=window,
+        aggregate=aggregate,
+        model=model,
+        direction=direction,
+        timezone=timezone,
+        date_order=date_order,
+        false_alarm_every=false_alarm_every,
+        probability=probability,
+        online=online,
+        train_until=train_until,
+        until=until,
+        fail_on_latest=fail_on_latest,
+    )
+    files = _files_in(file) if file.is_dir() else [file]
+    if out:
+        check_writable(out)
+        if out.exists() and any(path.exists() and out.samefile(path) for path in files):
+            raise InvalidInput(f"--out would overwrite the input, {out}. Choose another name.")
+    if not any(cache_folder().rglob("*.nbc")):
+        say("Compiling for this machine. This happens once, and takes a few seconds.")
+    tables: list[pl.DataFrame] = []
+    failed = False
+    for path in files:
+        detection = _judge(path, options, named=path != file)
+        name = pl.lit(path.relative_to(file).as_posix()).alias("file")
+        if out:
+            tables.append(detection.table if path == file else detection.table.select(name, pl.exclude("file")))
+        _summarise(path, detection, options)
+        failed |= fail_on_latest and bool(detection.latest_anomalous or detection.latest_unjudged)
+    if out:
+        say(f"Wrote {counted(write_table([pl.concat(tables, how='diagonal_relaxed')], out), 'row')} to {out}.")
+    raise typer.Exit(int(failed))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    from askew.data.files import READABLE
+
+    files = sorted(path for path in folder.rglob("*") if path.name.lower().endswith(READABLE) and path.is_file())
+    if not files:
+        raise InvalidInput(f"{folder} holds no file whose name ends in {', '.join(READABLE)}.")
+    return files
+
+
+def _judge(path: Path, options: "Options", *, named: bool) -> "Detection":
+    from askew.data.files import read_table
+    from askew.offline import run_detection
+
+    table = read_table(path)
+    try:
+        with progress_bar("Judging") as progress:
+            return run_detection(table, options, progress)
+    except InvalidInput as error:
+        raise InvalidInput(f"{path}: {error}" if named else str(error)) from None
+
+
+def _summarise(path: Path, detection: "Detection", options: "Options") -> None:
+    from dataclasses import replace
+
+    from askew.client.results import Finding
+    from askew.data.time import format_duration, zone_named
+    from askew.specs.monitors import FEWEST_WINDOWS
+    from askew.v1.finding_pb2 import FINDING_KIND_OPENED
+
+    table = detection.table
+    lengths = ", ".join(map(format_duration, sorted(detection.window_lengths)))
+    counts = table["status"].value_counts(sort=True).iter_rows()
+    statuses = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in counts)
+    opened = [finding for finding in detection.findings if finding.kind == FINDING_KIND_OPENED]
+    show(
+        f"{path}: {counted(detection.series_count, 'series')}, {counted(len(table), 'window')} of {lengths} "
+        f"({statuses}), {counted(len(opened), 'incident')}."
+    )
+    strangest = sorted(opened, key=lambda finding: -finding.judgement.score)[:_INCIDENTS_SHOWN]
+    for finding in sorted(map(Finding.decode, strangest), key=lambda finding: finding.start):
+        show(
+            "  "
+            + finding_line(replace(finding, time=finding.start.astimezone(zone_named(options.timezone))), named=False)
+        )
+    if len(opened) > len(strangest):
+        show(f"  These are the {len(strangest)} strangest. --out writes every window.")
+    if detection.rows_left_out:
+        say(f"Left out {counted(detection.rows_left_out, 'row')} with no time or no finite value.")
+    if detection.never_judged:
+        needs = (
+            "a monitor's `min_history`, 2d or 1,000 windows" if options.online else f"at least {FEWEST_WINDOWS} windows"
+        )
+        say(f"{counted(detection.never_judged, 'series')} had too little history to be judged. It takes {needs}.")
+    if options.fail_on_latest:
+        show(f"In the last window: {detection.latest_anomalous:,} anomalous, {detection.latest_unjudged:,} not judged.")

@@ -1,0 +1,80 @@
+"""`askew check`, `apply`, `train`, `models` and `findings`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from askew.cli.common import Address, Json, connect, counted, finding_line, progress_bar, say, show
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="FILE")]
+Monitor = Annotated[str, typer.Argument(metavar="MONITOR")]
+
+models = typer.Typer(help="Look at a monitor's versions.", no_args_is_help=True)
+
+
+def check(file: ConfigFile = Path("askew.yml")) -> None:
+    """Check a configuration file, with no server."""
+    from askew.specs.load import load_config
+
+    config = load_config(file)
+    parts = {"monitor": len(config.monitors), "receiver": len(config.receivers), "route": len(config.routes)}
+    say(f"{file} is valid: {', '.join(counted(count, noun) for noun, count in parts.items())}.")
+    routed = {name for route in config.routes for name in route.to}
+    for receiver in config.receivers:
+        if receiver.name not in routed:
+            say(f"No route leads to the receiver {receiver.name!r}, so it will be told nothing.")
+
+
+def apply(file: ConfigFile = Path("askew.yml"), address: Address = None) -> None:
+    """Put a configuration file in force, in place of the present one."""
+    with connect(address) as client:
+        changes = client.apply(file)
+    described = "; ".join(f"{change} {', '.join(names)}" for change, names in changes.items() if names)
+    say(f"Applied {file}. Monitors: {described or 'none'}.")
+
+
+def train(monitor: Monitor, address: Address = None) -> None:
+    """Train a monitor now, and wait until the new version is live."""
+    with connect(address, retry_seconds=5) as client, progress_bar("Training") as progress:
+        version = client.train(monitor, progress=lambda done, total: progress(done / total))
+    state = "will go live when the detector is back" if version.state == "pending" else f"is {version.state}"
+    say(f"Version {version.version} of {monitor} {state}. {counted(version.groups, 'group')}: {version.summary}.")
+
+
+@models.command("list")
+def list_versions(monitor: Monitor, json: Json = False, address: Address = None) -> None:
+    """List a monitor's versions, oldest first."""
+    from askew.client.results import to_json
+
+    with connect(address) as client:
+        versions = client.versions(monitor)
+    for one in versions:
+        span = f"{one.trained_from.isoformat()} to {one.trained_until.isoformat()}".replace("+00:00", "Z")
+        show(to_json(one) if json else f"{one.version:>4}  {one.state:<8} {span}  {one.refusal or one.summary}")
+    if not versions:
+        say(f"{monitor} has no version yet. `askew status` says what it lacks.")
+
+
+def findings(
+    monitor: Annotated[str, typer.Option(metavar="NAME", help="Only this monitor's.")] = "",
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Only those from this time on.")] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Print new findings as they are made, until stopped.")
+    ] = False,
+    json: Json = False,
+    address: Address = None,
+) -> None:
+    """List findings, oldest first."""
+    from askew.client.results import to_json
+    from askew.errors import InvalidInput
+
+    if follow and since:
+        raise InvalidInput("--follow prints only new findings, so it cannot have --since. Leave one of them out.")
+    with connect(address, retry_seconds=30 if follow else 2) as client:
+        count = 0
+        for finding in client.watch_findings(monitor) if follow else client.findings(monitor, since=since):
+            show(to_json(finding) if json else finding_line(finding))
+            count += 1
+    if not count and not json:
+        say("There are no findings.")

@@ -1,0 +1,95 @@
+"""The text of `askew status`."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from askew.cli.common import counted
+from askew.client.connection import Connection
+from askew.data.time import SECOND, format_duration
+from askew.errors import Unavailable
+from askew.v1.alerter_pb2 import GetAlerterStatusRequest
+from askew.v1.detector_pb2 import GetDetectorStatusRequest, MonitorStatus
+from askew.v1.ingest_pb2 import GetIngestStatusRequest
+from askew.v1.modeler_pb2 import ListMonitorsRequest
+
+_NOTICEABLE_LAG = 5 * SECOND
+
+
+def report(link: Connection, services: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the lines to show, and what keeps services from being ready."""
+    lines, problems = [], []
+    for name in services:
+        heading = f"{name:<9}{link.peers[name].address}"
+        try:
+            details = list(_DETAILS[name](link))
+        except Unavailable as error:
+            lines.append(f"{heading}  down")
+            problems.append(str(error))
+            continue
+        try:
+            link.peers[name].require_ready()
+            lines.append(f"{heading}  ready")
+        except Unavailable as error:
+            lines.append(f"{heading}  not ready")
+            problems.append(str(error))
+        lines += [f"  {detail}" for detail in details]
+    return lines, problems
+
+
+def _ingest(link: Connection) -> Iterator[str]:
+    status = link.call("ingest", link.ingest.GetIngestStatus, GetIngestStatusRequest())
+    samples = status.compacted_samples + status.recent_samples
+    yield f"{counted(status.series_count, 'series')}, {counted(samples, 'sample')}"
+    if others := [
+        f"{count:,} {outcome.replace('_', ' ')}"
+        for outcome, count in sorted(status.rows.items())
+        if count and outcome != "stored"
+    ]:
+        yield f"Rows left out since it started: {', '.join(others)}"
+
+
+def _modeler(link: Connection) -> Iterator[str]:
+    monitors = [
+        one for page in link.pages("modeler", link.modeler.ListMonitors, ListMonitorsRequest()) for one in page.monitors
+    ]
+    for monitor in monitors:
+        version = f"version {monitor.live_version} is live." if monitor.live_version else "no version yet."
+        yield f"{monitor.spec.name}: {version} {monitor.note}".rstrip()
+    if not monitors:
+        yield "No monitors. Add them with `askew apply askew.yml`."
+
+
+def _detector(link: Connection) -> Iterator[str]:
+    status = link.call("detector", link.detector.GetDetectorStatus, GetDetectorStatusRequest())
+    lag = time.time_ns() - status.arrival_time.ToNanoseconds()
+    if status.problem:
+        yield status.problem
+    elif status.offset and lag > _NOTICEABLE_LAG:
+        yield f"Catching up: {format_duration(lag // SECOND * SECOND)} behind"
+    yield from map(_monitor_line, status.monitors)
+
+
+def _monitor_line(monitor: MonitorStatus) -> str:
+    windows = ", ".join(
+        f"{count:,} {name.replace('_', ' ')}" for name, count in sorted(monitor.windows.items()) if count
+    )
+    parts = [
+        counted(monitor.group_count, "group"),
+        f"windows: {windows or 'none closed'}",
+        counted(monitor.open_incidents, "open incident"),
+    ]
+    parts += [f"{counted(monitor.late_samples, 'sample')} too late to judge"] * bool(monitor.late_samples)
+    parts += [f"{metric} has stalled" for metric in monitor.stalled_metrics]
+    return f"{monitor.name}: {'; '.join(parts)}"
+
+
+def _alerter(link: Connection) -> Iterator[str]:
+    receivers = link.call("alerter", link.alerter.GetAlerterStatus, GetAlerterStatusRequest()).receivers
+    for one in receivers:
+        counts = f"{one.sent:,} sent, {one.waiting:,} waiting, {one.failed:,} failed"
+        yield f"{one.name}: {counts}. {one.last_error}".rstrip()
+    if not receivers:
+        yield "No receivers, so nobody is told."
+
+
+_DETAILS = {"ingest": _ingest, "modeler": _modeler, "detector": _detector, "alerter": _alerter}

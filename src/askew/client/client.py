@@ -1,0 +1,197 @@
+"""One object for all four services."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import date
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from askew.client.connection import Connection
+from askew.client.results import Finding, Judgement, RefusedRowsWarning, Version, WriteResult
+from askew.data.time import parse_time, stamp
+from askew.errors import InvalidInput, NotReady, Unavailable
+from askew.v1 import alerter_pb2, detector_pb2, ingest_pb2, modeler_pb2
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from askew.client.writing import SampleWriter
+
+When = str | date
+
+_POLL_SECONDS = 0.05
+_GO_LIVE_SECONDS = 30
+
+
+class Client:
+    """`address` is ingest's, and the other services are on the next ports. Threads may share a client.
+
+    A call that finds its service down or overloaded is repeated for `retry_seconds`, then raises Unavailable.
+    """
+
+    def __init__(self, address: str | None = None, *, retry_seconds: float = 10) -> None:
+        self.connection = Connection(address, retry_seconds)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def write_samples(
+        self, frame: Any, *, backfill: bool = False, complete_until: When | None = None, timezone: str = "UTC"
+    ) -> WriteResult:
+        """Store the columns timestamp, metric and value; any others are labels. Returns once the rows are durable.
+
+        Refused rows do not keep the others out. They are listed in the result, and raise a RefusedRowsWarning.
+        """
+        until = None if complete_until is None else parse_time(complete_until, timezone)
+        result = self._writer.write(frame, backfill=backfill, complete_until=until, timezone=timezone)
+        if result.refusals:
+            warnings.warn(result.explain_refusals(), RefusedRowsWarning, stacklevel=2)
+        return result
+
+    def complete(self, metric: str, until: When, *, timezone: str = "UTC") -> None:
+        """Close a metric's windows that end by `until`, without writing any rows."""
+        request = ingest_pb2.WriteSamplesRequest(
+            complete_until=stamp(parse_time(until, timezone)), complete_metrics=[metric]
+        )
+        self.connection.call("ingest", self.connection.ingest.WriteSamples, request)
+
+    def read_samples(
+        self, metric: str, *, start: When | None = None, end: When | None = None
+    ) -> Iterator["pl.DataFrame"]:
+        """Give a metric's stored samples in [start, end) as polars frames with one schema."""
+        from askew.client.reading import sample_frames
+
+        return sample_frames(
+            self.connection, ingest_pb2.ReadSamplesRequest(metric=metric, **_stamps(start=start, end=end))
+        )
+
+    def read_scores(
+        self, monitor: str, *, start: When | None = None, end: When | None = None
+    ) -> Iterator["pl.DataFrame"]:
+        """Give a monitor's closed windows that start in [start, end) as polars frames with the columns of `detect`."""
+        from askew.client.reading import score_frames
+
+        return score_frames(
+            self.connection, detector_pb2.ReadScoresRequest(monitor=monitor, **_stamps(start=start, end=end))
+        )
+
+    def apply(self, path: str | PathLike[str]) -> dict[str, list[str]]:
+        """Put an askew.yml in force, and say which monitors were added, changed, removed and unchanged."""
+        from askew.specs.load import load_config
+
+        config, link = load_config(Path(path)), self.connection
+        # Asked first, so that half of the file is not applied while the modeler is down.
+        link.patiently("modeler", link.peers["modeler"].require_ready)
+        link.call(
+            "alerter",
+            link.alerter.ApplyRouting,
+            alerter_pb2.ApplyRoutingRequest(receivers=config.receivers, routes=config.routes),
+        )
+        reply = link.call(
+            "modeler", link.modeler.ApplyMonitors, modeler_pb2.ApplyMonitorsRequest(monitors=config.monitors)
+        )
+        return {field.name: list(getattr(reply, field.name)) for field in reply.DESCRIPTOR.fields}
+
+    def train(self, monitor: str, *, progress: Callable[[int, int], None] | None = None) -> Version:
+        """Train a version and wait until it is live. If the detector is down, it comes back as `pending`."""
+        link = self.connection
+        job = link.call("modeler", link.modeler.Train, modeler_pb2.TrainRequest(monitor=monitor)).job
+        while job.state in (modeler_pb2.JOB_STATE_QUEUED, modeler_pb2.JOB_STATE_RUNNING):
+            time.sleep(_POLL_SECONDS)
+            job = link.call("modeler", link.modeler.GetJob, modeler_pb2.GetJobRequest(id=job.id)).job
+            if progress and job.groups_total:
+                progress(job.groups_done, job.groups_total)
+        if job.state == modeler_pb2.JOB_STATE_FAILED:
+            raise NotReady(job.error)
+        request = modeler_pb2.ListVersionsRequest(monitor=monitor, page_size=1, page_token=str(job.version - 1))
+        deadline = time.monotonic() + _GO_LIVE_SECONDS
+        while True:
+            version = Version.decode(link.call("modeler", link.modeler.ListVersions, request).versions[0])
+            if version.state == "refused":
+                raise NotReady(f"The detector refused version {version.version} of {monitor}: {version.refusal}")
+            if version.state != "pending" or time.monotonic() > deadline:
+                return version
+            try:
+                link.patiently("detector", link.peers["detector"].require_ready)
+            except Unavailable:
+                return version
+            time.sleep(_POLL_SECONDS)
+
+    def versions(self, monitor: str) -> list[Version]:
+        link = self.connection
+        pages = link.pages("modeler", link.modeler.ListVersions, modeler_pb2.ListVersionsRequest(monitor=monitor))
+        return [Version.decode(version) for page in pages for version in page.versions]
+
+    def score(
+        self,
+        monitor: str,
+        labels: Mapping[str, str] | None = None,
+        *,
+        drivers: Mapping[str, float | Sequence[float]] | None = None,
+        value: float | None = None,
+        time: When | None = None,
+    ) -> Judgement:
+        """Ask what the live version expects. A driver is one steady value, or its latest windows, oldest first."""
+        try:
+            request = detector_pb2.ScoreRequest(monitor=monitor, labels=labels, value=value, **_stamps(time=time))
+            for name, given in (drivers or {}).items():
+                request.drivers[name].values.extend(given if hasattr(given, "__len__") else [given])  # type: ignore[arg-type]
+        except TypeError:
+            raise InvalidInput("Labels must be text, and the value and drivers must be numbers.") from None
+        reply = self.connection.call("detector", self.connection.detector.Score, request)
+        return Judgement.decode(reply.judgement, reply.version)
+
+    def findings(self, monitor: str = "", *, since: When | None = None) -> Iterator[Finding]:
+        """Give the findings that are kept, in the order in which they were made."""
+        request = detector_pb2.ListFindingsRequest(monitor=monitor, **_stamps(since=since))
+        for page in self.connection.pages("detector", self.connection.detector.ListFindings, request):
+            yield from map(Finding.decode, page.findings)
+
+    def watch_findings(self, monitor: str = "", *, after: str | None = None) -> Iterator[Finding]:
+        """Give each finding made from this call on, or after a finding's `cursor`. Restarts lose and repeat none.
+
+        `after="start"` begins with the oldest that is kept.
+        """
+        request = detector_pb2.WatchFindingsRequest(monitor=monitor)
+        if after is not None:
+            request.store_id, _, sequence = after.rpartition(":")
+            if after != "start" and not (request.store_id and sequence.isdecimal()):
+                raise InvalidInput(f'{after!r} is not a cursor. Pass a finding\'s `cursor`, or "start".')
+            request.after_sequence = 0 if after == "start" else int(sequence)
+        return self._watch(request, self._open_watch(request))
+
+    def _open_watch(self, request: detector_pb2.WatchFindingsRequest) -> Iterator[detector_pb2.WatchFindingsResponse]:
+        replies = self.connection.stream("detector", self.connection.detector.WatchFindings, request, endless=True)
+        greeting = next(replies)
+        request.after_sequence, request.store_id = greeting.after_sequence, greeting.store_id
+        return replies
+
+    def _watch(self, request: detector_pb2.WatchFindingsRequest, replies: Iterator[Any]) -> Iterator[Finding]:
+        while True:
+            try:
+                for reply in replies:
+                    for finding, request.after_sequence in zip(reply.findings, reply.sequences, strict=True):
+                        yield Finding.decode(finding, f"{request.store_id}:{request.after_sequence}")
+            except Unavailable:
+                pass
+            replies = self._open_watch(request)
+
+    @cached_property
+    def _writer(self) -> "SampleWriter":
+        # Polars is loaded only by programs that write.
+        from askew.client.writing import SampleWriter
+
+        return SampleWriter(self.connection)
+
+
+def _stamps(**times: When | None) -> dict[str, Any]:
+    return {name: stamp(parse_time(when)) for name, when in times.items() if when is not None}

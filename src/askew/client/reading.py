@@ -1,0 +1,58 @@
+"""Stored samples and scores as frames, a part at a time. There is always at least one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from askew.client.connection import Connection
+from askew.data.samples import Samples
+from askew.data.tables import beside, label_table, score_table, time_column
+from askew.v1.detector_pb2 import ReadScoresRequest, ReadScoresResponse
+from askew.v1.ingest_pb2 import DescribeMetricRequest, ListSeriesRequest, ReadSamplesRequest
+
+_SCORE_COLUMNS = [
+    field.name for field in ReadScoresResponse.DESCRIPTOR.fields if field.name not in ("by", "group_labels")
+]
+
+
+def sample_frames(connection: Connection, request: ReadSamplesRequest) -> Iterator[pl.DataFrame]:
+    connection.call("ingest", connection.ingest.DescribeMetric, DescribeMetricRequest(metric=request.metric))
+    tables = [
+        reply.table
+        for reply in connection.stream("ingest", connection.ingest.ListSeries, ListSeriesRequest(metric=request.metric))
+    ]
+    handles = np.concatenate([np.asarray(table.handles) for table in tables])
+    labels = [series.labels for table in tables for series in table.series]
+    names = label_table(sorted({name for one in labels for name in one}), labels)
+
+    def frame(samples: Samples) -> pl.DataFrame:
+        # A series that began after the listing is not part of this reading.
+        samples = samples[samples.series <= handles[-1]]
+        metric = pl.repeat(request.metric, len(samples), eager=True).alias("metric")
+        own_labels = [column.gather(np.searchsorted(handles, samples.series)) for column in names]
+        return pl.DataFrame([time_column(samples.times), metric, pl.Series("value", samples.values), *own_labels])
+
+    yield frame(Samples.join([]))
+    for reply in connection.stream("ingest", connection.ingest.ReadSamples, request):
+        yield frame(Samples.decode(reply.samples))
+
+
+def score_frames(connection: Connection, request: ReadScoresRequest) -> Iterator[pl.DataFrame]:
+    replies = connection.stream("detector", connection.detector.ReadScores, request)
+    first: ReadScoresResponse = next(replies)
+    yield _score_frame(first, list(first.by))
+    for reply in replies:
+        yield _score_frame(reply, list(first.by))
+
+
+def _score_frame(reply: ReadScoresResponse, all_names: list[str]) -> pl.DataFrame:
+    columns = {name: np.asarray(getattr(reply, name)) for name in _SCORE_COLUMNS}
+    own, texts = list(reply.by), pl.Series(list(reply.group_labels), dtype=pl.String).replace("", None)
+    ids = [
+        texts.gather(columns["group"] * len(own) + own.index(name)).alias(name)
+        if name in own
+        else pl.repeat(None, len(columns["group"]), dtype=pl.String, eager=True).alias(name)
+        for name in all_names
+    ]
+    return beside(pl.DataFrame(ids), score_table(columns))

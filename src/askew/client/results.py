@@ -1,0 +1,167 @@
+"""What the client gives back, as plain Python values."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from askew.data.enums import word
+from askew.data.time import to_datetime
+from askew.v1 import finding_pb2, modeler_pb2, spec_pb2
+
+
+class RefusedRowsWarning(UserWarning):
+    """Some rows of a write were refused. The others are stored."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    message: str
+    rows: list[int]  # positions in the frame, from 0
+
+
+@dataclass
+class WriteResult:
+    stored: int = 0
+    repeated: int = 0
+    refusals: list[Refusal] = field(default_factory=list)
+
+    @property
+    def refused(self) -> int:
+        return sum(len(refusal.rows) for refusal in self.refusals)
+
+    def explain_refusals(self, first_row: int = 0) -> str:
+        """Give a line for each reason, counting rows from `first_row`."""
+        lines = []
+        for refusal in self.refusals:
+            listed = ", ".join(str(row + first_row) for row in refusal.rows[:5])
+            more = f" and {len(refusal.rows) - 5:,} more" if len(refusal.rows) > 5 else ""
+            lines.append(f"Refused row{'s' * (len(refusal.rows) > 1)} {listed}{more}: {refusal.message}")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    contribution: float
+    driver_value: float | None
+    lag: timedelta | None
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A model's view of one window. The fields about its value are None if there was none."""
+
+    expected: float
+    lower_bound: float
+    upper_bound: float
+    value: float | None
+    score: float | None
+    anomaly_probability: float | None
+    is_anomaly: bool | None
+    model: str
+    version: int
+    parts: list[Part]
+    missing_drivers: list[str]
+
+    @classmethod
+    def decode(cls, message: finding_pb2.Judgement, version: int) -> Self:
+        judged = message.HasField("value")
+        return cls(
+            expected=message.expected,
+            lower_bound=message.lower_bound,
+            upper_bound=message.upper_bound,
+            value=message.value if judged else None,
+            score=message.score if judged else None,
+            anomaly_probability=message.anomaly_probability if judged else None,
+            is_anomaly=message.is_anomaly if judged else None,
+            model=word(spec_pb2.ModelKind, message.model),
+            version=version,
+            parts=[
+                Part(part.name, part.contribution, part.driver_value, part.lag.ToTimedelta())
+                if part.HasField("driver_value")
+                else Part(part.name, part.contribution, None, None)
+                for part in message.parts
+            ],
+            missing_drivers=list(message.missing_drivers),
+        )
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    kind: str
+    name: str
+    labels: dict[str, str]
+    start: datetime
+    time: datetime
+    version: int
+    summary: str
+    severity: str
+    cause: str
+    metric: str
+    incident: str
+    judgement: Judgement | None
+    # From `watch_findings`: pass it as `after` to go on behind this finding.
+    cursor: str | None = None
+
+    @classmethod
+    def decode(cls, message: finding_pb2.Finding, cursor: str | None = None) -> Self:
+        return cls(
+            id=message.id,
+            kind=word(finding_pb2.FindingKind, message.kind),
+            name=message.name,
+            labels=dict(sorted(message.labels.items())),
+            start=to_datetime(message.start.ToNanoseconds()),
+            time=to_datetime(message.time.ToNanoseconds()),
+            version=message.version,
+            summary=message.summary,
+            severity=word(spec_pb2.Severity, message.severity),
+            cause=word(finding_pb2.Cause, message.cause),
+            metric=message.metric,
+            incident=message.incident,
+            judgement=Judgement.decode(message.judgement, message.version) if message.HasField("judgement") else None,
+            cursor=cursor,
+        )
+
+
+@dataclass(frozen=True)
+class Version:
+    monitor: str
+    version: int
+    state: str
+    summary: str
+    groups: int
+    created: datetime
+    trained_from: datetime
+    trained_until: datetime
+    sha256: str
+    refusal: str
+
+    @classmethod
+    def decode(cls, message: modeler_pb2.VersionInfo) -> Self:
+        times = (message.create_time, message.trained_from, message.trained_until)
+        created, trained_from, trained_until = (to_datetime(time.ToNanoseconds()) for time in times)
+        return cls(
+            monitor=message.monitor,
+            version=message.version,
+            state=word(modeler_pb2.VersionState, message.state),
+            summary=message.summary,
+            groups=message.group_count,
+            created=created,
+            trained_from=trained_from,
+            trained_until=trained_until,
+            sha256=message.sha256,
+            refusal=message.refusal,
+        )
+
+
+def to_json(result: Any) -> str:
+    """Write a result on one line, without the fields that are None. Durations are in seconds."""
+
+    def plain(value: datetime | timedelta) -> str | float:
+        return value.total_seconds() if isinstance(value, timedelta) else value.isoformat().replace("+00:00", "Z")
+
+    fields = asdict(result, dict_factory=lambda items: {name: value for name, value in items if value is not None})
+    return json.dumps(fields, default=plain)

@@ -1,0 +1,113 @@
+"""Frames into writes, with series handles remembered between them."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from askew.client.connection import Connection
+from askew.client.results import Refusal, WriteResult
+from askew.data.arrays import Array, Ints
+from askew.data.cells import to_labels, to_numbers, to_times
+from askew.data.enums import word
+from askew.data.frames import column_named, to_polars
+from askew.data.samples import Samples
+from askew.data.tables import number_rows
+from askew.data.time import stamp
+from askew.errors import InvalidInput, LostPlace
+from askew.v1.ingest_pb2 import RefusalReason, WriteSamplesRequest, WriteSamplesResponse
+
+_ROWS_PER_WRITE = 100_000
+_MOST_HANDLES_KEPT = 2_000_000
+
+
+@dataclass(frozen=True)
+class _Known:
+    """Series that one store has given handles, sorted by the hash of their names."""
+
+    store_id: str
+    hashes: Array
+    names: pl.DataFrame
+    handles: Ints
+
+    def look_up(self, names: pl.DataFrame, hashes: Array) -> Ints:
+        """Return each row's handle, or 0."""
+        places = np.minimum(np.searchsorted(self.hashes, hashes), len(self.hashes) - 1)
+        same = self.hashes[places] == hashes
+        # Two series may share a hash, and must never share a handle.
+        for known, given in zip(self.names, names, strict=True):
+            same &= (known.gather(places) == given).to_numpy()
+        return np.where(same, self.handles[places], 0)
+
+
+class SampleWriter:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._known: dict[tuple[str, ...], _Known] = {}
+
+    def write(self, frame: Any, *, backfill: bool, complete_until: int | None, timezone: str) -> WriteResult:
+        if backfill and complete_until is not None:
+            raise InvalidInput("A backfill closes no windows, so it cannot have complete_until. Leave one of them out.")
+        table = to_polars(frame)
+        time, metric, value = (column_named(table, name) for name in ("timestamp", "metric", "value"))
+        labels = [name for name in table.columns if name not in (time, metric, value)]
+        if table.is_empty() and complete_until is not None:
+            raise InvalidInput("A frame with no rows names no metric to complete. Call client.complete(metric, until).")
+        names = pl.DataFrame([to_labels(table[name]) for name in (metric, *labels)])
+        times = to_times(table[time], timezone).fill_null(0).to_numpy()
+        rows = Samples(np.arange(len(table)), times, to_numbers(table[value]).to_numpy())
+        if len(rows) > _ROWS_PER_WRITE:
+            # Otherwise an early request could close the windows that a later one fills.
+            rows = rows[rows.time_order()]
+
+        result = WriteResult()
+        refused: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+        for first in range(0, len(rows), _ROWS_PER_WRITE):
+            part, request = rows[first : first + _ROWS_PER_WRITE], WriteSamplesRequest(backfill=backfill)
+            if complete_until is not None and first + len(part) == len(rows):
+                request.complete_until.CopyFrom(stamp(complete_until))
+                request.complete_metrics.extend(names.to_series().unique())
+            reply = self._send(request, names if len(part) == len(names) else names[part.series], part)
+            result.stored += reply.stored
+            result.repeated += reply.repeated
+            for refusal in reply.refusals:
+                refused[word(RefusalReason, refusal.reason), refusal.message] += part.series[
+                    np.asarray(refusal.rows)
+                ].tolist()
+        result.refusals = [Refusal(reason, message, sorted(rows)) for (reason, message), rows in refused.items()]
+        return result
+
+    def _send(self, blank: WriteSamplesRequest, names: pl.DataFrame, rows: Samples) -> WriteSamplesResponse:
+        request, columns = WriteSamplesRequest(), tuple(names.columns)
+        request.CopyFrom(blank)
+        known, hashes = self._known.get(columns), names.hash_rows().to_numpy()
+        series = known.look_up(names, hashes) if known else np.zeros(len(rows), np.int64)
+        request.store_id = known.store_id if known else ""
+        new = np.flatnonzero(series == 0)
+        if len(new):
+            numbers, examples = number_rows(names[new])
+            series[new], new = -1 - numbers, new[examples]
+            for metric, *values in names[new].iter_rows():
+                labels = {name: value for name, value in zip(columns[1:], values, strict=True) if value}
+                request.new_series.add(metric=metric, labels=labels)
+        Samples(series, rows.times, rows.values).encode(request.samples)
+        try:
+            reply = self._connection.call("ingest", self._connection.ingest.WriteSamples, request)
+        except LostPlace:
+            if known is None:
+                raise
+            self._known.clear()
+            return self._send(blank, names, rows)
+        handles = np.asarray(reply.handles, np.int64)
+        if (given := handles > 0).any():
+            self._remember(_Known(reply.store_id, hashes[new[given]], names[new[given]], handles[given]), known)
+        return reply
+
+    def _remember(self, new: _Known, old: _Known | None) -> None:
+        parts = [old, new] if old and old.store_id == new.store_id and len(old.handles) < _MOST_HANDLES_KEPT else [new]
+        hashes = np.concatenate([part.hashes for part in parts])
+        order = np.argsort(hashes, kind="stable")
+        names, handles = pl.concat([part.names for part in parts]), np.concatenate([part.handles for part in parts])
+        self._known[tuple(names.columns)] = _Known(new.store_id, hashes[order], names[order], handles[order])

@@ -1,0 +1,58 @@
+"""State as arrays of records: stepped by kernels, and saved a field at a time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from askew.data.arrays import Array, Records
+
+
+def record_type(**fields: Any) -> np.dtype[np.void]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+class Table:
+    """A growing array of records. `rows` is replaced when it grows, so do not keep it across `grow`."""
+
+    def __init__(self, dtype: np.dtype[np.void], length: int = 0, **defaults: float) -> None:
+        self._defaults = defaults
+        self._buffer = np.zeros(0, dtype)
+        self.rows: Records = self._buffer
+        self.grow(length)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def grow(self, length: int) -> None:
+        """Have at least this many rows; new ones hold the defaults."""
+        known = len(self.rows)
+        if length <= known:
+            return
+        if length > len(self._buffer):
+            self._buffer = np.zeros(max(length, known + known // 2), self._buffer.dtype)
+            self._buffer[:known].view(np.uint8)[:] = self.rows.view(np.uint8)
+        self.rows = self._buffer[:length]
+        for field, default in self._defaults.items():
+            self.rows[field][known:] = default
+
+    def save(self, name: str, length: int | None = None) -> dict[str, Array]:
+        """Copy the rows. The copy is one block of memory, so that the caller is held up as briefly as can be."""
+        copy = self.rows[:length].view(np.uint8).copy().view(self.rows.dtype)
+        return {f"{name}.{field}": copy[field] for field in copy.dtype.names}
+
+    def load(self, name: str, saved: Mapping[str, Array]) -> None:
+        """Take saved rows. A field that was added since keeps its default, so adding one needs no migration."""
+        for field in self.rows.dtype.names:
+            if (column := saved.get(f"{name}.{field}")) is not None:
+                self.grow(len(column))
+                self.rows[field][: len(column)] = column
+
+
+def save_tables(prefix: str, tables: Mapping[str, Table]) -> dict[str, Array]:
+    return {key: column for name, table in tables.items() for key, column in table.save(f"{prefix}.{name}").items()}
+
+
+def load_tables(prefix: str, tables: Mapping[str, Table], saved: Mapping[str, Array]) -> None:
+    for name, table in tables.items():
+        table.load(f"{prefix}.{name}", saved)

@@ -1,0 +1,57 @@
+"""Samples and scores as the tables that users see."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from askew.data.arrays import Array, Ints
+from askew.data.enums import words
+from askew.errors import InvalidInput
+from askew.v1.detector_pb2 import WindowStatus
+from askew.v1.spec_pb2 import Severity
+
+
+def number_rows(table: pl.DataFrame) -> tuple[Ints, Ints]:
+    """Number the distinct rows in sorted order. Return each row's number, and a row for each number."""
+    plain = pl.DataFrame([column.alias(str(position)) for position, column in enumerate(table)])
+    distinct = plain.with_row_index("example").unique(plain.columns).sort(plain.columns).with_row_index("number")
+    numbers = plain.join(distinct, on=plain.columns, how="left", maintain_order="left")["number"]
+    return numbers.to_numpy().astype(np.int64), distinct["example"].to_numpy().astype(np.int64)
+
+
+def time_column(times: Ints, timezone: str = "UTC") -> pl.Series:
+    return pl.Series("timestamp", times, pl.Int64).cast(pl.Datetime("ns", "UTC")).dt.convert_time_zone(timezone)
+
+
+def score_table(columns: Mapping[str, Array], timezone: str = "UTC") -> pl.DataFrame:
+    """Lay out columns that are named as the fields of ReadScoresResponse."""
+
+    def named(column: str, names: Mapping[int, str]) -> pl.Series:
+        return pl.Series(column, columns[column]).replace_strict(names, default=None, return_dtype=pl.String)
+
+    numbers = ("value", "expected", "lower_bound", "upper_bound", "score")
+    table = pl.DataFrame({name: columns[name] for name in numbers}).cast(pl.Float64).fill_nan(None)
+    return table.select(
+        time_column(columns["start_unix_nano"], timezone),
+        *numbers[:-1],
+        (1 - 10 ** -pl.col("score")).alias("anomaly_probability"),
+        "score",
+        pl.Series("is_anomaly", columns["is_anomaly"], pl.Boolean),
+        pl.Series("alert", columns["alert"], pl.Boolean),
+        named("severity", words(Severity.DESCRIPTOR)),
+        named("status", words(WindowStatus.DESCRIPTOR)),
+    )
+
+
+def beside(ids: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
+    """Put the columns that name each row's series before the others."""
+    if clashes := [name for name in ids.columns if name in table.columns]:
+        raise InvalidInput(
+            f"The output has its own column {clashes[0]!r}, so no series can be named by one. Rename it."
+        )
+    return pl.DataFrame([*ids.get_columns(), *table.get_columns()])
+
+
+def label_table(names: Sequence[str], labels: Sequence[Mapping[str, str]]) -> pl.DataFrame:
+    return pl.DataFrame([pl.Series(name, [one.get(name) or None for one in labels], pl.String) for name in names])

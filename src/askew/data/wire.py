@@ -1,0 +1,66 @@
+"""Arrays into and out of protobuf messages, with no Python object per element."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+from numpy.typing import ArrayLike
+from pcodec import ChunkConfig, standalone
+
+from askew.data.arrays import Array
+from askew.v1.storage_pb2 import Column, Columns
+
+Filled = TypeVar("Filled", bound=Message)
+
+_PACKED_TYPES = {
+    FieldDescriptor.TYPE_DOUBLE: "<f8",
+    FieldDescriptor.TYPE_FLOAT: "<f4",
+    FieldDescriptor.TYPE_SFIXED64: "<i8",
+    FieldDescriptor.TYPE_SFIXED32: "<i4",
+    FieldDescriptor.TYPE_BOOL: "?",
+}
+_LENGTH_DELIMITED = 2
+# The default, 8, takes twice as long on small chunks to save a twentieth of their size.
+_COMPRESSION = ChunkConfig(compression_level=4)
+
+
+def fill(message: Filled, **columns: ArrayLike) -> Filled:
+    """Append arrays to packed repeated fields. Their wire form is the array's own memory behind a short header."""
+    parts: list[Any] = []
+    for name, column in columns.items():
+        field = message.DESCRIPTOR.fields_by_name[name]
+        array = np.ascontiguousarray(column, _PACKED_TYPES[field.type]).reshape(-1)
+        parts += [_varint(field.number << 3 | _LENGTH_DELIMITED), _varint(array.nbytes), array.data]
+    message.MergeFromString(b"".join(parts))
+    return message
+
+
+def _varint(number: int) -> bytes:
+    digits = bytearray()
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*digits, number])
+
+
+def pack_columns(arrays: Mapping[str, Array], *, compress: bool, into: Columns | None = None) -> Columns:
+    columns = Columns() if into is None else into
+    for name, array in arrays.items():
+        column = columns.columns.add(name=name, dtype=array.dtype.str)
+        if compress and array.itemsize > 1 and len(array) > 4:
+            column.pco = standalone.simple_compress(np.ascontiguousarray(array), _COMPRESSION)
+        else:
+            column.raw = array.tobytes()
+    return columns
+
+
+def unpack_columns(columns: Columns) -> dict[str, Array]:
+    return {column.name: _unpack(column) for column in columns.columns}
+
+
+def _unpack(column: Column) -> Array:
+    if column.HasField("pco"):
+        return np.asarray(standalone.simple_decompress(column.pco))
+    return np.frombuffer(column.raw, column.dtype)

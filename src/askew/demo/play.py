@@ -1,0 +1,115 @@
+"""Plays the story, and tells only what the services really did."""
+
+import html
+import textwrap
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from askew.client import Client
+from askew.data.time import SECOND, to_datetime
+from askew.demo import market as story
+from askew.demo.receivers import LOOPBACK, MailInbox, SlackInbox, free_ports
+from askew.errors import AskewError
+from askew.runtime.settings import SERVICES
+from askew.runtime.supervisor import Supervisor
+
+_MONITOR = "cpu_vs_orders"
+_CONFIG = """
+monitors:
+  - {{name: {monitor}, metric: cpu_usage, by: [host], window: 10s, drivers: [openCount], direction: up}}
+receivers:
+  - {{name: chat, slack: {{webhook_url: "{url}"}}}}
+  - {{name: mail, email: {{to: [ops@example.com], from: askew@example.com, host: {host}, port: {port}, tls: none}}}}
+routes:
+  - {{to: [chat, mail], group_wait: 1s}}
+"""
+_PATIENCE_SECONDS = 180
+
+Say = Callable[[str], None]
+
+
+def run_demo(say: Say, show: Say) -> None:
+    """`say` takes the narration, and `show` the messages that were received."""
+    slack, mail = SlackInbox(), MailInbox()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="askew-demo-")))
+        stack.enter_context(slack.running())
+        stack.enter_context(mail.running())
+        config, log = folder / "askew.yml", folder / "log"
+        config.write_text(_CONFIG.format(monitor=_MONITOR, url=slack.url, host=LOOPBACK, port=mail.port))
+        say("Starting ingest, the modeler, the detector and the alerter. The first start also compiles them.")
+        output = stack.enter_context(log.open("ab"))
+        supervisor = stack.enter_context(Supervisor(folder, LOOPBACK, free_ports(len(SERVICES)), config, output=output))
+
+        def wait_for(what: str, holds: Callable[[], object]) -> None:
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while not (supervisor.tend() and holds()):
+                if time.monotonic() > deadline:
+                    raise AskewError(
+                        f"The demo gave up waiting for {what}. The services said:\n{log.read_text()[-2000:]}"
+                    )
+                time.sleep(0.05)
+
+        wait_for("the services", lambda: True)
+        _Play(stack.enter_context(Client(supervisor.address)), slack, mail, wait_for, say, show).run()
+    say("\nNext: `askew detect FILE` on your own data, or `askew serve --config askew.yml`.")
+
+
+class _Play:
+    def __init__(
+        self,
+        client: Client,
+        slack: SlackInbox,
+        mail: MailInbox,
+        wait_for: Callable[[str, Callable[[], object]], None],
+        say: Say,
+        show: Say,
+    ) -> None:
+        self._client, self._slack, self._mail = client, slack, mail
+        self._wait_for, self._say, self._show = wait_for, say, show
+        self._market = story.make_market(time.time_ns())
+
+    def run(self) -> None:
+        market, say, host = self._market, self._say, story.FAULTY_HOST
+        stored = self._client.write_samples(market.during(story.HISTORY), backfill=True).stored
+        say(f"\n1. Loaded two hours of orders and CPU: {stored:,} samples. Training.")
+        version = self._client.train(_MONITOR)
+        say(f"   Version {version.version} is {version.state}: {version.summary}.")
+
+        def levels(span: range) -> str:
+            orders, cpu = market.mean(span, "openCount"), market.mean(span, "cpu_usage", host)
+            return f"{orders:.0f} orders, CPU at {cpu:.0f}% on {host}"
+
+        say(f"\n2. The market opens: {levels(story.SURGE)}. Before, it was {levels(story.HISTORY)}.")
+        self._play(range(story.CALM.start, story.LULL.stop))
+        say(f"   Incidents: {len(list(self._client.findings()))}. Orders explain the load, so nobody needs to be told.")
+
+        say(f"\n3. {host} starts to burn CPU: {levels(story.FAULT)}.")
+        self._play_until_told(story.FAULT)
+        say(f"\n4. It recovers: {levels(story.RECOVERY)}.")
+        self._play_until_told(story.RECOVERY)
+
+    def _play(self, span: range) -> None:
+        """Send a stretch of samples as fast as they go, and wait until it has been judged."""
+        last, end = (to_datetime(self._market.start + second * SECOND) for second in (span.stop - 10, span.stop))
+        self._client.write_samples(self._market.during(span), complete_until=end)
+        self._wait_for("scores", lambda: len(pl.concat(self._client.read_scores(_MONITOR, start=last))))
+
+    def _play_until_told(self, span: range) -> None:
+        slack, mail, began = self._slack.messages, self._mail.messages, time.monotonic()
+        slack_count, mail_count = len(slack), len(mail)
+        self._play(span)
+        self._wait_for("a Slack message and an email", lambda: len(slack) > slack_count and len(mail) > mail_count)
+        self._say(f"   {time.monotonic() - began:.1f} s after the write, of which 1 s is the route's group_wait:")
+        self._show(_framed("Slack", html.unescape(slack[-1]["text"])))
+        self._show(_framed(f"Email to {mail[-1]['To']}", f"Subject: {mail[-1]['Subject']}\n{mail[-1].get_content()}"))
+
+
+def _framed(title: str, text: str) -> str:
+    lines = [part for line in text.splitlines() for part in textwrap.wrap(line, 96)]
+    return "\n".join(["", f"   {title}", *(f"   | {line}" for line in lines)])

@@ -1,0 +1,7 @@
+"""Batches in, scores and findings out. Live detection and `askew detect` run this same code."""
+
+from askew.engine.engine import Engine
+from askew.engine.judge import Judge
+from askew.engine.outcome import Outcome, Scores
+
+__all__ = ["Engine", "Judge", "Outcome", "Scores"]

@@ -1,0 +1,155 @@
+"""A version made ready to run."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from askew import models
+from askew.data.arrays import Array, Floats, Ints, Record, Records
+from askew.data.state import Table, record_type
+from askew.errors import InvalidInput, TooNew
+from askew.models.base import Circumstances, require_sound
+from askew.scoring.level import LEVEL
+from askew.scoring.policy import INCIDENT, policy_for
+from askew.scoring.tail import ABOVE, BELOW, TAIL, TAIL_FIELDS, distance_at
+from askew.scoring.verdicts import ONE_SIDED_SURPRISE, VERDICT, judge, probability_of
+from askew.specs import complete_monitor
+from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING
+from askew.v1.finding_pb2 import Judgement, Part
+from askew.v1.model_pb2 import Fit, ModelVersion
+from askew.v1.modeler_pb2 import Deployment
+from askew.v1.spec_pb2 import DIRECTION_BOTH
+from askew.windows import Grid, Windows, lag_count
+from askew.windows.groups import Key
+
+_CALIBRATED = ("level", "level_gain", "spread_floor", "spread_base", "spread_slope")
+_MOVING = ("level", "held_level", "held")
+_MOST_FITS = 64
+
+
+class Judge:
+    """A version's groups are its members. Without a version there are none, and every window is warming up."""
+
+    def __init__(self, deployment: Deployment, version: ModelVersion | None = None) -> None:
+        version = ModelVersion() if version is None else version
+        if version.format > models.VERSION_FORMAT:
+            raise TooNew("The version", version.format, models.VERSION_FORMAT)
+        self.deployment, self.spec = deployment, complete_monitor(deployment.spec)
+        self._grid, self._lags = Grid(self.spec), lag_count(self.spec)
+        # The first window that this version may judge.
+        self.first_window = self._grid.window_at(version.trained_until.ToNanoseconds())
+        count, labels, width = version.group_count, list(version.group_labels), len(self.spec.by)
+        require_sound(len(labels) == count * width and (width or count <= 1), "groups")
+        require_sound(len(version.fits) <= _MOST_FITS, "fits")
+        self.members = {tuple(labels[member * width : (member + 1) * width]): member for member in range(count)}
+        self._members_by_group = Table(record_type(member=np.int64))
+        self._policy = policy_for(self.spec, count)
+
+        self._kinds = [models.KINDS[models.kind_of(fit)] for fit in version.fits]
+        self._scorers = [models.scorer(fit, self.spec) for fit in version.fits]
+        # The extra column answers for member -1, a group that the version does not know.
+        self._places = np.full((len(version.fits), count + 1), -1)
+        self._levels = np.zeros((len(version.fits), count), LEVEL)
+        self._tails = np.zeros((len(version.fits), count, 2), TAIL)
+        for position, fit in enumerate(version.fits):
+            self._calibrate(position, fit)
+        require_sound(len(version.recent_drivers) == count * len(self.spec.drivers) * (self._lags - 1), "drivers")
+        self._recent = np.asarray(version.recent_drivers).reshape(count, len(self.spec.drivers), self._lags - 1)
+
+    def members_of(self, keys: Sequence[Key], groups: Ints) -> Ints:
+        table, known = self._members_by_group, len(self._members_by_group)
+        if known < len(keys):
+            table.grow(len(keys))
+            table.rows["member"][known:] = [self.members.get(key, -1) for key in keys[known:]]
+        return np.asarray(table.rows["member"][groups])
+
+    def judge(self, members: Ints, windows: Windows, incidents: Records) -> Records:
+        """Give verdicts, moving the levels and the groups' incidents on."""
+        self._recall_drivers(members, windows)
+        return self._judge(self._levels, self._tails, incidents, members, members, windows)
+
+    def appraise(self, member: int, window: int, value: float, drivers: Floats) -> Judgement:
+        """Judge one imagined window, and change nothing."""
+        first = np.zeros(1, np.int64)
+        windows = Windows(first, np.array([window]), np.array([value]), np.zeros(1, np.bool_), drivers[None])
+        levels, tails = self._levels[:, member : member + 1].copy(), self._tails[:, member : member + 1].copy()
+        verdicts = self._judge(levels, tails, np.zeros(1, INCIDENT), np.array([member]), first, windows)
+        if verdicts[0]["fit"] < 0:
+            raise InvalidInput("These numbers are too large to judge.")
+        return self.explain(member, windows, verdicts[0])
+
+    def explain(self, member: int, window: Windows, verdict: Record) -> Judgement:
+        """Say how the expected value of a single judged window came about."""
+        fit = verdict["fit"]
+        parts = self._scorers[fit].parts(self._places[fit, member], self._circumstances(window))
+        level = Part(name="level", contribution=verdict["expected"] - sum(part.contribution for part in parts))
+        unknown = np.isnan(window.drivers[0]).any(axis=1) & (verdict["status"] == WINDOW_STATUS_DRIVER_MISSING)
+        return Judgement(
+            value=window.values[0],
+            **{
+                name: verdict[name].item() for name in ("expected", "lower_bound", "upper_bound", "score", "is_anomaly")
+            },
+            anomaly_probability=float(probability_of(verdict["score"])),
+            model=self._kinds[fit],
+            parts=[level, *parts],
+            missing_drivers=[self.spec.drivers[position].metric for position in np.flatnonzero(unknown).tolist()],
+        )
+
+    def save(self, prefix: str) -> dict[str, Array]:
+        return {f"{prefix}.{name}": self._levels[name].flatten() for name in _MOVING}
+
+    def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
+        for name in _MOVING:
+            self._levels[name] = saved[f"{prefix}.{name}"].reshape(self._levels.shape)
+
+    def _calibrate(self, position: int, fit: Fit) -> None:
+        members, calibration = np.asarray(fit.groups, np.int64), fit.calibration
+        require_sound(((members >= 0) & (members < self._levels.shape[1])).all(), "groups")
+        self._places[position, members] = np.arange(len(members))
+        levels, tails = self._levels[position], self._tails[position]
+        for records, source, names in (
+            (levels, calibration, _CALIBRATED),
+            (tails[:, ABOVE], calibration.above, TAIL_FIELDS),
+            (tails[:, BELOW], calibration.below, TAIL_FIELDS),
+        ):
+            for name in names:
+                column = np.asarray(getattr(source, name), np.float64)
+                require_sound(len(column) == len(members) and np.isfinite(column).all(), "calibrations")
+                records[name][members] = column
+        side_surprise = self._policy["alarm_surprise"] - ONE_SIDED_SURPRISE * (self.spec.direction != DIRECTION_BOTH)
+        tails["edge"][members] = distance_at(tails[members], side_surprise)
+
+    def _circumstances(self, windows: Windows) -> Circumstances:
+        return Circumstances(self._grid.local_starts(windows.windows), windows.drivers)
+
+    def _recall_drivers(self, members: Ints, windows: Windows) -> None:
+        """Fill in lags that reach back into history that the engine never saw, such as a backfill."""
+        if not self._recent.size:
+            return
+        rows = np.flatnonzero((windows.windows < self.first_window + self._lags - 1) & (members >= 0))
+        for lag in range(1, self._lags if len(rows) else 0):
+            rows_in_reach = rows[windows.windows[rows] - lag < self.first_window]
+            recalled = self._recent[members[rows_in_reach], :, windows.windows[rows_in_reach] - lag - self.first_window]
+            seen = windows.drivers[rows_in_reach, :, lag]
+            windows.drivers[rows_in_reach, :, lag] = np.where(np.isnan(recalled), seen, recalled)
+
+    def _judge(
+        self, levels: Records, tails: Records, incidents: Records, members: Ints, slots: Ints, windows: Windows
+    ) -> Records:
+        circumstances = self._circumstances(windows)
+        outputs = np.full((len(self._scorers), len(windows)), np.nan)
+        lacks_driver = np.zeros(len(windows), np.bool_)
+        for fit, scorer in enumerate(self._scorers):
+            places = self._places[fit][members]
+            covered = places >= 0
+            rows = slice(None) if covered.all() else covered
+            outputs[fit, rows] = scorer.output(places[rows], circumstances[rows])
+            lacks_driver |= covered & np.isnan(outputs[fit])
+        if self.spec.drivers:
+            # A driver that has never been seen is in no fit, and is missing all the same.
+            only_baseline = np.count_nonzero(~np.isnan(outputs), axis=0) < 2
+            lacks_driver |= only_baseline & np.isnan(windows.drivers[:, :, 0]).any(axis=1)
+        verdicts = np.empty(len(windows), VERDICT)
+        rows_in = (windows.groups, slots, windows.windows, windows.values, windows.retires, outputs, lacks_driver)
+        judge(self._policy, levels, tails, incidents, *rows_in, verdicts)
+        return verdicts

@@ -1,0 +1,146 @@
+"""One running monitor: its windows, the versions that judge them, and its incidents."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from askew.data.arrays import Array
+from askew.data.enums import words
+from askew.data.state import Table, load_tables, record_type, save_tables
+from askew.engine import findings
+from askew.engine.judge import Judge
+from askew.engine.outcome import Outcome, Scores, score_columns
+from askew.scoring.policy import INCIDENT
+from askew.v1.detector_pb2 import MonitorStatus, WindowStatus
+from askew.v1.finding_pb2 import Finding
+from askew.v1.spec_pb2 import MonitorSpec, Severity
+from askew.windows import Batch, Windower, Windows
+from askew.windows.groups import labels_of
+
+# Saved windows mean something only under these parts of a spec.
+_WINDOW_KEYS = ("metric", "by", "window", "aggregate", "across", "drivers", "timezone", "close", "max_lag")
+_MOST_JUDGES = 4
+
+
+def same_windows(one: MonitorSpec, other: MonitorSpec) -> bool:
+    return all(getattr(one, key) == getattr(other, key) for key in _WINDOW_KEYS)
+
+
+class Monitor:
+    def __init__(self, judges: Sequence[Judge]) -> None:
+        # Oldest first. The last is in force; the others finish the windows that it was trained on.
+        self.judges = list(judges)
+        self.windower = Windower(self.spec)
+        self._incidents = Table(INCIDENT)
+        self._counts = Table(record_type(windows=np.int64), len(WindowStatus.values()))
+        self._tables = {"incidents": self._incidents, "counts": self._counts}
+
+    @property
+    def spec(self) -> MonitorSpec:
+        return self.judges[-1].spec
+
+    def take_over(self, judge: Judge) -> None:
+        """Put a version in force whose spec makes the same windows. Open windows and incidents stay."""
+        if judge.spec != self.spec:
+            saved, self.windower = self.windower.save(), Windower(judge.spec)
+            self.windower.load(saved)
+        earlier = [old for old in self.judges if old.deployment.version and old.first_window < judge.first_window]
+        # The oldest is the one that the slowest group still needs.
+        self.judges = [*earlier[: _MOST_JUDGES - 1], judge]
+
+    def step(self, batch: Batch, outcome: Outcome, *, tick: bool) -> None:
+        outcome.findings += [
+            findings.about_metric(self.spec, notice) for notice in self.windower.step(batch, tick=tick)
+        ]
+        for windows in self.windower.closed():
+            self._incidents.grow(len(self.windower.target.keys))
+            if len(self.judges) == 1:
+                self._judge(self.judges[0], windows, outcome)
+                continue
+            firsts = [judge.first_window for judge in self.judges[1:]]
+            turns = np.searchsorted(firsts, windows.windows, side="right")
+            for turn in np.unique(turns):
+                self._judge(self.judges[turn], windows[turns == turn], outcome)
+        if tick and len(self.judges) > 1:
+            self._dismiss_finished_judges()
+
+    def open_incidents(self) -> Iterator[tuple[dict[str, str], int, Severity.ValueType]]:
+        """Give each one's labels, start and severity."""
+        incidents, keys = self._incidents.rows, self.windower.target.keys.keys
+        for group in np.flatnonzero(incidents["severity"]).tolist():
+            start = self.windower.grid.start(incidents[group]["start"])
+            yield labels_of(self.spec.by, keys[group]), start, incidents[group]["severity"]
+
+    def withdraw(self, now: int) -> list[Finding]:
+        """End every open incident, as the monitor stops."""
+        spec, version = self.spec, self.judges[-1].deployment.version
+        troubles = [notice for source in self.windower.inputs for notice in source.feed.troubles()]
+        ended = [findings.about_metric(spec, notice, withdrawn=True) for notice in troubles]
+        for labels, start, severity in self.open_incidents():
+            ended.append(
+                findings.about_group(
+                    spec,
+                    labels,
+                    findings.WITHDRAWN,
+                    start=start,
+                    time=max(now, start),
+                    severity=severity,
+                    version=version,
+                )
+            )
+        return ended
+
+    def status(self) -> MonitorStatus:
+        feeds = {source.metric: source.feed for source in self.windower.inputs}
+        return MonitorStatus(
+            name=self.spec.name,
+            version=self.judges[-1].deployment.version,
+            group_count=len(self.windower.target.keys),
+            open_incidents=int(np.count_nonzero(self._incidents.rows["severity"])),
+            windows={name: self._counts.rows["windows"][code] for code, name in words(WindowStatus.DESCRIPTOR).items()},
+            late_samples=sum(int(feed.state["late"]) for feed in feeds.values()),
+            stalled_metrics=[metric for metric, feed in feeds.items() if feed.stalled],
+        )
+
+    def save(self) -> dict[str, Array]:
+        saved = self.windower.save() | save_tables("monitor", self._tables)
+        for position, judge in enumerate(self.judges):
+            saved |= judge.save(f"judge{position}")
+        return saved
+
+    def load(self, saved: Mapping[str, Array]) -> None:
+        self.windower.load(saved)
+        load_tables("monitor", self._tables, saved)
+        for position, judge in enumerate(self.judges):
+            judge.load(f"judge{position}", saved)
+
+    def _judge(self, judge: Judge, windows: Windows, outcome: Outcome) -> None:
+        keys, grid = self.windower.target.keys.keys, self.windower.grid
+        members = judge.members_of(keys, windows.groups)
+        members[windows.windows < judge.first_window] = -1
+        verdicts = judge.judge(members, windows, self._incidents.rows)
+        self._counts.rows["windows"] += np.bincount(verdicts["status"], minlength=len(self._counts))
+        columns = score_columns(grid, windows, verdicts)
+        outcome.scores.append(Scores(self.spec.name, self.spec.by, keys, windows.groups, columns))
+        for row in np.flatnonzero(verdicts["change"]).tolist():
+            verdict = verdicts[row]
+            outcome.findings.append(
+                findings.about_group(
+                    judge.spec,
+                    labels_of(self.spec.by, keys[windows.groups[row]]),
+                    verdict["change"],
+                    start=grid.start(verdict["incident_start"]),
+                    time=grid.start(windows.windows[row] + 1),
+                    severity=verdict["severity"],
+                    version=judge.deployment.version,
+                    judgement=judge.explain(members[row], windows[row : row + 1], verdict)
+                    if verdict["fit"] >= 0
+                    else None,
+                )
+            )
+
+    def _dismiss_finished_judges(self) -> None:
+        groups = self.windower.target.groups.rows
+        pending = groups["reported"][groups["awake"] | (groups["cell_count"] > 0)]
+        while len(self.judges) > 1 and len(pending) and pending.min() >= self.judges[1].first_window:
+            del self.judges[0]

@@ -1,0 +1,52 @@
+"""What the engine gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from askew.data.arrays import Array, Ints, Records
+from askew.scoring.policy import OPENED
+from askew.v1.finding_pb2 import Finding
+from askew.windows import Grid, Windows
+from askew.windows.groups import Key
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """Closed windows of one monitor, and the verdict on each."""
+
+    monitor: str
+    by: Sequence[str]
+    keys: Sequence[Key]  # the engine's own list, which only grows at its end
+    groups: Ints
+    columns: dict[str, Array]  # named as the fields of ReadScoresResponse
+
+    def __getitem__(self, rows: Array) -> Self:
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return replace(self, groups=self.groups[rows], columns=columns)
+
+    @classmethod
+    def join(cls, pieces: Sequence[Self]) -> Self:
+        """Join pieces that share their `keys`."""
+        columns = {name: np.concatenate([piece.columns[name] for piece in pieces]) for name in pieces[0].columns}
+        return replace(pieces[0], groups=np.concatenate([piece.groups for piece in pieces]), columns=columns)
+
+    def compacted(self) -> Self:
+        """Keep only the keys that the rows use."""
+        used = np.bincount(self.groups) > 0
+        keys = [self.keys[group] for group in np.flatnonzero(used).tolist()]
+        return replace(self, keys=keys, groups=(np.cumsum(used) - 1)[self.groups])
+
+
+@dataclass(slots=True)
+class Outcome:
+    scores: list[Scores] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def score_columns(grid: Grid, windows: Windows, verdicts: Records) -> dict[str, Array]:
+    copied = ("expected", "lower_bound", "upper_bound", "score", "is_anomaly", "severity", "status")
+    columns = {"start_unix_nano": grid.starts(windows.windows), "value": windows.values}
+    return columns | {name: verdicts[name] for name in copied} | {"alert": verdicts["change"] == OPENED}

@@ -1,0 +1,59 @@
+"""What every model kind takes and gives.
+
+A model's output is the part of the expected value that time and drivers explain. The level that it sits on, the
+spread around it and the probabilities are the same for all kinds, and live in `askew.scoring`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from askew.data.arrays import Array, Flags, Floats, Ints
+from askew.errors import InvalidInput
+from askew.v1.finding_pb2 import Part
+from askew.v1.model_pb2 import Fit
+
+
+@dataclass(frozen=True)
+class History:
+    """Past windows of some groups, on one time axis. NaN marks what is not known."""
+
+    windows: Ints  # rising, perhaps with gaps
+    local_starts: Ints
+    width: int
+    values: Floats  # by group and window
+    drivers: Floats  # by group, driver and window
+    lags: int
+
+
+@dataclass(frozen=True)
+class Fitted:
+    # By group and window: the output of a fit that did not see that window. NaN for a group it cannot model.
+    held_out: Floats
+    # Gives the parameters of the chosen groups.
+    export: Callable[[Flags], Fit]
+
+
+@dataclass(frozen=True, slots=True)
+class Circumstances:
+    """What is known of windows apart from their values."""
+
+    local_starts: Ints
+    drivers: Floats  # by row, driver and lag
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return type(self)(self.local_starts[rows], self.drivers[rows])
+
+
+class Scorer(Protocol):
+    def output(self, members: Ints, circumstances: Circumstances) -> Floats:
+        """Give each row's output, or NaN if a driver that it needs is unknown. `members` index the fit's groups."""
+
+    def parts(self, member: int, circumstances: Circumstances) -> list[Part]:
+        """Split the output of a single row by cause."""
+
+
+def require_sound(holds: object, what: str) -> None:
+    """Parameters come from another process, and kernels check no bounds."""
+    if not holds:
+        raise InvalidInput(f"The version's {what} are damaged. Train the monitor again.")

@@ -1,0 +1,1 @@
+"""Robust linear regression on drivers, with their lags found from the data."""

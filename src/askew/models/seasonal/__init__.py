@@ -1,0 +1,1 @@
+"""A baseline by local time of day and day of the week."""

@@ -1,0 +1,142 @@
+"""`askew detect` and `askew.detect`: a table in, a table of judged windows out."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from askew.data.arrays import Flags, Floats
+from askew.data.frames import like, to_polars
+from askew.data.samples import MetricSamples, Samples
+from askew.data.tables import beside, score_table
+from askew.data.time import EARLIEST, parse_time
+from askew.engine import Scores
+from askew.errors import InvalidInput, suggest
+from askew.offline.layout import Layout, lay_out, windows_by_series
+from askew.offline.options import Options
+from askew.offline.replay import Replay
+from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING, WINDOW_STATUS_SCORED
+from askew.v1.finding_pb2 import Finding
+from askew.v1.spec_pb2 import MonitorSpec
+from askew.windows import Grid
+from askew.windows.groups import key_of
+
+
+@dataclass
+class Detection:
+    table: pl.DataFrame = field(default_factory=pl.DataFrame)
+    findings: list[Finding] = field(default_factory=list)
+    window_lengths: set[int] = field(default_factory=set)
+    series_count: int = 0
+    rows_left_out: int = 0
+    # How many series were never judged; and, in the last window, how many were anomalous or not judged.
+    never_judged: int = 0
+    latest_anomalous: int = 0
+    latest_unjudged: int = 0
+
+
+def detect(frame: Any, **options: Any) -> Any:
+    """Judge a pandas or polars frame, and return one of the same kind with a row for each series and window.
+
+    The options are those of `askew detect`, with underscores. `value`, `id` and `driver` take a name or a list.
+    """
+    known = [option.name for option in fields(Options)]
+    for name, given in options.items():
+        if name not in known:
+            raise InvalidInput(f"detect has no option {name!r}. {suggest(name, known)}")
+        if name in ("value", "id", "driver") and isinstance(given, str):
+            options[name] = [given]
+    return like(frame, run_detection(to_polars(frame), Options(**options)).table)
+
+
+def run_detection(table: pl.DataFrame, options: Options, progress: Callable[[float], None] | None = None) -> Detection:
+    layout = lay_out(table, options)
+    windows = windows_by_series(layout, options)
+    detection = Detection(window_lengths=set(windows.tolist()), rows_left_out=layout.rows_without_time)
+    tables: list[pl.DataFrame] = []
+    done = 0.0
+    for metric, values in layout.values.items():
+        detection.rows_left_out += int(np.count_nonzero(~np.isfinite(values)))
+        for window in sorted(detection.window_lengths):
+            spec = options.monitor(metric, layout.ids.columns, list(layout.drivers), window)
+            rows = (windows == window)[layout.series]
+            share = rows.mean() / len(layout.values)
+            metrics = {
+                name: _samples(layout, rows, column) for name, column in {metric: values, **layout.drivers}.items()
+            }
+            end = _end_of_data(spec, layout, options)
+            replay = Replay(spec, metrics, end)
+            for played in _run(replay, spec, end, options):
+                if progress:
+                    progress(done + share * played)
+            done += share
+            detection.findings += replay.outcome.findings
+            count = int(np.count_nonzero(windows == window))
+            tables += _tabulate(detection, replay.outcome.scores, spec, layout, count, end)
+    if not tables:
+        raise InvalidInput(f"No window of {', '.join(layout.values)} holds a number, so there is nothing to judge.")
+    detection.table = pl.concat(tables)
+    detection.findings.sort(key=lambda finding: finding.time.ToNanoseconds())
+    return detection
+
+
+def _samples(layout: Layout, rows: Flags, values: Floats) -> MetricSamples:
+    return MetricSamples(layout.labels, Samples(layout.series, layout.times, values)[rows & np.isfinite(values)])
+
+
+def _end_of_data(spec: MonitorSpec, layout: Layout, options: Options) -> int:
+    grid = Grid(spec)
+    if options.until is None:
+        return grid.start(grid.window_at(int(layout.times[-1])) + 1)
+    return grid.start(grid.window_at(parse_time(options.until, options.timezone)))
+
+
+def _run(replay: Replay, spec: MonitorSpec, end: int, options: Options) -> Iterator[float]:
+    grid = Grid(spec)
+    if options.online:
+        yield from replay.play_online()
+    elif options.train_until is not None:
+        until = grid.start(grid.window_at(parse_time(options.train_until, options.timezone)))
+        if until >= end:
+            raise InvalidInput("--train-until is at or after the end of the data, which leaves nothing to judge.")
+        replay.play(until)
+        replay.train(EARLIEST, until)
+    elif options.fail_on_latest:
+        latest = grid.start(grid.window_at(end) - 1)
+        replay.train(EARLIEST, latest, hindsight=True)
+        replay.play(latest)
+        replay.train(EARLIEST, latest)
+    else:
+        replay.train(EARLIEST, end, hindsight=True)
+    replay.play(end)
+    yield 1.0
+
+
+def _tabulate(
+    detection: Detection, pieces: list[Scores], spec: MonitorSpec, layout: Layout, series_count: int, end: int
+) -> Iterator[pl.DataFrame]:
+    """Count one monitor's series into the totals, and give its table if it has any rows."""
+    detection.series_count += series_count
+    detection.never_judged += series_count
+    detection.latest_unjudged += series_count
+    if not pieces:
+        return
+    numbers = {key_of(spec.by, labels): number for number, labels in enumerate(layout.labels)}
+    scores = Scores.join(pieces)
+    series = np.array([numbers[key] for key in scores.keys])[scores.groups]
+    order = np.argsort(series, kind="stable")
+    series, columns = series[order], scores[order].columns
+
+    grid = Grid(spec)
+    judged = np.isin(columns["status"], (WINDOW_STATUS_SCORED, WINDOW_STATUS_DRIVER_MISSING))
+    latest = columns["start_unix_nano"] == grid.start(grid.window_at(end) - 1)
+    detection.never_judged -= int(np.count_nonzero(np.bincount(series[judged])))
+    detection.latest_unjudged -= int(np.count_nonzero(judged & latest))
+    detection.latest_anomalous += int(np.count_nonzero(columns["is_anomaly"] & latest))
+
+    table = score_table(columns, spec.timezone)
+    if len(layout.values) > 1:
+        table = table.select(pl.lit(spec.metric).alias("metric"), pl.all())
+    yield beside(layout.ids[series], table) if spec.by else table

@@ -1,0 +1,66 @@
+"""The options of `askew detect`, and the monitor that they describe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from askew.data.time import NEVER, parse_duration
+from askew.errors import InvalidInput
+from askew.specs import SpecError, complete_monitor
+from askew.specs.load import assign
+from askew.specs.problems import inside
+from askew.training.history import at_rest
+from askew.v1.spec_pb2 import MonitorSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Each field is the command's option of that name; docs/detect.md describes them."""
+
+    time: str | None = None
+    value: Sequence[str] = ()
+    id: Sequence[str] = ()
+    driver: Sequence[str] = ()
+    window: str | None = None
+    aggregate: str | None = None
+    model: str | None = None
+    direction: str | None = None
+    timezone: str = "UTC"
+    date_order: str | None = None
+    false_alarm_every: str | None = None
+    probability: float | None = None
+    online: bool = False
+    train_until: str | date | None = None
+    until: str | date | None = None
+    fail_on_latest: bool = False
+
+    def __post_init__(self) -> None:
+        if self.online and self.train_until is not None:
+            raise InvalidInput("--online and --train-until are two ways to train. Choose one.")
+        if self.probability is not None and self.false_alarm_every is not None:
+            raise InvalidInput("--probability and --false-alarm-every are two ways to set the band. Choose one.")
+        if self.probability is not None and not 0.5 <= self.probability < 1:
+            raise InvalidInput(f"--probability is {self.probability}. It must be at least 0.5 and below 1.")
+
+    def given_window(self) -> int | None:
+        try:
+            return None if self.window is None else parse_duration(self.window)
+        except InvalidInput as error:
+            raise InvalidInput(f"--window: {error}") from None
+
+    def monitor(self, metric: str, by: Sequence[str], drivers: Sequence[str], window: int) -> MonitorSpec:
+        spec = MonitorSpec(name="detect", metric=metric, by=by, timezone=self.timezone)
+        spec.window.FromNanoseconds(window)
+        if self.probability is not None:
+            spec.false_alarm_every.FromNanoseconds(min(round(window / (1 - self.probability)), NEVER))
+        try:
+            for key in ("aggregate", "model", "direction", "false_alarm_every"):
+                if (text := getattr(self, key)) is not None:
+                    with inside(key):
+                        assign(spec, key, text)
+            for driver in drivers:
+                spec.drivers.add(metric=driver)
+            return at_rest(complete_monitor(spec))
+        except SpecError as error:
+            option = {"drivers": "driver", "by": "id"}.get(str(error.where[0]), str(error.where[0]))
+            raise InvalidInput(f"--{option.replace('_', '-')}: {error.problem}") from None

@@ -1,0 +1,68 @@
+"""Plays one monitor's samples through the engine, training it along the way."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from askew.data.samples import MetricSamples
+from askew.data.time import EARLIEST, stamp
+from askew.engine import Engine, Judge, Outcome
+from askew.training.history import metrics_of, stored_windows
+from askew.training.schedule import next_training
+from askew.training.versions import fit_groups
+from askew.v1.modeler_pb2 import Deployment
+from askew.v1.spec_pb2 import MonitorSpec
+from askew.windows import Batch, Grid
+from askew.windows.groups import key_of
+
+
+class Replay:
+    """The samples are in order of time, and complete up to `end`, which is the end of a window."""
+
+    def __init__(self, spec: MonitorSpec, metrics: Mapping[str, MetricSamples], end: int) -> None:
+        self.outcome = Outcome()
+        self._spec, self._metrics, self._end, self._grid = spec, metrics, end, Grid(spec)
+        self._keys, rows = stored_windows(spec, [Batch(0, metrics)], end)
+        self._rows = rows[np.argsort(rows.windows, kind="stable")]
+        self._engine, self._played, self._versions = Engine(), EARLIEST, 0
+        self._engine.deploy(Judge(Deployment(spec=spec)))
+
+    def play(self, until: int) -> None:
+        due = {}
+        for metric, rows in self._metrics.items():
+            first, end = np.searchsorted(rows.samples.times, [self._played, until])
+            due[metric] = replace(rows, samples=rows.samples[first:end])
+        outcome = self._engine.step(Batch(0, due, until, metrics_of(self._spec)))
+        self.outcome.scores += outcome.scores
+        self.outcome.findings += outcome.findings
+        self._played = until
+
+    def train(self, start: int, until: int, *, hindsight: bool = False) -> bool:
+        """Put in force a version of the windows in [start, until), if any group has enough of them."""
+        first, end = np.searchsorted(self._rows.windows, [self._grid.window_at(start), self._grid.window_at(until)])
+        monitor = self._engine.monitor(self._spec.name)
+        incidents = {key_of(self._spec.by, labels): since for labels, since, _ in monitor.open_incidents()}
+        rows = self._rows[first:end]
+        version = fit_groups(self._spec, self._keys, rows, until=until, open_incidents=incidents, hindsight=hindsight)
+        if hindsight:
+            version.trained_until.CopyFrom(stamp(EARLIEST))
+        if version.group_count:
+            self._versions += 1
+            self._engine.deploy(Judge(Deployment(spec=self._spec, version=self._versions), version))
+        return version.group_count > 0
+
+    def play_online(self) -> Iterator[float]:
+        """Train whenever a running monitor would have, and report the share of the windows played so far."""
+        filled_ends = self._grid.starts(self._rows.windows[~np.isnan(self._rows.values)] + 1)
+        if not len(filled_ends):
+            return
+        oldest = self._grid.start(self._rows.windows[0])
+        due = next_training(self._spec, oldest, None)
+        while (row := int(np.searchsorted(filled_ends, due))) < len(filled_ends) and filled_ends[row] < self._end:
+            until = int(filled_ends[row])
+            start = max(oldest, until - self._spec.history.ToNanoseconds())
+            self.play(until)
+            self.train(start, until)
+            due = max(next_training(self._spec, oldest, (start, until)), until + 1)
+            yield row / len(filled_ends)

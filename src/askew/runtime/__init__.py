@@ -1,0 +1,1 @@
+"""What the services have in common: settings, gRPC, stores and the life of a process."""

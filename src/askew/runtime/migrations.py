@@ -1,0 +1,45 @@
+"""Format versions of stores. A store's format is the number of migrations that it has been through."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from askew.errors import InvalidInput, TooNew, Unavailable
+
+Step = TypeVar("Step")
+
+
+def pending(store: object, found: int, steps: Sequence[Step]) -> list[tuple[int, Step]]:
+    """List the steps still to take, each with the format that it leads to."""
+    if found > len(steps):
+        raise TooNew(store, found, len(steps))
+    return list(enumerate(steps, start=1))[found:]
+
+
+def connect_sqlite(path: Path) -> sqlite3.Connection:
+    """Open a file that only its owner can read, and whose commits survive a power cut."""
+    # SQLite gives its journal the permissions of the file. Closing any handle of a file drops its locks, so an
+    # existing one is left alone.
+    if not path.exists():
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", f"journal_size_limit = {64 << 20}"):
+        connection.execute(f"PRAGMA {pragma}")
+    return connection
+
+
+@contextmanager
+def storage_errors(store: object) -> Iterator[None]:
+    """A full or failing disk is worth a retry. A damaged file is not."""
+    try:
+        yield
+    except Exception as error:
+        cause = getattr(error, "orig", error)
+        if isinstance(cause, sqlite3.OperationalError):
+            raise Unavailable(f"Cannot use {store}: {cause}. Check its disk; the call can be repeated.") from error
+        if type(cause) is sqlite3.DatabaseError:
+            raise InvalidInput(f"{store} is damaged: {cause}. Restore it from a backup.") from error
+        raise

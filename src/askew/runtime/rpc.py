@@ -1,0 +1,165 @@
+"""The one place where gRPC servers and channels are made, and where errors cross between processes."""
+
+import logging
+import socket
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from askew.errors import AskewError, InvalidInput, LostPlace, NotFound, NotReady, Unavailable
+from askew.runtime.settings import address_of, split_address
+
+log = logging.getLogger(__name__)
+
+LARGEST_MESSAGE = 64 << 20
+CALL_SECONDS = 30.0
+# A stream keeps a thread for as long as it is open. Threads are made only as they are needed.
+_THREADS = 256
+_OPTIONS: list[tuple[str, Any]] = [
+    ("grpc.max_receive_message_length", LARGEST_MESSAGE),
+    ("grpc.max_send_message_length", LARGEST_MESSAGE),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+_SERVER_OPTIONS = [
+    *_OPTIONS,
+    # By default a second server would share the port, and take half of the calls.
+    ("grpc.so_reuseport", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+]
+_CHANNEL_OPTIONS = [
+    *_OPTIONS,
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    # A new channel must not inherit another's back-off.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_http_proxy", 0),
+]
+_CODES: dict[type[AskewError], grpc.StatusCode] = {
+    InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,
+    NotFound: grpc.StatusCode.NOT_FOUND,
+    NotReady: grpc.StatusCode.FAILED_PRECONDITION,
+    LostPlace: grpc.StatusCode.OUT_OF_RANGE,
+    Unavailable: grpc.StatusCode.UNAVAILABLE,
+}
+_NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
+# Marks a status whose message was written for people, unlike those that gRPC makes itself.
+_OWN_ERROR = ("askew-error", "1")
+_LONGEST_DETAIL = 600
+
+
+class Peer:
+    """A channel to one service."""
+
+    def __init__(self, service: str, base: str | None = None) -> None:
+        self.service, self.address = service, address_of(service, base)
+        self.channel = grpc.insecure_channel(self.address, _CHANNEL_OPTIONS)
+
+    def close(self) -> None:
+        self.channel.close()
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        """Raise Askew's own errors in place of gRPC's."""
+        try:
+            yield
+        except grpc.RpcError as error:
+            raise self._translate(error) from None
+
+    def require_ready(self, seconds: float = 2) -> None:
+        stub: Any = health_pb2_grpc.HealthStub(self.channel)
+        with self.errors():
+            reply = stub.Check(health_pb2.HealthCheckRequest(), timeout=seconds)
+        if reply.status != health_pb2.HealthCheckResponse.SERVING:
+            raise Unavailable(f"The {self.service} service at {self.address} is not ready yet.")
+
+    def _translate(self, error: grpc.RpcError) -> AskewError:
+        code, detail = error.code(), error.details()
+        if any(tuple(item) == _OWN_ERROR for item in error.trailing_metadata() or ()):  # type: ignore[arg-type]
+            return next((kind for kind in _CODES if _CODES[kind] == code), AskewError)(detail)
+        where = f"the {self.service} service at {self.address}"
+        if code in _NO_ANSWER:
+            return Unavailable(f"Cannot reach {where}. Start it with `askew serve`, or set --address or ASKEW_ADDRESS.")
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            return Unavailable(f"Something else answers in place of {where}. The address must be that of ingest.")
+        return AskewError(f"The call to {where} failed with {code.name}: {detail}")
+
+
+class Server:
+    """A server for one service, with health checks and reflection. It reports itself ready once told to."""
+
+    def __init__(self, listen: str, full_name: str, register: Callable[[grpc.Server], None]) -> None:
+        require_free(listen)
+        self._names = ("", full_name)
+        self._server = grpc.server(ThreadPoolExecutor(_THREADS), interceptors=[_Errors()], options=_SERVER_OPTIONS)
+        self._health = health.HealthServicer()
+        self.set_ready(False)
+        register(self._server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection.enable_server_reflection([full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+        try:
+            self._server.add_insecure_port(listen)
+        except RuntimeError:
+            raise InvalidInput(f"Cannot listen on {listen}. Choose another --port or --host.") from None
+        self._server.start()
+
+    def set_ready(self, ready: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for name in self._names:
+            self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
+
+    def stop(self) -> None:
+        self._server.stop(grace=0.2).wait()
+
+
+def require_free(listen: str) -> None:
+    """gRPC's own complaint about a port does not say what is wrong with it."""
+    host, port = split_address(listen)
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    try:
+        socket.create_server((host.strip("[]"), port), family=family).close()
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (")[0].lower()
+        raise InvalidInput(
+            f"Cannot listen on {listen}: {cause}. Stop what uses it, or choose another --port."
+        ) from None
+
+
+class _Errors(grpc.ServerInterceptor):
+    def intercept_service(self, continuation: Any, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        handler, method = continuation(handler_call_details), handler_call_details.method
+        if handler is None or not method.startswith("/askew."):
+            return handler
+
+        def unary(request: Any, context: grpc.ServicerContext) -> Any:
+            with _reported(method, context):
+                return handler.unary_unary(request, context)
+
+        def stream(request: Any, context: grpc.ServicerContext) -> Any:
+            with _reported(method, context):
+                yield from handler.unary_stream(request, context)
+
+        return (
+            handler._replace(unary_stream=stream) if handler.response_streaming else handler._replace(unary_unary=unary)
+        )
+
+
+@contextmanager
+def _reported(method: str, context: grpc.ServicerContext) -> Iterator[None]:
+    try:
+        yield
+    except AskewError as error:
+        code, detail = _CODES.get(type(error), grpc.StatusCode.INVALID_ARGUMENT), str(error)
+    except Exception as error:
+        log.exception("%s failed", method)
+        code, detail = grpc.StatusCode.INTERNAL, f"Askew hit a fault of its own ({type(error).__name__}). See its log."
+    else:
+        return
+    context.set_trailing_metadata((_OWN_ERROR,))
+    context.abort(code, detail[:_LONGEST_DETAIL])

@@ -1,0 +1,7 @@
+"""askew.yml as protobuf messages, checked in one place for the command line and the servers."""
+
+from askew.specs.monitors import complete_monitor, complete_monitors
+from askew.specs.problems import SpecError
+from askew.specs.routing import complete_routing
+
+__all__ = ["SpecError", "complete_monitor", "complete_monitors", "complete_routing"]

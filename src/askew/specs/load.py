@@ -1,0 +1,147 @@
+"""Reading askew.yml. The messages in spec.proto decide which keys exist."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from askew.data.enums import number_of
+from askew.data.time import parse_duration
+from askew.errors import InvalidInput, suggest
+from askew.specs.monitors import complete_monitors
+from askew.specs.problems import SpecError, Where, inside
+from askew.specs.routing import complete_routing
+from askew.v1.spec_pb2 import Config, DriverSpec
+
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+
+def load_config(path: Path) -> Config:
+    """Read and check a file. Errors give its name, the line and the key."""
+    root = _compose(path)
+    given = Config()
+    try:
+        _read_message(given, root)
+        config = complete_routing(given.receivers, given.routes)
+        config.monitors.extend(complete_monitors(given.monitors))
+    except SpecError as error:
+        raise InvalidInput(f"{path}:{_line_of(root, error.where)}: {error}") from None
+    return config
+
+
+def assign(message: Message, key: str, text: str) -> None:
+    """Set one field, or add to a list, from the text that a user wrote for it."""
+    field = message.DESCRIPTOR.fields_by_name[key]
+    value: Any = text
+    if field.message_type is Duration.DESCRIPTOR:
+        getattr(message, key).FromNanoseconds(parse_duration(text))
+        return
+    if field.message_type is DriverSpec.DESCRIPTOR:
+        value = DriverSpec(metric=text)
+    elif field.enum_type:
+        value = number_of(field.enum_type, text)
+    elif field.type == FieldDescriptor.TYPE_UINT32:
+        if not re.fullmatch(r"[0-9]{1,9}", text):
+            raise InvalidInput(f"{text!r} is not a whole number.")
+        value = int(text)
+    elif field.message_type:
+        raise InvalidInput(f"needs keys beneath it: {', '.join(field.message_type.fields_by_name)}.")
+    if field.is_repeated:
+        getattr(message, key).append(value)
+    else:
+        setattr(message, key, value)
+
+
+def _compose(path: Path) -> Node:
+    # Nodes keep each value as written, and its line: `NO` stays Norway and `007` keeps its zeros.
+    try:
+        root: Node | None = YAML(typ="safe", pure=True).compose(path.read_bytes())
+    except OSError as error:
+        raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
+    except MarkedYAMLError as error:
+        raise InvalidInput(f"{path}:{error.problem_mark.line + 1}: this is not valid YAML: {error.problem}.") from None
+    except (YAMLError, RecursionError):
+        raise InvalidInput(f"{path} is not YAML text. Save it as UTF-8.") from None
+    if root is None:
+        raise InvalidInput(f"{path} is empty. To remove every monitor, write `monitors: []`.")
+    return root
+
+
+def _entries(node: Node, depth: int = 0) -> Mapping[str, tuple[Node, Node]]:
+    """Return a mapping's key and value nodes by key, with `<<` merges resolved."""
+    if not isinstance(node, MappingNode) or depth > 8:
+        raise InvalidInput("should be a set of `key: value` pairs.")
+    merged: dict[str, tuple[Node, Node]] = {}
+    own: dict[str, tuple[Node, Node]] = {}
+    for key, value in node.value:
+        if key.tag == _MERGE:
+            for source in reversed(value.value) if isinstance(value, SequenceNode) else [value]:
+                merged |= _entries(source, depth + 1)
+        elif not isinstance(key, ScalarNode):
+            raise InvalidInput("has a key that is not plain text.")
+        elif key.value in own:
+            raise InvalidInput(f"has the key {key.value!r} twice; the second is on line {key.start_mark.line + 1}.")
+        else:
+            own[key.value] = (key, value)
+    return merged | own
+
+
+def _read_message(message: Message, node: Node) -> None:
+    with inside():
+        entries = _entries(node)
+    fields = message.DESCRIPTOR.fields_by_name
+    for key, (_, value) in entries.items():
+        with inside(key):
+            if key not in fields:
+                raise InvalidInput(f"there is no such key. {suggest(key, fields)}")
+            if (choice := fields[key].containing_oneof) and (other := message.WhichOneof(choice.name)):
+                raise InvalidInput(f"cannot stand beside `{other}`. Give each its own entry.")
+            if fields[key].is_repeated and isinstance(value, SequenceNode):
+                for position, item in enumerate(value.value):
+                    with inside(position):
+                        _read_value(message, key, item)
+            elif value.tag != _NULL:
+                _read_value(message, key, value)
+
+
+def _read_value(message: Message, key: str, node: Node) -> None:
+    field = message.DESCRIPTOR.fields_by_name[key]
+    if isinstance(node, ScalarNode):
+        assign(message, key, _VARIABLE.sub(_expand, node.value))
+    elif field.message_type in (None, Duration.DESCRIPTOR):
+        raise InvalidInput("should be a single value.")
+    else:
+        part = getattr(message, key).add() if field.is_repeated else getattr(message, key)
+        part.SetInParent()
+        _read_message(part, node)
+
+
+def _expand(match: re.Match[str]) -> str:
+    escaped, name = match.groups()
+    if escaped:
+        return match[0][1:]
+    if not os.environ.get(name):
+        raise InvalidInput(f"the environment variable {name} is not set. Export it, then run this again.")
+    return os.environ[name]
+
+
+def _line_of(node: Node, where: Where) -> int:
+    """Find the line of a key or, if it is missing, of the nearest thing that should hold it."""
+    line: int = node.start_mark.line
+    for step in where:
+        if isinstance(node, SequenceNode) and isinstance(step, int) and step < len(node.value):
+            node = node.value[step]
+            line = node.start_mark.line
+        elif isinstance(node, MappingNode) and isinstance(step, str) and step in (entries := _entries(node)):
+            key, node = entries[step]
+            line = key.start_mark.line
+    return line + 1

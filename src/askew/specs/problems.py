@@ -1,0 +1,59 @@
+"""Errors that know which key of a spec they are about."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+
+from askew.data.enums import words
+from askew.errors import InvalidInput
+
+Where = tuple[str | int, ...]
+
+
+class SpecError(InvalidInput):
+    def __init__(self, where: Where, problem: str) -> None:
+        super().__init__(where, problem)
+        self.where, self.problem = where, problem
+
+    def __str__(self) -> str:
+        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.where)
+        return f"{path.removeprefix('.')}: {self.problem}" if path else self.problem
+
+
+@contextmanager
+def inside(*where: str | int) -> Iterator[None]:
+    """Place any complaint about input at this key."""
+    try:
+        yield
+    except SpecError as error:
+        raise SpecError((*where, *error.where), error.problem) from None
+    except InvalidInput as error:
+        raise SpecError(where, str(error)) from None
+
+
+def require(holds: object, key: str, problem: str) -> None:
+    if not holds:
+        raise SpecError((key,), problem)
+
+
+def require_name(name: str) -> None:
+    require(name, "name", "is missing.")
+    require(re.fullmatch(r"\w[\w.-]{0,99}", name), "name", f"{name!r} must be up to 100 letters, digits, _, . or -.")
+
+
+def require_distinct(key: str, names: Sequence[str]) -> None:
+    seen: set[str] = set()
+    for position, name in enumerate(names):
+        if name in seen:
+            raise SpecError((key, position), f"{name!r} appears twice. Rename or remove one.")
+        seen.add(name)
+
+
+def require_known_enums(message: Message) -> None:
+    """A client built from newer contracts can send numbers that mean nothing here."""
+    for field, value in message.ListFields():
+        if field.type == FieldDescriptor.TYPE_ENUM and field.enum_type:
+            require(value in words(field.enum_type), field.name, f"{value} is not known to this release of Askew.")

@@ -1,0 +1,1 @@
+"""From stored samples to a version: windows, a fit of each model kind, calibration, and the choice between them."""

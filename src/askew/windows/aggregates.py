@@ -1,0 +1,210 @@
+"""Samples into open windows, and closed windows into one value per group.
+
+Each series has a lane with a cell per open window. For `rate` the cell is a single reading, since a restart of the
+counter can be told only once the readings are in order.
+"""
+
+import numpy as np
+
+from askew.data.arrays import Flags, Floats, Ints, Record, Records
+from askew.data.kernel import kernel
+from askew.data.time import SECOND
+from askew.v1.spec_pb2 import (
+    ACROSS_MAX,
+    ACROSS_MEAN,
+    ACROSS_MIN,
+    AGGREGATE_COUNT,
+    AGGREGATE_LAST,
+    AGGREGATE_MAX,
+    AGGREGATE_MEAN,
+    AGGREGATE_MIN,
+    AGGREGATE_RATE,
+    AGGREGATE_SUM,
+)
+from askew.windows.clocks import close_below, note_arrival
+from askew.windows.grid import window_at, window_start
+from askew.windows.lanes import NONE, drop_first, insert, seek
+from askew.windows.records import HIGHEST, LOWEST
+
+# A total is not judged once a stall has hidden more than this share of its window.
+_TOLERABLE_BLINDNESS = 0.1
+
+
+@kernel
+def accept(
+    rules: Record,
+    edges: Ints,
+    feed: Record,
+    groups: Records,
+    queue: Records,
+    series: Records,
+    cells: Records,
+    positions: Ints,
+    times: Ints,
+    values: Floats,
+) -> int:
+    """Add samples to their windows and count the late ones. Clocks move row by row, so batch size cannot matter."""
+    late, own_now = 0, feed.now - feed.paused
+    time, window, closes = LOWEST, 0, 0
+    for row in range(len(times)):
+        if times[row] != time:
+            time = times[row]
+            window = window_at(edges, time)
+            closes = window_at(edges, min(time, feed.now) - rules.lateness) if rules.by_clock else LOWEST
+            feed.newest = max(feed.newest, time)
+        lane = series[positions[row]]
+        group = groups[lane.group]
+        if group.arrived != own_now:
+            note_arrival(rules, group, own_now)
+        if window < group.closed:
+            late += 1
+            continue
+        group.cell_count += _add(rules.aggregate, cells, lane, window, time, values[row])
+        group.newest = max(group.newest, time)
+        if closes > group.closed:
+            close_below(feed, groups, queue, lane.group, closes)
+    return late
+
+
+@kernel
+def _add(aggregate: int, cells: Records, lane: Record, window: int, time: int, value: float) -> int:
+    """Return the number of cells made. A cell's `extra` is its count or, for `last`, the time of its value."""
+    key = time if aggregate == AGGREGATE_RATE else window
+    at = seek(cells, lane, key)
+    cell = cells[at]
+    if at == NONE or cell.key != key:
+        insert(cells, lane, at, key, value, time if aggregate == AGGREGATE_LAST else 1)
+        return 1
+    if aggregate == AGGREGATE_LAST:
+        if time >= cell.extra:
+            cell.value, cell.extra = value, time
+    elif aggregate == AGGREGATE_MIN:
+        cell.value = min(cell.value, value)
+    elif aggregate in (AGGREGATE_MAX, AGGREGATE_RATE):
+        cell.value = max(cell.value, value)
+    else:
+        cell.value += value
+        cell.extra += 1
+    return 0
+
+
+@kernel
+def report(
+    rules: Record,
+    edges: Ints,
+    feed: Record,
+    groups: Records,
+    queue: Records,
+    series: Records,
+    cells: Records,
+    blind: Records,
+    out_groups: Ints,
+    out_windows: Ints,
+    out_values: Floats,
+    out_retires: Flags,
+) -> int:
+    """Write the queued groups' ready windows until the output is full, and return how many there are."""
+    count = still_queued = 0
+    for place in range(feed.queue_length):
+        number = queue[place].group
+        group = groups[number]
+        while group.reported < group.ready and count < len(out_groups):
+            if not group.awake:
+                first = _first_filled(rules, edges, group, series, cells)
+                group.reported, group.awake = min(first, group.ready), first < group.ready
+                continue
+            window, cells_before = group.reported, group.cell_count
+            value = _take_group(rules, edges, group, series, cells, window)
+            filled = group.cell_count < cells_before
+            if filled:
+                group.last_filled = window
+            if rules.aggregate in (AGGREGATE_SUM, AGGREGATE_COUNT):
+                value = np.nan if _unseen(edges, blind, window, filled) else value if filled else 0.0
+            group.awake = window - group.last_filled < rules.empties_kept
+            group.reported += 1
+            out_groups[count], out_windows[count], out_retires[count] = number, window, not group.awake
+            out_values[count] = value if np.isfinite(value) else np.nan
+            count += 1
+        group.ready = group.closed
+        group.queued = group.reported < group.closed
+        if group.queued:
+            queue[still_queued].group = number
+            still_queued += 1
+    feed.queue_length = still_queued
+    return count
+
+
+@kernel
+def _first_filled(rules: Record, edges: Ints, group: Record, series: Records, cells: Records) -> int:
+    first, member = HIGHEST, group.first_series
+    while member >= 0:
+        if series[member].head != NONE:
+            key = cells[series[member].head].key
+            first = min(first, window_at(edges, key) if rules.aggregate == AGGREGATE_RATE else key)
+        member = series[member].next_in_group
+    return first
+
+
+@kernel
+def _take_group(rules: Record, edges: Ints, group: Record, series: Records, cells: Records, window: int) -> float:
+    combined, present, member = np.nan, 0, group.first_series
+    while member >= 0:
+        lane = series[member]
+        member = lane.next_in_group
+        if rules.aggregate == AGGREGATE_RATE:
+            value = _take_rate(group, lane, cells, window_start(edges, window + 1))
+        else:
+            value = _take_cell(rules.aggregate, group, lane, cells, window)
+        if np.isnan(value):
+            continue
+        present += 1
+        if present == 1:
+            combined = value
+        elif rules.across == ACROSS_MIN:
+            combined = min(combined, value)
+        elif rules.across == ACROSS_MAX:
+            combined = max(combined, value)
+        else:
+            combined += value
+    return combined / present if rules.across == ACROSS_MEAN else combined
+
+
+@kernel
+def _take_cell(aggregate: int, group: Record, lane: Record, cells: Records, window: int) -> float:
+    cell = cells[lane.head]
+    if lane.head == NONE or cell.key != window:
+        return np.nan
+    value: float = cell.value
+    if aggregate == AGGREGATE_MEAN:
+        value /= cell.extra
+    elif aggregate == AGGREGATE_COUNT:
+        value = cell.extra
+    drop_first(cells, lane)
+    group.cell_count -= 1
+    return value
+
+
+@kernel
+def _take_rate(group: Record, lane: Record, cells: Records, end: int) -> float:
+    """Divide by the time between readings, not by the window, so that a missed reading makes no spike."""
+    increase, elapsed = 0.0, 0
+    while lane.head != NONE and cells[lane.head].key < end:
+        reading = cells[lane.head]
+        if lane.counter_time != LOWEST:
+            increase += reading.value - lane.counter_value if reading.value >= lane.counter_value else reading.value
+            elapsed += reading.key - lane.counter_time
+        lane.counter_time, lane.counter_value = reading.key, reading.value
+        drop_first(cells, lane)
+        group.cell_count -= 1
+    return increase / (elapsed / SECOND) if elapsed else np.nan
+
+
+@kernel
+def _unseen(edges: Ints, blind: Records, window: int, filled: bool) -> bool:
+    start, end = window_start(edges, window), window_start(edges, window + 1)
+    for index in range(len(blind)):
+        span = blind[index]
+        hidden = min(end, span.end) - max(start, span.start)
+        if hidden > 0 and (not filled or (span.stall and hidden > _TOLERABLE_BLINDNESS * (end - start))):
+            return True
+    return False

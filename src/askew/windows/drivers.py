@@ -1,0 +1,162 @@
+"""Joining a driver's closed windows to the groups that it explains."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from askew.data.arrays import Array, Floats, Ints, Record, Records
+from askew.data.kernel import kernel
+from askew.data.state import Table, load_tables, record_type, save_tables
+from askew.v1.spec_pb2 import MISSING_ZERO, DriverSpec, MonitorSpec
+from askew.windows.clocks import SHORTEST_IDLE, overdue_by
+from askew.windows.grid import Grid
+from askew.windows.groups import Key
+from askew.windows.input import Input
+from askew.windows.lanes import LANE_FIELDS, NONE, Pool, drop_first, insert, seek
+from askew.windows.records import HIGHEST, LOWEST
+
+# For each of the driver's groups: its closed windows, with the time at which each closed as the cell's `extra`.
+_KEPT = record_type(**LANE_FIELDS, needed_from=np.int64, exclusive=np.bool_)
+# For each of the target's groups: the driver's group, or -1.
+_LINK = record_type(group=np.int32)
+
+Shape = tuple[bool, ...]  # which of the `by` labels a driver's group has
+
+
+class Driver:
+    def __init__(self, monitor: MonitorSpec, spec: DriverSpec, grid: Grid, target: Input, lags: int) -> None:
+        self.input = Input(monitor, grid, spec)
+        self._target, self._lags = target, lags
+        self._wait = monitor.driver_wait.ToNanoseconds()
+        self._missing = 0.0 if spec.missing == MISSING_ZERO else np.nan
+        self._kept, self._links, self._cells = Table(_KEPT), Table(_LINK, group=-1), Pool()
+        self._tables = {"kept": self._kept, "kept_cells": self._cells}
+        # For each shape, the target's groups by the part of their key that such a driver would match.
+        self._targets: dict[Shape, defaultdict[Key, list[int]]] = {}
+        self._linked_groups = 0
+
+    def collect(self) -> None:
+        """Link new groups on either side, and keep the driver's newly closed windows."""
+        if len(self._links) < len(self._target.keys) or self._linked_groups < len(self.input.keys):
+            self._link()
+        for size in self.input.piece_sizes():
+            groups, windows, values, _ = self.input.report(size)
+            cells = self._cells.reserve(len(groups))
+            _keep(self._kept.rows, cells, groups, windows, values, int(self.input.feed.state["now"]))
+
+    def hold_back(self) -> None:
+        """Keep the target from reporting windows that this driver is still likely to fill."""
+        source, target = self.input, self._target
+        queue = target.queue.rows[: target.feed.state["queue_length"]]
+        _hold_back(
+            source.rules, source.feed.state, source.groups.rows, target.groups.rows, queue, self._links.rows, self._wait
+        )
+
+    def look_up(self, groups: Ints, windows: Ints) -> Floats:
+        """Return the driver's value at each lag behind each of the target's windows."""
+        values = np.full((len(groups), self._lags), self._missing)
+        _look_up(self._kept.rows, self._cells.rows, self._links.rows, groups, windows, values)
+        return values
+
+    def trim(self) -> None:
+        # A group that appears later may still want what no present one does.
+        keep_since = max(int(self.input.feed.state["now"]) - 2 * self._wait, LOWEST)
+        sources, targets = self.input.groups.rows, self._target.groups.rows
+        _trim(self._kept.rows, self._cells.rows, sources, targets, self._links.rows, self._lags, keep_since)
+
+    def save(self, prefix: str) -> dict[str, Array]:
+        return self.input.save(prefix) | save_tables(prefix, self._tables)
+
+    def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
+        self.input.load(prefix, saved)
+        load_tables(prefix, self._tables, saved)
+        self._link()
+
+    def _link(self) -> None:
+        keys, targets = self.input.keys, self._target.keys.keys
+        affected = set(range(len(self._links), len(targets)))
+        for shape in self._targets:
+            self._index(shape, len(self._links))
+        self._links.grow(len(targets))
+        self._kept.grow(len(keys))
+        exclusive, links = self._kept.rows["exclusive"], self._links.rows["group"]
+        for number in range(self._linked_groups, len(keys)):
+            key = keys.keys[number]
+            shape = tuple(map(bool, key))
+            exclusive[number] = all(shape)
+            if shape not in self._targets:
+                self._targets[shape] = defaultdict(list)
+                self._index(shape, 0)
+            affected.update(self._targets[shape].get(key, ()))
+        self._linked_groups = len(keys)
+        shapes = sorted(self._targets, key=lambda shape: (sum(shape), shape), reverse=True)
+        for number in affected:
+            matches = (keys.numbers.get(project(targets[number], shape)) for shape in shapes)
+            links[number] = next((match for match in matches if match is not None), -1)
+
+    def _index(self, shape: Shape, first: int) -> None:
+        keys = self._target.keys.keys
+        for number in range(first, len(keys)):
+            self._targets[shape][project(keys[number], shape)].append(number)
+
+
+def project(key: Key, shape: Shape) -> Key:
+    """Blank the labels that a driver of this shape does not have."""
+    return tuple([value if has else "" for value, has in zip(key, shape, strict=True)])
+
+
+@kernel
+def _keep(kept: Records, cells: Records, groups: Ints, windows: Ints, values: Floats, now: int) -> None:
+    for row in range(len(groups)):
+        lane = kept[groups[row]]
+        insert(cells, lane, seek(cells, lane, windows[row]), windows[row], values[row], now)
+
+
+@kernel
+def _hold_back(
+    rules: Record, feed: Record, sources: Records, targets: Records, queue: Records, links: Records, wait: int
+) -> None:
+    for place in range(len(queue)):
+        group, link = targets[queue[place].group], links[queue[place].group].group
+        if group.waiting_below <= group.reported:
+            group.waiting_below, group.waiting_since = group.closed, feed.now
+        if link < 0:
+            available = LOWEST if feed.now - group.born < SHORTEST_IDLE else HIGHEST
+        elif feed.stalled_at != LOWEST or overdue_by(rules, feed, sources[link]) > 0:
+            available = HIGHEST
+        else:
+            available = sources[link].closed
+        if feed.now - group.waiting_since >= wait:
+            available = max(available, group.waiting_below)
+        group.ready = min(group.ready, available)
+
+
+@kernel
+def _look_up(kept: Records, cells: Records, links: Records, groups: Ints, windows: Ints, out: Floats) -> None:
+    for row in range(len(groups)):
+        link = links[groups[row]].group
+        at = NONE if link < 0 else seek(cells, kept[link], windows[row])
+        while at != NONE and windows[row] - cells[at].key < out.shape[1]:
+            out[row, windows[row] - cells[at].key] = cells[at].value
+            at = cells[at].previous
+
+
+@kernel
+def _trim(
+    kept: Records, cells: Records, sources: Records, targets: Records, links: Records, lags: int, keep_since: int
+) -> None:
+    for number in range(len(kept)):
+        kept[number].needed_from = HIGHEST
+    for number in range(len(targets)):
+        group, link = targets[number], links[number].group
+        if link >= 0 and (group.awake or group.cell_count):
+            kept[link].needed_from = min(kept[link].needed_from, group.reported)
+    for number in range(len(kept)):
+        lane = kept[number]
+        spoken_for = lane.exclusive and lane.needed_from != HIGHEST
+        first = min(lane.needed_from, sources[number].closed) - lags
+        while (
+            lane.head != NONE and cells[lane.head].key < first and (spoken_for or cells[lane.head].extra < keep_since)
+        ):
+            drop_first(cells, lane)

@@ -1,0 +1,111 @@
+"""The health of a whole metric: stalls, ingest's own downtime, and lateness that goes on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from askew.data.arrays import Ints, Record, Records
+from askew.data.state import Table
+from askew.data.time import LATEST, MINUTE
+from askew.v1.finding_pb2 import CAUSE_LATENESS, CAUSE_STALL
+from askew.windows.batch import Batch, Notice
+from askew.windows.clocks import idle_after, note_arrival
+from askew.windows.records import BLIND_SPAN, FEED, LOWEST
+
+_BLIND_SPANS_KEPT = 16
+_LATE_PERIOD = MINUTE
+_LATE_PERIODS_TO_ALERT = 3
+_LATE_SHARE_TO_ALERT = 0.05
+_LATE_SHARE_TO_CLEAR = 0.01
+
+
+class Feed:
+    def __init__(self, metric: str, rules: Record, stall_hold: int) -> None:
+        self._metric, self._rules, self._stall_hold = metric, rules, stall_hold
+        lowest = dict.fromkeys(["arrived", "now", "newest", "completed", "stalled_at", "period_start"], LOWEST)
+        self.tables = {"feed": Table(FEED, 1, **lowest), "blind": Table(BLIND_SPAN, _BLIND_SPANS_KEPT)}
+        self.state: Record = self.tables["feed"].rows[0]
+        self.blind: Records = self.tables["blind"].rows
+
+    @property
+    def stalled(self) -> bool:
+        return bool(self.state["stalled_at"] != LOWEST)
+
+    @property
+    def held(self) -> bool:
+        """Whether wall time is kept from moving the groups' clocks."""
+        return self.stalled and bool(self.state["now"] - self.state["stalled_at"] < self._stall_hold)
+
+    @property
+    def own_now(self) -> int:
+        return int(self.state["now"] - self.state["paused"])
+
+    def troubles(self) -> list[Notice]:
+        """List what is wrong now, as it was when it began."""
+        state, now = self.state, int(self.state["now"])
+        stall = Notice(CAUSE_STALL, self._metric, True, int(state["silent_since"]), now)
+        lateness = Notice(CAUSE_LATENESS, self._metric, True, int(state["late_since"]), now)
+        return [stall] * self.stalled + [lateness] * bool(state["late_periods"] >= _LATE_PERIODS_TO_ALERT)
+
+    def set_time(self, batch: Batch) -> None:
+        state = self.state
+        before = int(state["now"])
+        if before != LOWEST and (batch.after_downtime or self.held):
+            state["paused"] += batch.now - before
+            if batch.after_downtime and self._rules["by_clock"] and not self.stalled:
+                self._add_blind_span(before, batch.now, stall=False)
+        state["now"] = batch.now
+
+    def note_arrival(self, times: Ints) -> Iterator[Notice]:
+        state = self.state
+        if self.stalled:
+            yield Notice(CAUSE_STALL, self._metric, False, int(state["silent_since"]), int(state["now"]))
+            self._resume(times)
+        note_arrival(self._rules, state, self.own_now)
+        state["silent_since"] = state["now"]
+
+    def count(self, rows: int, late: int) -> None:
+        self.state["period_rows"] += rows
+        if late:
+            self.state["late"] += late
+            self.state["period_late"] += late
+
+    def check(self, *, may_stall: bool) -> Iterator[Notice]:
+        state = self.state
+        watched = may_stall and state["arrived"] != LOWEST and not self.stalled
+        if watched and self.own_now - state["arrived"] > idle_after(self._rules, state):
+            state["stalled_at"] = state["now"]
+            if self._rules["by_clock"]:
+                self._add_blind_span(int(state["newest"]), LATEST, stall=True)
+            yield Notice(CAUSE_STALL, self._metric, True, int(state["silent_since"]), int(state["now"]))
+        if state["now"] - _LATE_PERIOD >= state["period_start"]:
+            if state["period_rows"]:
+                yield from self._check_lateness(float(state["period_late"] / state["period_rows"]))
+            state["period_start"], state["period_rows"], state["period_late"] = state["now"], 0, 0
+
+    def _resume(self, times: Ints) -> None:
+        state = self.state
+        if self._rules["by_clock"]:
+            span, silence = self.blind[-1], state["now"] - state["silent_since"]
+            newer = times[times > span["start"]]
+            missing = newer.min() - span["start"] if len(newer) else 0
+            # A producer that comes back with its backlog has left no hole.
+            span["end"] = span["start"] + (missing if missing > silence // 2 else 0)
+        state["usual_gap"] = max(state["usual_gap"], idle_after(self._rules, state))
+        state["stalled_at"] = LOWEST
+        # The stall counts against no group: each has its whole idle time in which to come back.
+        state["paused"] = state["now"] - state["arrived"]
+
+    def _add_blind_span(self, start: int, end: int, *, stall: bool) -> None:
+        self.blind[:] = np.roll(self.blind, -1)
+        self.blind[-1] = (start, end, stall)
+
+    def _check_lateness(self, share: float) -> Iterator[Notice]:
+        state = self.state
+        was_alerting = bool(state["late_periods"] >= _LATE_PERIODS_TO_ALERT)
+        if state["late_periods"] == 0:
+            state["late_since"] = state["period_start"]
+        too_late = share >= (_LATE_SHARE_TO_CLEAR if was_alerting else _LATE_SHARE_TO_ALERT)
+        state["late_periods"] = state["late_periods"] + 1 if too_late else 0
+        if was_alerting != (state["late_periods"] >= _LATE_PERIODS_TO_ALERT):
+            yield Notice(CAUSE_LATENESS, self._metric, too_late, int(state["late_since"]), int(state["now"]), share)

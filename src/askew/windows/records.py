@@ -1,0 +1,74 @@
+"""The records that the windowing kernels step."""
+
+import numpy as np
+
+from askew.data.state import record_type
+from askew.windows.lanes import LANE_FIELDS
+
+# Below every time and every window number, yet safe to subtract from.
+LOWEST = -(1 << 62)
+HIGHEST = (1 << 63) - 1
+
+# What the spec says about one input. It is not saved.
+RULES = record_type(
+    width=np.int64,
+    aggregate=np.int64,
+    across=np.int64,
+    lateness=np.int64,
+    idle=np.int64,  # 0: learn it
+    empties_kept=np.int64,  # empty windows to report before a group is retired
+    by_clock=np.bool_,
+)
+
+# How often something hears from its producers. These times are on the input's own wall clock, which stands still
+# while ingest is down or the whole metric has stalled.
+_PACE = {"arrived": np.int64, "usual_gap": np.int64, "gaps_seen": np.int64}
+
+FEED = record_type(
+    **_PACE,
+    now=np.int64,  # ingest's wall clock
+    paused=np.int64,  # how far the input's own wall clock is behind that
+    newest=np.int64,
+    completed=np.int64,  # a writer has closed every window below this
+    queue_length=np.int64,
+    silent_since=np.int64,
+    stalled_at=np.int64,  # LOWEST unless stalled
+    late=np.int64,
+    period_start=np.int64,
+    period_rows=np.int64,
+    period_late=np.int64,
+    late_periods=np.int64,
+    late_since=np.int64,
+)
+
+GROUP = record_type(
+    **_PACE,
+    born=np.int64,
+    newest=np.int64,
+    # Window numbers, each one past the last: reported <= ready <= closed.
+    closed=np.int64,
+    ready=np.int64,
+    reported=np.int64,
+    last_filled=np.int64,
+    # The windows below `waiting_below` have waited for their drivers since `waiting_since`.
+    waiting_below=np.int64,
+    waiting_since=np.int64,
+    cell_count=np.int32,
+    first_series=np.int32,
+    awake=np.bool_,  # its empty windows are reported
+    queued=np.bool_,
+)
+
+SERIES = record_type(
+    **LANE_FIELDS,
+    group=np.int32,
+    next_in_group=np.int32,
+    counter_time=np.int64,
+    counter_value=np.float64,
+)
+
+# The groups that have closed windows to report.
+QUEUE = record_type(group=np.int32)
+
+# A span of event time in which Askew could not see. In a stall, windows that hold some samples lack others.
+BLIND_SPAN = record_type(start=np.int64, end=np.int64, stall=np.bool_)
