@@ -49,7 +49,7 @@ class Extents:
 
     def count(self, stored: Samples, backfill_time: int = 0) -> None:
         self._metrics.grow(len(self._catalog.metrics))
-        _count(self._metrics.rows, self._catalog.metric_numbers_of(stored.series), stored.times, backfill_time)
+        _count(self._metrics.rows, self._catalog.metric_by_handle, stored.series, stored.times, backfill_time)
 
     def describe(self, name: str) -> DescribeMetricResponse:
         metrics, number = self._metrics.rows, self._catalog.metric_numbers.get(name, len(self._catalog.metrics))
@@ -75,9 +75,9 @@ def _raise_bounds(bounds: Records, handles: Ints, times: Ints, raised: Flags) ->
 
 
 @kernel
-def _count(metrics: Records, numbers: Array, times: Ints, backfill_time: int) -> None:
+def _count(metrics: Records, numbers: Array, handles: Ints, times: Ints, backfill_time: int) -> None:
     for row in range(len(times)):
-        metric = metrics[numbers[row]]
+        metric = metrics[numbers[handles[row]]]
         metric.oldest, metric.newest = min(metric.oldest, times[row]), max(metric.newest, times[row])
         metric.count += 1
         metric.backfilled = max(metric.backfilled, backfill_time)

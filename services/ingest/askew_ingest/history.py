@@ -91,15 +91,15 @@ class History:
     def compact(self, now: int) -> None:
         with self._lock:
             entries, through = list(self._recent), self._added_offset
-        samples = Samples.join([entry.samples for entry in entries])
-        rows = [vars(chunk) | {"written": now} for chunk in chunks.make_chunks(samples, self._catalog)]
+        parts = [entry.samples for entry in entries]
+        rows = [vars(chunk) | {"written": now} for chunk in chunks.make_chunks(parts, self._catalog)]
         with self._database.write() as connection:
             if rows:
                 connection.execute(CHUNKS.insert(), rows)
             connection.execute(COMPACTED.update().values(log_offset=through))
         with self._lock:
             del self._recent[: len(entries)]
-            self.recent_rows -= len(samples)
+            self.recent_rows -= sum(map(len, parts))
             self.compacted_offset = through
 
     def merge(self, now: int, retention: int) -> None:
@@ -111,11 +111,11 @@ class History:
         with self._database.read() as connection:
             for chunk in connection.execute(query.order_by(CHUNKS.c.oldest)):
                 alike[chunk.metric, chunk.block, int(math.log(chunk.row_count, _MERGED_AT_ONCE))].append(chunk.id)
-        for ids in alike.values():
+        for (metric, block, _), ids in alike.items():
             if len(ids) >= _MERGED_AT_ONCE:
                 with self._database.write() as connection:
                     samples = Samples.join([_load(connection, chunk) for chunk in ids])
-                    rows = [vars(chunk) | {"written": now} for chunk in chunks.make_chunks(samples, self._catalog)]
+                    rows = [vars(chunk) | {"written": now} for chunk in chunks.block_chunks(metric, block, samples)]
                     connection.execute(CHUNKS.delete().where(CHUNKS.c.id.in_(ids)))
                     connection.execute(CHUNKS.insert(), rows)
 

@@ -73,7 +73,7 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, store_id: s
 
     entry = LogEntry(backfill=request.backfill)
     if request.HasField("complete_until"):
-        numbers = np.unique(registry.catalog.metric_numbers_of(samples.series[samples.series > 0]))
+        numbers = np.unique(registry.catalog.metric_by_handle[samples.series[samples.series > 0]])
         entry.complete_until.CopyFrom(request.complete_until)
         entry.complete_metrics.extend(
             sorted({*request.complete_metrics, *(registry.catalog.metrics[n] for n in numbers)})
@@ -89,13 +89,6 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, store_id: s
 def _check_request(
     request: WriteSamplesRequest, samples: Samples, registry: SeriesRegistry, store_id: str, now: int
 ) -> None:
-    lengths = (len(samples.series), len(samples.times), len(samples.values))
-    if len(set(lengths)) > 1:
-        raise InvalidInput(
-            "The columns differ in length: {} series, {} times and {} values. Send one of each for every row.".format(
-                *lengths
-            )
-        )
     if max(len(samples), len(request.new_series)) > MOST_ROWS:
         raise InvalidInput(f"A write may hold at most {MOST_ROWS:,} rows and series. Split it.")
     lowest, highest = samples.series.min(initial=0), samples.series.max(initial=0)

@@ -1,12 +1,13 @@
 """Protobuf enum values as the words that users read and write."""
 
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from askew.errors import InvalidInput, suggest
 
 # Protobuf's stubs give a generated enum and its descriptor other types than they have at run time.
-Enum = EnumDescriptor = Any
+Enum: TypeAlias = Any
+EnumDescriptor: TypeAlias = Any
 
 
 @cache

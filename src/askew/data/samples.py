@@ -8,6 +8,7 @@ import numpy as np
 
 from askew.data.arrays import Array, Floats, Ints
 from askew.data.wire import fill
+from askew.errors import InvalidInput
 from askew.v1 import samples_pb2
 
 Labels = Mapping[str, str]
@@ -37,14 +38,28 @@ class Samples:
 
     @classmethod
     def decode(cls, message: samples_pb2.Samples) -> Self:
-        return cls(
-            np.asarray(message.series, np.int64),
-            np.asarray(message.times_unix_nano, np.int64),
-            np.asarray(message.values, np.float64),
-        )
+        series, values = np.asarray(message.series).astype(np.int64), np.asarray(message.values, np.float64)
+        times, counts = np.asarray(message.times_unix_nano, np.int64), np.asarray(message.time_counts)
+        if len(counts) and (len(counts) != len(times) or counts.min() < 0 or counts.sum() != len(values)):
+            raise InvalidInput(
+                "`time_counts` must give each time a number of rows, and add up to the number of values."
+            )
+        times = times.repeat(counts) if len(counts) else times
+        if not len(series) == len(times) == len(values):
+            raise InvalidInput(
+                f"The columns differ in length: {len(series)} series, {len(times)} times and {len(values)} values. "
+                "Send one of each for every row."
+            )
+        return cls(series, times, values)
 
     def encode(self, into: samples_pb2.Samples) -> None:
-        fill(into, series=self.series, times_unix_nano=self.times, values=self.values)
+        changes = self.times[1:] != self.times[:-1]
+        if 4 * np.count_nonzero(changes) + 4 < len(self):
+            edges = np.concatenate([[0], changes.nonzero()[0] + 1, [len(self)]])
+            times = {"times_unix_nano": self.times[edges[:-1]], "time_counts": edges[1:] - edges[:-1]}
+        else:
+            times = {"times_unix_nano": self.times}
+        fill(into, series=self.series, values=self.values, **times)
 
     def time_order(self) -> Array | slice:
         """Index that sorts the rows by time, keeping ties in order."""
@@ -90,10 +105,11 @@ class Catalog:
 
     def places(self, handles: Ints) -> tuple[Array, Array]:
         """Return each handle's metric, as a position in `metrics`, and its position within that metric."""
-        return self.metric_numbers_of(handles), self._places["position"].take(handles)
+        return self._places["metric"][handles], self._places["position"][handles]
 
-    def metric_numbers_of(self, handles: Ints) -> Array:
-        return self._places["metric"].take(handles)
+    @property
+    def metric_by_handle(self) -> Array:
+        return self._places["metric"]
 
     def handles_of(self, metric: str | None, after: int = 0) -> Ints:
         """List the handles above `after` of one metric, or of all."""

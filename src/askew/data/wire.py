@@ -32,12 +32,12 @@ def fill(message: Filled, **columns: ArrayLike) -> Filled:
     for name, column in columns.items():
         field = message.DESCRIPTOR.fields_by_name[name]
         array = np.ascontiguousarray(column, _PACKED_TYPES[field.type]).reshape(-1)
-        parts += [_varint(field.number << 3 | _LENGTH_DELIMITED), _varint(array.nbytes), array.data]
+        parts += [varint(field.number << 3 | _LENGTH_DELIMITED), varint(array.nbytes), array.data]
     message.MergeFromString(b"".join(parts))
     return message
 
 
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
     digits = bytearray()
     while number > 0x7F:
         digits.append(number & 0x7F | 0x80)

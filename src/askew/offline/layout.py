@@ -99,21 +99,21 @@ def windows_by_series(layout: Layout, options: Options) -> Ints:
         )
     intervals = _round_intervals(paces["usual"].to_numpy())
     lengths, counts = np.unique(intervals, return_counts=True)
-    windows = np.full(len(layout.labels), lengths[np.argmax(counts)])
+    windows: Ints = np.full(len(layout.labels), lengths[np.argmax(counts)])
     # A series of a few rows goes with the rest.
     sure = (paces["count"] >= 3).to_numpy()
     windows[paces["series"].to_numpy()[sure]] = intervals[sure]
     if windows.min() < 100 * MILLISECOND or windows.max() > 12 * MONTH - DAY:
         odd = windows.min() if windows.min() < SECOND else windows.max()
         raise InvalidInput(f"Rows are {format_duration(int(odd))} apart. Set --window, from 100ms to 1y.")
-    return np.asarray(windows)
+    return windows
 
 
 def _round_intervals(gaps: Floats) -> Ints:
     misfits = np.abs(np.log(gaps[:, None] / _ROUND_INTERVALS))
     units = np.select([gaps >= DAY, gaps >= SECOND], [DAY, SECOND], MILLISECOND)
     rounded = np.round(gaps / units).astype(np.int64) * units
-    return np.where(misfits.min(axis=1) < 0.1, _ROUND_INTERVALS[misfits.argmin(axis=1)], rounded)
+    return np.asarray(np.where(misfits.min(axis=1) < 0.1, _ROUND_INTERVALS[misfits.argmin(axis=1)], rounded))
 
 
 def _find_values(table: pl.DataFrame, candidates: list[str], options: Options) -> list[str]:

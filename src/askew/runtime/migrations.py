@@ -26,7 +26,13 @@ def connect_sqlite(path: Path) -> sqlite3.Connection:
     if not path.exists():
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
     connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", f"journal_size_limit = {64 << 20}"):
+    for pragma in (
+        "page_size = 16384",
+        "journal_mode = WAL",
+        "synchronous = FULL",
+        "fullfsync = ON",
+        f"journal_size_limit = {64 << 20}",
+    ):
         connection.execute(f"PRAGMA {pragma}")
     return connection
 

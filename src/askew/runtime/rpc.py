@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import grpc
+from grpc.experimental import ChannelOptions
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -40,6 +41,8 @@ _CHANNEL_OPTIONS = [
     # A new channel must not inherit another's back-off.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_http_proxy", 0),
+    # The thread that reads a stream polls for it, where by default a second one would hand each reply over.
+    (ChannelOptions.SingleThreadedUnaryStream, 1),
 ]
 _CODES: dict[type[AskewError], grpc.StatusCode] = {
     InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,

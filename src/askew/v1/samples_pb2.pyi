@@ -72,6 +72,7 @@ class Samples(_message.Message):
     SERIES_FIELD_NUMBER: _builtins.int
     TIMES_UNIX_NANO_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
+    TIME_COUNTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def series(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The handle that ingest gave the row's series. Handles start at 1 and are never reused."""
@@ -84,16 +85,21 @@ class Samples(_message.Message):
     def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """In the series' own unit. Zero is a reading."""
 
+    @_builtins.property
+    def time_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Optional, and shorter where rows share their time: each of `times_unix_nano` then stands for this many rows."""
+
     def __init__(
         self,
         *,
         series: _abc.Iterable[_builtins.int] | None = ...,
         times_unix_nano: _abc.Iterable[_builtins.int] | None = ...,
         values: _abc.Iterable[_builtins.float] | None = ...,
+        time_counts: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["series", b"series", "times_unix_nano", b"times_unix_nano", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["series", b"series", "time_counts", b"time_counts", "times_unix_nano", b"times_unix_nano", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
