@@ -6,7 +6,7 @@ import threading
 from askew import models
 from askew.errors import InvalidInput, NotFound, Unavailable
 from askew.runtime.rpc import CALL_SECONDS, Peer
-from askew.v1.modeler_pb2 import Deployment, FetchVersionRequest, SyncDeploymentsRequest
+from askew.v1.modeler_pb2 import Deployment, FetchVersionRequest, SyncDeploymentsRequest, VersionRefusal
 from askew.v1.modeler_pb2_grpc import ModelerServiceStub
 from askew_detector.pipeline import Pipeline, make_judge
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 class Deployer:
     def __init__(self, pipeline: Pipeline, modeler: Peer) -> None:
         self._pipeline, self._modeler, self._stub = pipeline, modeler, ModelerServiceStub(modeler.channel)
-        self._refusals: dict[str, str] = {}
+        self._refusals: list[VersionRefusal] = []
         self.tried = threading.Event()
 
     def sync(self) -> None:
@@ -31,7 +31,7 @@ class Deployer:
                 self.tried.set()
             raise
         self.tried.set()
-        if "" in self._refusals:
+        if any(not refusal.version for refusal in self._refusals):
             # A spec with no version cannot be marked as refused, and would be offered again at once.
             raise Unavailable("The modeler has a monitor that this detector cannot run. Upgrade the detector.")
 
@@ -45,7 +45,7 @@ class Deployer:
             wait=self.tried.is_set(),
         )
         reply = self._stub.SyncDeployments(request, timeout=CALL_SECONDS)
-        self._refusals = {}
+        self._refusals = []
         wanted = {deployment.spec.name: deployment for deployment in reply.deployments}
         judges = []
         versions: dict[str, bytes] = {}
@@ -57,7 +57,7 @@ class Deployer:
                 judges.append(make_judge(deployment, version))
             except (InvalidInput, NotFound) as error:
                 log.warning("Refused version %d of %s: %s", deployment.version, name, error)
-                self._refusals[deployment.sha256] = str(error)
+                self._refusals.append(VersionRefusal(monitor=name, version=deployment.version, reason=str(error)))
             else:
                 versions |= {deployment.sha256: version} if version else {}
         removed = [name for name in running if name not in wanted]

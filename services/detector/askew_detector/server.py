@@ -63,13 +63,12 @@ class Detector(DetectorServiceServicer):
         try:
             yield pb.WatchFindingsResponse(after_sequence=after, store_id=store.id)
             while context.is_active():
-                if store.wait(after, 1):
-                    last = store.last_sequence
-                    if page := store.after(after, _ITEMS_PER_REPLY, request.monitor):
-                        yield pb.WatchFindingsResponse(
-                            findings=page.values(), sequences=page, store_id=store.id, after_sequence=after
-                        )
-                    after = max(page, default=last)
+                page = store.wait(after, 1)
+                if own := {number: one for number, one in page.items() if request.monitor in ("", one.name)}:
+                    yield pb.WatchFindingsResponse(
+                        findings=own.values(), sequences=own, store_id=store.id, after_sequence=after
+                    )
+                after = max(page, default=after)
         finally:
             self._watchers.release()
 

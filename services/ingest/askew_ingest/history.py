@@ -103,7 +103,10 @@ class History:
             self.compacted_offset = through
 
     def merge(self, now: int, retention: int) -> None:
-        period = max(retention // _RETENTION_PERIODS, 1)
+        while self._merge_once(now, max(retention // _RETENTION_PERIODS, 1)):
+            pass
+
+    def _merge_once(self, now: int, period: int) -> bool:
         query = sa.select(CHUNKS.c.id, CHUNKS.c.metric, CHUNKS.c.block, CHUNKS.c.row_count).where(
             CHUNKS.c.written >= now - now % period, CHUNKS.c.row_count < _SMALL_CHUNK
         )
@@ -118,6 +121,7 @@ class History:
                     rows = [vars(chunk) | {"written": now} for chunk in chunks.block_chunks(metric, block, samples)]
                     connection.execute(CHUNKS.delete().where(CHUNKS.c.id.in_(ids)))
                     connection.execute(CHUNKS.insert(), rows)
+        return any(len(ids) >= _MERGED_AT_ONCE for ids in alike.values())
 
     def expire(self, written_before: int) -> bool:
         """Retention counts from the write, so that importing old data does not lose it. Say whether any went."""

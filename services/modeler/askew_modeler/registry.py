@@ -146,7 +146,9 @@ class Registry:
 def _refusal(info: VersionInfo, report: SyncDeploymentsRequest) -> str:
     if info.format > report.newest_format or not set(info.model_kinds) <= set(report.model_kinds):
         return "The detector is too old for this version's format or model kinds. Upgrade it, then train again."
-    return report.refusals.get(info.sha256, "")
+    return next(
+        (one.reason for one in report.refusals if (one.monitor, one.version) == (info.monitor, info.version)), ""
+    )
 
 
 def _specs(connection: sa.Connection) -> dict[str, MonitorSpec]:

@@ -33,7 +33,7 @@ def serve(
     Settings(folder=data, listen="")
     if config:
         load_config(config)
-    if not only and host not in ("localhost", "::1", "[::1]") and not host.startswith("127."):
+    if host not in ("localhost", "::1", "[::1]") and not host.startswith("127."):
         say(f"Listening on {host}. Calls are not authenticated, so let only trusted machines reach it.")
     logging.basicConfig(format="%(asctime)s serve: %(message)s", datefmt="%H:%M:%S")
     signals: list[int] = []

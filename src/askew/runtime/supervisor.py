@@ -79,6 +79,8 @@ def _environment() -> Mapping[str, str]:
         # Services and training workers are one core each; more threads would only spin.
         "OPENBLAS_NUM_THREADS": "1",
         "OMP_NUM_THREADS": "1",
+        # Otherwise glibc keeps what each thread has freed for that thread alone.
+        "MALLOC_ARENA_MAX": "2",
         "GRPC_VERBOSITY": "ERROR",
         # Python's tracker frees the worker pool's semaphores when the modeler ends, and would warn that it did.
         "PYTHONWARNINGS": "ignore:resource_tracker",

@@ -111,7 +111,8 @@ def _tail(peaks: Floats, window_counts: Ints, least_scale: Floats) -> dict[str, 
     normal = np.log2(1 + math.log(2) / np.log(np.maximum(excursions / used, 2))) / 2
     # No tail is taken to be lighter than the normal law's, and a few peaks are only partly believed.
     extra = np.maximum(seen - normal, 0) * used / (used + 8)
-    shape = np.clip(1.8 * extra, LEAST_SHAPE, 0.5)
+    # The shape is multiplied up far beyond the data, so it must stand out from chance.
+    shape = np.clip(2.5 * (extra - normal * 2 / np.sqrt(used)), LEAST_SHAPE, used / 75)
     scale = start * (2 ** (normal + extra) - 1) * shape / np.expm1(shape * math.log(2))
     return {
         "start": start,

@@ -503,26 +503,6 @@ Global___Deployment: _TypeAlias = Deployment  # noqa: Y015
 class SyncDeploymentsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    @_typing.final
-    class RefusalsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     RUNNING_FIELD_NUMBER: _builtins.int
     NEWEST_FORMAT_FIELD_NUMBER: _builtins.int
     MODEL_KINDS_FIELD_NUMBER: _builtins.int
@@ -537,8 +517,8 @@ class SyncDeploymentsRequest(_message.Message):
     @_builtins.property
     def model_kinds(self) -> _containers.RepeatedScalarFieldContainer[_spec_pb2.ModelKind.ValueType]: ...
     @_builtins.property
-    def refusals(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Versions that it fetched and could not use: the reason, by hash."""
+    def refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___VersionRefusal]:
+        """What it was offered and could not use."""
 
     def __init__(
         self,
@@ -546,7 +526,7 @@ class SyncDeploymentsRequest(_message.Message):
         running: _abc.Iterable[Global___Deployment] | None = ...,
         newest_format: _builtins.int = ...,
         model_kinds: _abc.Iterable[_spec_pb2.ModelKind.ValueType] | None = ...,
-        refusals: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        refusals: _abc.Iterable[Global___VersionRefusal] | None = ...,
         wait: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
@@ -556,6 +536,31 @@ class SyncDeploymentsRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SyncDeploymentsRequest: _TypeAlias = SyncDeploymentsRequest  # noqa: Y015
+
+@_typing.final
+class VersionRefusal(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MONITOR_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
+    version: _builtins.int
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        monitor: _builtins.str = ...,
+        version: _builtins.int = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "reason", b"reason", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VersionRefusal: _TypeAlias = VersionRefusal  # noqa: Y015
 
 @_typing.final
 class SyncDeploymentsResponse(_message.Message):

@@ -1,0 +1,62 @@
+# One container for each service. Calls are not authenticated, so the ports are published on loopback only.
+name: askew
+
+x-service: &service
+  build: .
+  restart: unless-stopped
+  init: true
+  cap_drop: [ALL]
+  stop_grace_period: 30s
+  environment:
+    ASKEW_INGEST_ADDRESS: ingest:7700
+    ASKEW_MODELER_ADDRESS: modeler:7701
+    ASKEW_DETECTOR_ADDRESS: detector:7702
+    ASKEW_ALERTER_ADDRESS: alerter:7703
+
+x-health: &health
+  interval: 15s
+  timeout: 10s
+  start_period: 60s
+
+services:
+  ingest:
+    <<: *service
+    command: [serve, --only, ingest, --host, 0.0.0.0, --port, "7700", --data, /data]
+    ports: ["127.0.0.1:7700:7700"]
+    volumes: ["ingest:/data"]
+    healthcheck:
+      <<: *health
+      test: [CMD, askew, status, --only, ingest]
+
+  modeler:
+    <<: *service
+    command: [serve, --only, modeler, --host, 0.0.0.0, --port, "7700", --data, /data]
+    ports: ["127.0.0.1:7701:7701"]
+    volumes: ["modeler:/data"]
+    healthcheck:
+      <<: *health
+      test: [CMD, askew, status, --only, modeler]
+
+  detector:
+    <<: *service
+    command: [serve, --only, detector, --host, 0.0.0.0, --port, "7700", --data, /data]
+    ports: ["127.0.0.1:7702:7702"]
+    volumes: ["detector:/data"]
+    healthcheck:
+      <<: *health
+      test: [CMD, askew, status, --only, detector]
+
+  alerter:
+    <<: *service
+    command: [serve, --only, alerter, --host, 0.0.0.0, --port, "7700", --data, /data]
+    ports: ["127.0.0.1:7703:7703"]
+    volumes: ["alerter:/data"]
+    healthcheck:
+      <<: *health
+      test: [CMD, askew, status, --only, alerter]
+
+volumes:
+  ingest:
+  modeler:
+  detector:
+  alerter:

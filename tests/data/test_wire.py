@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from askew.data import robust
+from askew.data.samples import Samples
+from askew.data.state import Table, record_type
+from askew.data.time import DAY, format_duration, parse_duration
+from askew.data.wire import pack_columns, unpack_columns
+from askew.errors import InvalidInput
+from askew.v1 import samples_pb2
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(-5, 2**31 - 1), st.sampled_from([0, 0, 0, 0, 0, 0, -(2**62), 7]), st.floats(allow_nan=False)
+        )
+    )
+)
+def test_samples_survive_the_wire(rows):
+    columns = [
+        np.array([row[position] for row in rows], kind) for position, kind in enumerate((np.int64, np.int64, float))
+    ]
+    message = samples_pb2.Samples()
+    Samples(*columns).encode(message)
+    assert list(message.values) == columns[2].tolist()
+    decoded = Samples.decode(samples_pb2.Samples.FromString(message.SerializeToString()))
+    assert list(zip(decoded.series, decoded.times, decoded.values, strict=True)) == rows
+
+
+@given(st.lists(st.floats()))
+def test_compression_keeps_every_bit(values):
+    column = np.array(values, float)
+    assert unpack_columns(pack_columns({"a": column}, compress=True))["a"].tobytes() == column.tobytes()
+
+
+def test_state_saved_before_a_field_was_added_still_loads():
+    old, new = Table(record_type(a=np.int64), 2, a=5), Table(record_type(b=np.int8, a=np.int64), b=-1)
+    new.load("t", old.save("t"))
+    assert new.rows.tolist() == [(-1, 5), (-1, 5)]
+
+
+@given(st.lists(st.floats(-1e9, 1e9), min_size=1), st.floats(0, 1))
+def test_quantiles_agree_with_numpy(values, share):
+    assert robust.quantile(np.array([[np.nan, *values]]), share)[0] == pytest.approx(
+        np.quantile(values, share), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("text", ["10s", "5m", "1h", "91d", "1y", "1h30m", "250ms", "3mo"])
+def test_durations_read_back_as_they_were_written(text):
+    assert format_duration(parse_duration(text)) == text
+
+
+@pytest.mark.parametrize("text", ["", "5", "-5m", "5 minutes", "1M", "101y"])
+def test_anything_else_is_no_duration(text):
+    assert parse_duration("1w") == 7 * DAY
+    with pytest.raises(InvalidInput):
+        parse_duration(text)

@@ -1,0 +1,118 @@
+"""Checks that every model kind must pass, then what is special about each."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+from askew import models
+from askew.data.time import DAY, HOUR
+from askew.data.wire import fill
+from askew.models.base import Circumstances, History
+from askew.models.linear.fit import bisquare
+from askew.v1.model_pb2 import Fit
+from tests.support.timeline import MONDAY, make_spec
+
+SPEC = make_spec(window="1h", drivers=["orders", "users"], max_lag="5h")
+HOURS = np.arange(28 * 24)
+WAVE, WEEKEND = np.sin(HOURS * 2 * np.pi / 24), HOURS // 24 % 7 >= 5
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(5)
+
+
+def fit(kind, values, drivers=None):
+    """Return the parameters as they are after being stored, and the scorer's output on the same windows."""
+    drivers = np.zeros((2, len(HOURS))) if drivers is None else drivers
+    starts = MONDAY + HOURS * HOUR
+    fitted = models.fitter(kind)(History(starts // HOUR, starts, HOUR, values[None].astype(float), drivers[None], 6))
+    stored = Fit.FromString(fill(fitted.export(np.ones(1, bool)), groups=[0]).SerializeToString())
+    lagged = np.stack([np.roll(drivers, lag, axis=1).T for lag in range(6)], axis=2)
+    scorer, circumstances = models.scorer(stored, SPEC), Circumstances(starts, lagged)
+    output = scorer.output(np.zeros(len(HOURS), np.int64), circumstances)
+    if not np.isnan(output[50]):
+        assert sum(part.contribution for part in scorer.parts(0, circumstances[50:51])) == pytest.approx(output[50])
+    return getattr(stored, kind), output, fitted.held_out[0]
+
+
+def explained_by_both(random):
+    """A daily wave that is also a driver's, so that either kind can follow it."""
+    drivers = np.array([100 + 40 * WAVE, random.normal(size=len(HOURS))])
+    return 20 * WAVE, drivers
+
+
+@pytest.mark.parametrize("kind", models.KINDS)
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-9, 0), (1e9, 0), (-1, 1e9)])
+def test_a_fit_holds_in_any_units_despite_gaps_and_past_incidents(kind, scale, offset, random):
+    signal, drivers = explained_by_both(random)
+    values = signal + random.normal(size=len(HOURS))
+    values[random.choice(len(HOURS), 60)] = np.nan
+    values[300:312] += 400
+    _, output, held_out = fit(kind, offset + scale * values, drivers)
+    assert np.std(output / scale - signal) < 0.5
+    assert np.nanstd(held_out / scale - signal) < 0.6
+
+
+@pytest.mark.parametrize("kind", models.KINDS)
+@pytest.mark.parametrize("constant", [0, 7.5])
+def test_a_constant_series_gives_no_output(kind, constant, random):
+    _, output, _ = fit(kind, np.full(len(HOURS), constant), explained_by_both(random)[1])
+    assert not output.any()
+
+
+@pytest.mark.parametrize("kind", models.KINDS)
+def test_nothing_is_found_in_noise(kind, random):
+    _, output, _ = fit(kind, random.normal(size=len(HOURS)), random.normal(size=(2, len(HOURS))))
+    assert not output.any()
+
+
+def test_each_drivers_lag_is_found(random):
+    orders, users = drivers = random.uniform(0, 100, (2, len(HOURS)))
+    parameters, _, _ = fit("linear", 3 * np.roll(orders, 4) - 0.5 * users + random.normal(size=len(HOURS)), drivers)
+    terms = zip(parameters.term_drivers, parameters.term_lags, strict=True)
+    assert dict(zip(terms, parameters.term_weights, strict=True)) == pytest.approx({(0, 4): 3, (1, 0): -0.5}, abs=0.01)
+
+
+def test_a_delay_between_two_windows_is_split_over_both(random):
+    drivers = random.uniform(0, 100, (2, len(HOURS)))
+    values = 0.3 * drivers[0] + 0.7 * np.roll(drivers[0], 1) + random.normal(size=len(HOURS))
+    parameters, _, _ = fit("linear", values, drivers)
+    assert dict(zip(parameters.term_lags, parameters.term_weights, strict=True)) == pytest.approx(
+        {0: 0.3, 1: 0.7}, abs=0.01
+    )
+
+
+def test_a_wild_or_missing_driver_reading_does_not_bend_the_line(random):
+    drivers = random.uniform(0, 100, (2, len(HOURS)))
+    values = 2 * drivers[0] + random.normal(size=len(HOURS))
+    drivers[0, 200], drivers[0, random.choice(len(HOURS), 100)], drivers[1] = 1e12, np.nan, np.nan
+    parameters, _, _ = fit("linear", values, drivers)
+    assert list(parameters.term_weights) == pytest.approx([2], abs=0.01)
+
+
+def test_the_robust_line_agrees_with_statsmodels(random):
+    design = np.vstack([np.ones(500), random.normal(size=(2, 500))])
+    values = np.array([4, 2, -1]) @ design + random.standard_t(2, 500)
+    reference = sm.RLM(values, design.T, sm.robust.norms.TukeyBiweight()).fit().params
+    assert bisquare(design, values, np.ones(500))[0] == pytest.approx(reference, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("signal", "shape"),
+    [
+        (20 * WAVE, (1, 24)),
+        (50.0 * WEEKEND, (2, 1)),
+        (20 * WAVE * ~WEEKEND, (2, 24)),
+        (30.0 * (HOURS // 24 % 7 == 2), (7, 1)),
+    ],
+)
+def test_the_coarsest_table_that_fits_is_chosen(signal, shape, random):
+    parameters, output, _ = fit("seasonal", signal + random.normal(size=len(HOURS)))
+    assert (*parameters.day_kinds, *parameters.slots) == shape
+    assert np.std(output - signal) < 0.5
+
+
+def test_a_step_halfway_does_not_distort_the_season(random):
+    _, output, _ = fit("seasonal", 20 * WAVE + 100 * (HOURS * HOUR >= 14 * DAY) + random.normal(size=len(HOURS)))
+    assert np.std(output - 20 * WAVE) < 0.5

@@ -1,0 +1,146 @@
+"""Drives the engine as the log would, with times in seconds from a Monday midnight."""
+
+import numpy as np
+
+from askew.data.samples import Catalog, Samples
+from askew.data.time import SECOND, parse_time
+from askew.data.wire import pack_columns, unpack_columns
+from askew.engine import Engine, Judge
+from askew.engine.monitor import Monitor
+from askew.specs import complete_monitor
+from askew.specs.load import assign
+from askew.training.history import stored_windows
+from askew.training.versions import fit_groups
+from askew.v1.detector_pb2 import WindowStatus
+from askew.v1.finding_pb2 import FindingKind
+from askew.v1.modeler_pb2 import Deployment
+from askew.v1.spec_pb2 import MonitorSpec
+from askew.windows import Batch, Windower
+
+MONDAY = parse_time("2026-03-02")
+
+
+def at(seconds):
+    return MONDAY + round(seconds * SECOND)
+
+
+def seconds_of(time):
+    return (time - MONDAY) / SECOND
+
+
+def make_spec(**keys):
+    """Take the keys of askew.yml. A driver is a metric's name or a dict."""
+    spec = MonitorSpec()
+    for key, given in ({"name": "watch", "metric": "cpu", "window": "1m"} | keys).items():
+        for item in given if isinstance(given, list) else [given]:
+            if isinstance(item, dict):
+                driver = spec.drivers.add()
+                for name, text in item.items():
+                    assign(driver, name, text)
+            else:
+                assign(spec, key, item)
+    return complete_monitor(spec)
+
+
+class Log:
+    """Makes batches from rows of (series, second, value). A series is written `cpu` or `cpu host=a dc=x`."""
+
+    def __init__(self):
+        self._catalog, self._handles, self.now = Catalog(), {}, 0
+
+    def batch(self, rows=(), *, now=None, complete=None, metrics=None, after_downtime=False):
+        """Without `now`, the rows arrive at the time of the newest of them."""
+        self.now = max(self.now, *(row[1] for row in rows), complete or 0) if now is None else now
+        for name in dict.fromkeys(row[0] for row in rows if row[0] not in self._handles):
+            metric, *labels = name.split()
+            self._catalog.extend([(metric, dict(label.split("=") for label in labels))])
+            self._handles[name] = self._catalog.last_handle
+        samples = Samples(
+            np.array([self._handles[row[0]] for row in rows], np.int64),
+            np.array([at(row[1]) for row in rows], np.int64),
+            np.array([row[2] for row in rows], np.float64),
+        )
+        split = self._catalog.split(samples, self._catalog.metrics) if rows else {}
+        completed = () if complete is None else metrics or list(split) or list(self._catalog.metrics)
+        return Batch(at(self.now), split, None if complete is None else at(complete), completed, after_downtime)
+
+
+def plain(number):
+    return None if np.isnan(number) else float(number)
+
+
+class Windowing:
+    """Collects closed windows as (group, start, value), and their drivers and the notices apart."""
+
+    def __init__(self, **keys):
+        self.spec, self.log = make_spec(**keys), Log()
+        self.windower = Windower(self.spec)
+        self.rows, self.drivers, self.notices, self.retired = [], {}, [], []
+
+    def write(self, rows=(), **options):
+        """Return the windows that this batch closed."""
+        before, batch = len(self.rows), self.log.batch(rows, **options)
+        self.notices += self.windower.step(batch, tick=True)
+        for windows in self.windower.closed():
+            for row in range(len(windows)):
+                group = "/".join(self.windower.target.keys.keys[windows.groups[row]])
+                start = seconds_of(self.windower.grid.start(windows.windows[row]))
+                self.rows.append((group, start, plain(windows.values[row])))
+                self.drivers[group, start] = [list(map(plain, lags)) for lags in windows.drivers[row]]
+                self.retired += [(group, start)] * bool(windows.retires[row])
+        return self.rows[before:]
+
+    def idle_until(self, second):
+        return [row for now in range(int(self.log.now) + 1, second + 1) for row in self.write(now=now)]
+
+    def restart(self):
+        saved = unpack_columns(pack_columns(self.windower.save(), compress=False))
+        self.windower = Windower(self.spec)
+        self.windower.load(saved)
+
+    @property
+    def late(self):
+        return int(self.windower.target.feed.state["late"])
+
+
+class Watching:
+    """An engine with one monitor. Collects findings, and scores by (group, start)."""
+
+    def __init__(self, **keys):
+        self.spec, self.log, self.engine = make_spec(**keys), Log(), Engine()
+        self.findings, self.scores, self._versions = [], {}, {}
+        self.engine.deploy(Judge(Deployment(spec=self.spec)))
+
+    def train(self, rows, until):
+        keys, windows = stored_windows(self.spec, [Log().batch(rows)], at(until))
+        version = fit_groups(self.spec, keys, windows, until=at(until), open_incidents={})
+        self._versions[len(self._versions) + 1] = version
+        self.findings += self.engine.deploy(Judge(Deployment(spec=self.spec, version=len(self._versions)), version))
+        return version
+
+    def write(self, rows=(), **options):
+        outcome = self.engine.step(self.log.batch(rows, **options))
+        self.findings += outcome.findings
+        for scores in outcome.scores:
+            for row, group in enumerate(scores.groups):
+                window = {name: column[row] for name, column in scores.columns.items()}
+                window["status"] = WindowStatus.Name(window["status"]).removeprefix("WINDOW_STATUS_").lower()
+                key = ("/".join(scores.keys[group]), seconds_of(window["start_unix_nano"]))
+                assert key not in self.scores, "a window was judged twice"
+                self.scores[key] = window
+
+    def restart(self):
+        old = self.engine.monitor("watch")
+        new = Monitor([Judge(one.deployment, self._versions.get(one.deployment.version)) for one in old.judges])
+        new.load(unpack_columns(pack_columns(old.save(), compress=False)))
+        self.engine = Engine(self.engine.now, {"watch": new})
+
+    def timeline(self):
+        return [
+            (
+                seconds_of(finding.time.ToNanoseconds()),
+                FindingKind.Name(finding.kind).removeprefix("FINDING_KIND_").lower(),
+                *finding.labels.values(),
+            )
+            for finding in self.findings
+        ]

@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+from askew.data.files import write_table
+from tests.support.processes import askew, environment
+from tests.support.stack import Story, eventually
+
+
+@pytest.fixture
+def run(stack, tmp_path):
+    return lambda words, status=0: askew(
+        *words.split(), status=status, cwd=tmp_path, env=environment(ASKEW_ADDRESS=stack.address)
+    )
+
+
+def test_the_story_from_files_to_slack_and_email(stack, run, slack, mail, tmp_path):
+    story = Story()
+    stack.start()
+    (tmp_path / "askew.yml").write_text(f"""
+        monitors: [{story.MONITOR}]
+        receivers:
+          - {{name: chat, slack: {{webhook_url: "{slack.url}"}}}}
+          - name: mail
+            email: {{to: ops@example.com, from: a@example.com, host: 127.0.0.1, port: {mail.port}, tls: none}}
+        routes: [{{to: [chat, mail], group_wait: 0s}}]
+    """)
+    write_table([story.rows(0, 400)], tmp_path / "past.csv")
+    write_table([story.rows(400, 470)], tmp_path / "live.parquet")
+    assert "1 monitor, 2 receivers, 1 route" in run("check askew.yml").stderr
+    assert "added cpu" in run("apply askew.yml").stderr
+    assert "Stored 1,200 samples" in run("import past.csv").stderr
+    assert "Stored 0 samples; 1,200 stored before" in run("import past.csv").stderr
+    assert "Version 1 of cpu is live" in run("train cpu").stderr
+    assert json.loads(run("models list cpu --json").stdout)["state"] == "live"
+    stack.stop("alerter")
+    run(f"import live.parquet --live --complete-until {story.time(470).isoformat()}")
+    assert "alerter service" in run("status", 3).stderr
+    stack.start("alerter")
+
+    eventually(lambda: slack.messages and mail.messages)
+    finding = json.loads(run("findings --json").stdout)
+    assert (finding["kind"], finding["name"], finding["labels"], finding["version"]) == (
+        "opened",
+        "cpu",
+        {"host": "web-b"},
+        1,
+    )
+    assert finding["summary"] in slack.messages[0]["text"]
+    assert finding["summary"] in mail.messages[0].get_content()
+    status = run("status").stdout
+    assert "cpu: 2 groups; windows: 140 scored; 1 open incident" in status
+    assert "chat: 1 sent" in status
+    assert slack.url not in status
+    run("export --scores cpu --out scores.jsonl")
+    assert pl.read_ndjson(tmp_path / "scores.jsonl", infer_schema_length=None).filter("alert")["host"].to_list() == [
+        "web-b"
+    ]
+
+
+def test_export_then_import_changes_nothing(stack, run, tmp_path):
+    stack.start("ingest")
+    hosts = ["=1+1", "007", 'a,"b"\nc', None, "é"]
+    stack.client.write_samples(
+        {"timestamp": "2026-03-02T09:00:00.123456789Z", "metric": "cpu", "value": 0.1 + 0.2, "host": hosts}
+    )
+    for name in ("out.csv", "out.parquet", "out.jsonl"):
+        run(f"export cpu --out {name}")
+        assert "Stored 0 samples; 5 stored before; 0 refused" in run(f"import {name}").stderr
+
+
+def test_a_wide_file_gives_a_metric_for_each_column(stack, run, tmp_path):
+    stack.start("ingest")
+    (tmp_path / "wide.csv").write_text("Time;Shop;sales;visits\n2026-03-02 09:00;a;1,5;\n2026-03-02 10:00;a;2,25;7\n")
+    assert "Choose with --value: sales, visits" in run("import wide.csv", 2).stderr
+    run("import wide.csv --value sales --value visits --timezone Europe/Berlin")
+    assert stack.samples("sales").select(pl.col("timestamp").dt.hour(), "value", "Shop").rows() == [
+        (8, 1.5, "a"),
+        (9, 2.25, "a"),
+    ]
+    assert len(stack.samples("visits")) == 1
+
+
+def test_an_import_with_bad_rows_keeps_the_rest_and_says_which(stack, run, tmp_path):
+    stack.start("ingest")
+    (tmp_path / "a.csv").write_text("timestamp,value\n2026-03-02,1\n2026-03-03,inf\n2026-03-02,5\n")
+    assert "--metric NAME" in run("import a.csv", 2).stderr
+    message = run("import a.csv --metric cpu", 2).stderr
+    assert "Refused row 2: The value" in message
+    assert "Refused row 3: The series already has another value" in message
+    assert len(stack.samples("cpu")) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("status", 3, "Start it with `askew serve`"),
+        ("train cpu --address nonsense", 2, "HOST:PORT"),
+        ("findings --jsno", 2, "--json"),
+        ("check absent.yml", 2, "No such file"),
+        ("detect absent.csv", 2, "There is no file"),
+        ("export cpu --out cpu.txt", 2, ".csv, .parquet or .jsonl"),
+        ("serve --only ingets", 2, "Did you mean 'ingest'"),
+    ],
+)
+def test_bad_input_gets_a_message_and_the_right_status(run, words, status, message):
+    assert message in run(words, status).stderr
+
+
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [
+        ("askew.cli", {"numpy", "grpc", "polars"}),
+        ("askew.client", {"polars", "numba"}),
+        ("askew_detector.server", {"sklearn", "statsmodels"}),
+    ],
+)
+def test_modules_load_only_what_they_need(module, heavy):
+    code = f"import sys, {module}; print(*sys.modules)"
+    assert not heavy & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())

@@ -1,0 +1,73 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+
+from ruamel.yaml import YAML
+
+from askew.demo.receivers import LOOPBACK
+from askew.runtime.settings import SERVICES
+from tests.support.processes import ROOT, askew, environment, running
+from tests.support.stack import Story, eventually
+
+
+def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack, tmp_path):
+    services = YAML(typ="safe").load(ROOT / "docker-compose.yml")["services"]
+    first_port = int(stack.address.rpartition(":")[2])
+
+    def on_this_machine(text, name):
+        text = re.sub(r"^(?:\w+(?=:770)|0\.0\.0\.0$)", LOOPBACK, text)
+        text = re.sub(r"\b770(\d)$", lambda match: str(first_port + int(match[1])), text)
+        return str(tmp_path / f"volume-{name}") if text == "/data" else text
+
+    assert list(services) == list(SERVICES)
+    assert json.loads(re.search(r"^ENTRYPOINT (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)[1]) == ["askew"]
+    with ExitStack() as containers:
+        checks = []
+        for port, (name, service) in enumerate(services.items(), 7700):
+            assert (service["ports"], service["volumes"]) == ([f"{LOOPBACK}:{port}:{port}"], [f"{name}:/data"])
+            settings = environment(
+                **{key: on_this_machine(value, name) for key, value in service["environment"].items()}
+            )
+            containers.enter_context(
+                running(*(on_this_machine(word, name) for word in service["command"]), env=settings)
+            )
+            checks.append((service["healthcheck"]["test"], settings))
+        for words, settings in checks:
+            assert words[:2] == ["CMD", "askew"]
+            eventually(
+                lambda words=words, settings=settings: askew(*words[2:], env=settings, status=None).returncode == 0
+            )
+        story = Story()
+        story.train(stack, slack.url)
+        story.play(stack, 400, 470)
+        assert "host=web-b" in eventually(lambda: slack.messages)[0]["text"]
+
+
+def test_a_wheel_and_a_git_url_each_install_elsewhere_and_run_the_demo(tmp_path):
+    def run(*words, folder=tmp_path):
+        done = subprocess.run(list(map(str, words)), cwd=folder, env=environment(), capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    # Only what the Dockerfile copies, so that this shows it to be enough.
+    source = tmp_path / "source"
+    source.mkdir()
+    for line in re.findall(r"^COPY (?!--from)(.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE):
+        for name in line.split():
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for words in (["init"], ["add", "."], ["commit", "--message", "test"]):
+        run(*git, *words, folder=source)
+    run(sys.executable, "-m", "venv", "venv")
+    pip = [tmp_path / "venv/bin/pip", "--quiet"]
+    run(*pip, "wheel", "--no-deps", source)
+    for package in (next(tmp_path.glob("askew-*.whl")), f"git+{source.as_uri()}"):
+        run(*pip, "install", "--constraint", source / "constraints.txt", package)
+        done = run(tmp_path / "venv/bin/askew", "demo")
+        assert "Incidents: 0." in done.stderr
+        titles = re.findall(r"\[(\w+)\] cpu_vs_orders: cpu_usage host=web-b", done.stdout)
+        assert titles == ["CRITICAL", "CRITICAL", "RESOLVED", "RESOLVED"]
+        run(*pip, "uninstall", "--yes", "askew")
