@@ -94,7 +94,7 @@ class Windowing:
         return [row for now in range(int(self.log.now) + 1, second + 1) for row in self.write(now=now)]
 
     def restart(self):
-        saved = unpack_columns(pack_columns(self.windower.save(), compress=False))
+        saved = unpack_columns(pack_columns(self.windower.save()))
         self.windower = Windower(self.spec)
         self.windower.load(saved)
 
@@ -132,7 +132,7 @@ class Watching:
     def restart(self):
         old = self.engine.monitor("watch")
         new = Monitor([Judge(one.deployment, self._versions.get(one.deployment.version)) for one in old.judges])
-        new.load(unpack_columns(pack_columns(old.save(), compress=False)))
+        new.load(unpack_columns(pack_columns(old.save())))
         self.engine = Engine(self.engine.now, {"watch": new})
 
     def timeline(self):

@@ -109,7 +109,7 @@ class Pipeline:
         self._scores.flush(checkpoint.offset, checkpoint.now_unix_nano)
         while copies:
             deployments, state = copies.pop(0)
-            pack_columns(state, compress=False, into=checkpoint.monitors.add(deployments=deployments).state)
+            pack_columns(state, into=checkpoint.monitors.add(deployments=deployments).state)
         self._checkpoints.save(checkpoint)
         return checkpoint.offset
 

@@ -128,7 +128,7 @@ def _encode(scores: Scores) -> dict[str, object]:
         "newest": int(starts.max()),
         "label_names": list(scores.by),
         "labels": zlib.compress(json.dumps(scores.keys).encode(), 1),
-        "data": pack_columns(columns, compress=True).SerializeToString(),
+        "data": pack_columns(columns).SerializeToString(),
     }
 
 

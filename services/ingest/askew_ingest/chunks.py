@@ -105,7 +105,7 @@ def _encode(samples: Samples) -> bytes:
         "gaps": np.diff(samples.times)[follows],
         "values": samples.values,
     }
-    return pack_columns(columns, compress=True).SerializeToString()
+    return pack_columns(columns).SerializeToString()
 
 
 def decode(data: bytes) -> Samples:

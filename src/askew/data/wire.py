@@ -45,11 +45,11 @@ def varint(number: int) -> bytes:
     return bytes([*digits, number])
 
 
-def pack_columns(arrays: Mapping[str, Array], *, compress: bool, into: Columns | None = None) -> Columns:
+def pack_columns(arrays: Mapping[str, Array], into: Columns | None = None) -> Columns:
     columns = Columns() if into is None else into
     for name, array in arrays.items():
         column = columns.columns.add(name=name, dtype=array.dtype.str)
-        if compress and array.itemsize > 1 and len(array) > 4:
+        if array.itemsize > 1 and len(array) > 4:
             column.pco = standalone.simple_compress(np.ascontiguousarray(array), _COMPRESSION)
         else:
             column.raw = array.tobytes()
