@@ -83,7 +83,7 @@ def test_the_stream_of_findings_outlives_a_restart_and_resumes_from_a_cursor(sta
 def test_score_says_what_is_expected_for_given_drivers(stack, story):
     judgement = stack.client.score("cpu", {"host": "web-a"}, drivers={"openCount": 300}, value=80)
     assert judgement.expected == pytest.approx(38, abs=1)
-    assert (judgement.is_anomaly, judgement.model, judgement.version) == (True, "linear", 1)
+    assert (judgement.is_anomaly, judgement.model, judgement.version) == (True, "regression", 1)
     with pytest.raises(NotFound, match="Did you mean 'cpu'"):
         stack.client.score("cpuu")
     with pytest.raises(NotFound, match="Did you mean 'cpu'"):

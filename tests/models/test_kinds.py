@@ -8,7 +8,7 @@ from askew import models
 from askew.data.time import DAY, HOUR
 from askew.data.wire import fill
 from askew.models.base import Circumstances, History
-from askew.models.linear.fit import bisquare
+from askew.models.regression.fit import bisquare
 from askew.v1.model_pb2 import Fit
 from tests.support.timeline import MONDAY, make_spec
 
@@ -26,7 +26,9 @@ def fit(kind, values, drivers=None):
     """Return the parameters as they are after being stored, and the scorer's output on the same windows."""
     drivers = np.zeros((2, len(HOURS))) if drivers is None else drivers
     starts = MONDAY + HOURS * HOUR
-    fitted = models.fitter(kind)(History(starts // HOUR, starts, HOUR, values[None].astype(float), drivers[None], 6))
+    fitted = models.fitter(kind)(
+        History(SPEC, starts // HOUR, starts, HOUR, values[None].astype(float), drivers[None], 6)
+    )
     stored = Fit.FromString(fill(fitted.export(np.ones(1, bool)), groups=[0]).SerializeToString())
     lagged = np.stack([np.roll(drivers, lag, axis=1).T for lag in range(6)], axis=2)
     scorer, circumstances = models.scorer(stored, SPEC), Circumstances(starts, lagged)
@@ -69,7 +71,7 @@ def test_nothing_is_found_in_noise(kind, random):
 
 def test_each_drivers_lag_is_found(random):
     orders, users = drivers = random.uniform(0, 100, (2, len(HOURS)))
-    parameters, _, _ = fit("linear", 3 * np.roll(orders, 4) - 0.5 * users + random.normal(size=len(HOURS)), drivers)
+    parameters, _, _ = fit("regression", 3 * np.roll(orders, 4) - 0.5 * users + random.normal(size=len(HOURS)), drivers)
     terms = zip(parameters.term_drivers, parameters.term_lags, strict=True)
     assert dict(zip(terms, parameters.term_weights, strict=True)) == pytest.approx({(0, 4): 3, (1, 0): -0.5}, abs=0.01)
 
@@ -77,7 +79,7 @@ def test_each_drivers_lag_is_found(random):
 def test_a_delay_between_two_windows_is_split_over_both(random):
     drivers = random.uniform(0, 100, (2, len(HOURS)))
     values = 0.3 * drivers[0] + 0.7 * np.roll(drivers[0], 1) + random.normal(size=len(HOURS))
-    parameters, _, _ = fit("linear", values, drivers)
+    parameters, _, _ = fit("regression", values, drivers)
     assert dict(zip(parameters.term_lags, parameters.term_weights, strict=True)) == pytest.approx(
         {0: 0.3, 1: 0.7}, abs=0.01
     )
@@ -87,7 +89,7 @@ def test_a_wild_or_missing_driver_reading_does_not_bend_the_line(random):
     drivers = random.uniform(0, 100, (2, len(HOURS)))
     values = 2 * drivers[0] + random.normal(size=len(HOURS))
     drivers[0, 200], drivers[0, random.choice(len(HOURS), 100)], drivers[1] = 1e12, np.nan, np.nan
-    parameters, _, _ = fit("linear", values, drivers)
+    parameters, _, _ = fit("regression", values, drivers)
     assert list(parameters.term_weights) == pytest.approx([2], abs=0.01)
 
 

@@ -117,7 +117,7 @@ def test_raw_events_need_an_aggregate():
         ({"value": "valu"}, "Did you mean 'value'"),
         ({"aggregate": "average"}, "--aggregate: 'average' is not known"),
         ({"window": "5"}, "--window: '5' is not a duration"),
-        ({"model": "linear"}, "needs at least one driver"),
+        ({"model": "regression"}, "needs at least one driver"),
         ({"timezone": "Europe/Berln"}, "Europe/Berlin"),
         ({"driver": "value", "value": "value"}, "named twice"),
         ({"online": True, "train_until": "2026-03-03"}, "Choose one"),

@@ -1,12 +1,10 @@
 """Trains one monitor: decides the span, hands shares to the executor, and joins what comes back."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-import numpy as np
-
-from askew import models
-from askew.data.time import SECOND, format_duration
+from askew.data.time import format_duration
 from askew.errors import NotFound, NotReady, Unavailable
 from askew.runtime.rpc import CALL_SECONDS, Peer
 from askew.specs.monitors import FEWEST_WINDOWS
@@ -16,12 +14,14 @@ from askew.v1.detector_pb2 import ListOpenIncidentsRequest
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
 from askew.v1.ingest_pb2 import DescribeMetricRequest, DescribeMetricResponse
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
-from askew.v1.model_pb2 import LinearParameters, ModelVersion
+from askew.v1.model_pb2 import ModelVersion
 from askew.v1.spec_pb2 import MISSING_ZERO, MonitorSpec
 from askew.windows import Grid
 from askew.windows.groups import Key, key_of
 from askew_modeler.registry import Registry
 from askew_modeler.shares import Span, fit_share, plan_shares
+
+_DESCRIPTIONS_SHOWN = 4
 
 
 def needed_metrics(spec: MonitorSpec) -> list[str]:
@@ -83,28 +83,16 @@ class Trainer:
 
 
 def _summary(version: ModelVersion, group_total: int) -> str:
-    parts, covered = [], 0
-    for fit in version.fits:
-        if count := len(fit.groups) - covered:
-            drivers = _drivers_found(version, fit.linear) if fit.HasField("linear") else ""
-            parts.append(f"{count:,} {models.kind_of(fit)}{drivers}")
-        covered = len(fit.groups)
+    """Count the groups by what judges them."""
+    first_choices: dict[int, str] = {}
+    for fit in reversed(version.fits):
+        first_choices.update(zip(fit.groups, fit.descriptions, strict=True))
+    counts = Counter(first_choices.values())
+    parts = [f"{count:,} {description}" for description, count in counts.most_common(_DESCRIPTIONS_SHOWN)]
+    if others := sum(count for _, count in counts.most_common()[_DESCRIPTIONS_SHOWN:]):
+        parts.append(f"{others:,} others")
     if version.spec.drivers and len(version.fits) == 1:
         parts.append("the drivers explain nothing so far")
     if group_total > version.group_count:
         parts.append(f"{group_total - version.group_count:,} with too little history")
     return "; ".join(parts)
-
-
-def _drivers_found(version: ModelVersion, linear: LinearParameters) -> str:
-    drivers, lags, weights = (
-        np.asarray(column) for column in (linear.term_drivers, linear.term_lags, linear.term_weights)
-    )
-    found = []
-    for position in np.unique(drivers):
-        lag = np.average(lags[drivers == position], weights=np.abs(weights[drivers == position]))
-        delay = round(lag * version.spec.window.ToNanoseconds() / SECOND) * SECOND
-        found.append(
-            version.spec.drivers[position].metric + (f" about {format_duration(delay)} earlier" if delay else "")
-        )
-    return f" on {' and '.join(found)}"

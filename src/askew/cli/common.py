@@ -17,6 +17,9 @@ Address = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
 Timezone = Annotated[str, typer.Option(metavar="ZONE", help="The zone of times that have no offset.")]
 DateOrder = Annotated[str | None, typer.Option(metavar="dmy|mdy", help="How to read dates such as 03/04/2026.")]
+Holidays = Annotated[
+    list[str] | None, typer.Option(metavar="COUNTRY|DATE", help="Such as US, DE-BY or 2026-12-24. Repeatable.")
+]
 TimeColumn = Annotated[str | None, typer.Option(metavar="COL", help="The column of times.")]
 
 

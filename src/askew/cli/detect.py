@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askew.cli.common import DateOrder, TimeColumn, Timezone, counted, finding_line, progress_bar, say, show
+from askew.cli.common import DateOrder, Holidays, TimeColumn, Timezone, counted, finding_line, progress_bar, say, show
 from askew.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -28,10 +28,11 @@ def detect(
     aggregate: Annotated[
         str | None, typer.Option(metavar="NAME", help="mean, sum, count, min, max, last or rate.")
     ] = None,
-    model: Annotated[str, typer.Option(metavar="KIND", help="auto, seasonal or linear.")] = "auto",
+    model: Annotated[str, typer.Option(metavar="KIND", help="auto, seasonal or regression.")] = "auto",
     direction: Annotated[str, typer.Option(metavar="up|down|both")] = "both",
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,
+    holidays: Holidays = None,
     false_alarm_every: Annotated[
         str | None, typer.Option(metavar="DURATION", help="[default: 30d or 1,000 windows]")
     ] = None,
@@ -68,6 +69,7 @@ def detect(
         direction=direction,
         timezone=timezone,
         date_order=date_order,
+        holidays=holidays or (),
         false_alarm_every=false_alarm_every,
         probability=probability,
         online=online,

@@ -8,7 +8,7 @@ from askew.models.base import Fitted, History, Scorer
 from askew.v1 import spec_pb2
 from askew.v1.model_pb2 import Fit
 
-KINDS = {"seasonal": spec_pb2.MODEL_KIND_SEASONAL, "linear": spec_pb2.MODEL_KIND_LINEAR}
+KINDS = {"seasonal": spec_pb2.MODEL_KIND_SEASONAL, "regression": spec_pb2.MODEL_KIND_REGRESSION}
 VERSION_FORMAT = 1
 
 

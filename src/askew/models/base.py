@@ -4,7 +4,7 @@ A model's output is the part of the expected value that time and drivers explain
 spread around it and the probabilities are the same for all kinds, and live in `askew.scoring`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -12,12 +12,14 @@ from askew.data.arrays import Array, Flags, Floats, Ints
 from askew.errors import InvalidInput
 from askew.v1.finding_pb2 import Part
 from askew.v1.model_pb2 import Fit
+from askew.v1.spec_pb2 import MonitorSpec
 
 
 @dataclass(frozen=True)
 class History:
     """Past windows of some groups, on one time axis. NaN marks what is not known."""
 
+    spec: MonitorSpec
     windows: Ints  # rising, perhaps with gaps
     local_starts: Ints
     width: int
@@ -32,6 +34,8 @@ class Fitted:
     held_out: Floats
     # Gives the parameters of the chosen groups.
     export: Callable[[Flags], Fit]
+    # By group: what was found, in a few words that many groups can share, such as "daily and weekly seasons".
+    descriptions: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,13 +40,13 @@ class Detection:
 def detect(frame: Any, **options: Any) -> Any:
     """Judge a pandas or polars frame, and return one of the same kind with a row for each series and window.
 
-    The options are those of `askew detect`, with underscores. `value`, `id` and `driver` take a name or a list.
+    The options are those of `askew detect`, with underscores. A repeatable one takes a value or a list.
     """
     known = [option.name for option in fields(Options)]
     for name, given in options.items():
         if name not in known:
             raise InvalidInput(f"detect has no option {name!r}. {suggest(name, known)}")
-        if name in ("value", "id", "driver") and isinstance(given, str):
+        if name in ("value", "id", "driver", "holidays") and isinstance(given, str):
             options[name] = [given]
     return like(frame, run_detection(to_polars(frame), Options(**options)).table)
 

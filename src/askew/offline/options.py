@@ -27,6 +27,7 @@ class Options:
     direction: str | None = None
     timezone: str = "UTC"
     date_order: str | None = None
+    holidays: Sequence[str] = ()
     false_alarm_every: str | None = None
     probability: float | None = None
     online: bool = False
@@ -49,7 +50,7 @@ class Options:
             raise InvalidInput(f"--window: {error}") from None
 
     def monitor(self, metric: str, by: Sequence[str], drivers: Sequence[str], window: int) -> MonitorSpec:
-        spec = MonitorSpec(name="detect", metric=metric, by=by, timezone=self.timezone)
+        spec = MonitorSpec(name="detect", metric=metric, by=by, timezone=self.timezone, holidays=self.holidays)
         spec.window.FromNanoseconds(window)
         if self.probability is not None:
             spec.false_alarm_every.FromNanoseconds(min(round(window / (1 - self.probability)), NEVER))

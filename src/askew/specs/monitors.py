@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from askew.data.holidays import check_holidays
 from askew.data.time import DAY, HOUR, MILLISECOND, MINUTE, MONTH, NEVER, SECOND, YEAR, format_duration, zone_named
 from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name
 from askew.v1 import spec_pb2 as pb
@@ -42,6 +43,8 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     require_distinct("by", spec.by)
     with inside("timezone"):
         zone_named(spec.timezone)
+    with inside("holidays"):
+        check_holidays(spec.holidays)
     spec.timezone = spec.timezone or "UTC"
     spec.model = spec.model or pb.MODEL_KIND_AUTO
     spec.direction = spec.direction or pb.DIRECTION_BOTH
@@ -61,7 +64,7 @@ def _complete_input(spec: MonitorSpec | DriverSpec) -> None:
 
 def _complete_drivers(spec: MonitorSpec) -> None:
     require(len(spec.drivers) <= MOST_DRIVERS, "drivers", f"may list at most {MOST_DRIVERS} metrics.")
-    require(spec.drivers or spec.model != pb.MODEL_KIND_LINEAR, "model", "linear needs at least one driver.")
+    require(spec.drivers or spec.model != pb.MODEL_KIND_REGRESSION, "model", "regression needs at least one driver.")
     require(not spec.drivers or spec.model != pb.MODEL_KIND_SEASONAL, "model", "seasonal takes no drivers. Use auto.")
     for position, driver in enumerate(spec.drivers):
         with inside("drivers", position):
@@ -94,7 +97,7 @@ def _complete_durations(spec: MonitorSpec) -> None:
     settle("stall_hold", HOUR)
     settle("forget_after", min(max(1000 * window, DAY), max(90 * DAY, 10 * window)), window)
     settle("driver_wait", 10 * MINUTE)
-    usual_history = min(28 * DAY, 250_000 * window) if window < HOUR else 91 * DAY if window < DAY else 2 * YEAR
+    usual_history = min(28 * DAY, 250_000 * window) if window < HOUR else 91 * DAY if window < DAY else 5 * YEAR
     history = settle("history", max(usual_history, 60 * window), FEWEST_WINDOWS * window, MOST_HISTORY_WINDOWS * window)
     settle("min_history", min(2 * DAY, 1000 * window), FEWEST_WINDOWS * window, history)
     settle("retrain", DAY, window)

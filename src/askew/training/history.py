@@ -49,4 +49,4 @@ def tabulate(spec: MonitorSpec, rows: Windows, groups: Sequence[int] | Ints) -> 
     drivers = np.full((len(groups), len(spec.drivers), len(windows)), np.nan)
     values[members, columns], drivers[members, :, columns] = rows.values, rows.drivers[:, :, 0]
     grid = Grid(spec)
-    return History(windows, grid.local_starts(windows), grid.width, values, drivers, lag_count(spec))
+    return History(spec, windows, grid.local_starts(windows), grid.width, values, drivers, lag_count(spec))

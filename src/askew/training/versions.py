@@ -66,7 +66,7 @@ def join_shares(spec: MonitorSpec, shares: Iterable[ModelVersion], until: int) -
 
 def _kinds(spec: MonitorSpec) -> list[str]:
     """The kinds to fit, in the order in which they get to judge. The last needs no drivers and covers every group."""
-    return ["linear", "seasonal"] if spec.drivers else ["seasonal"]
+    return ["regression", "seasonal"] if spec.drivers else ["seasonal"]
 
 
 def _histories(spec: MonitorSpec, rows: Windows, eligible: Flags) -> Iterator[tuple[Ints, History]]:
@@ -101,6 +101,7 @@ def _fit_share(spec: MonitorSpec, keys: list[Key], history: History, end_window:
             chosen &= robust.mean(errors) <= _DRIVER_ALLOWANCE * robust.mean(baseline_errors + 0 * errors)
         if chosen.any():
             fit = fill(fitted.export(chosen), groups=np.flatnonzero(chosen))
+            fit.descriptions.extend(fitted.descriptions[group] for group in np.flatnonzero(chosen))
             calibrated.export(chosen, fit.calibration)
             share.fits.append(fit)
     wanted = np.arange(end_window - history.lags + 1, end_window)

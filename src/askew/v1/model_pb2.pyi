@@ -3,6 +3,8 @@
 isort:skip_file
 """
 
+from askew.v1 import regression_pb2 as _regression_pb2
+from askew.v1 import seasonal_pb2 as _seasonal_pb2
 from askew.v1 import spec_pb2 as _spec_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -81,8 +83,9 @@ class Fit(_message.Message):
 
     GROUPS_FIELD_NUMBER: _builtins.int
     CALIBRATION_FIELD_NUMBER: _builtins.int
+    DESCRIPTIONS_FIELD_NUMBER: _builtins.int
     SEASONAL_FIELD_NUMBER: _builtins.int
-    LINEAR_FIELD_NUMBER: _builtins.int
+    REGRESSION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Positions among the version's groups."""
@@ -90,102 +93,31 @@ class Fit(_message.Message):
     @_builtins.property
     def calibration(self) -> Global___Calibration: ...
     @_builtins.property
-    def seasonal(self) -> Global___SeasonalParameters: ...
+    def descriptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What was found in each group, for people."""
+
     @_builtins.property
-    def linear(self) -> Global___LinearParameters: ...
+    def seasonal(self) -> _seasonal_pb2.SeasonalParameters: ...
+    @_builtins.property
+    def regression(self) -> _regression_pb2.RegressionParameters: ...
     def __init__(
         self,
         *,
         groups: _abc.Iterable[_builtins.int] | None = ...,
         calibration: Global___Calibration | None = ...,
-        seasonal: Global___SeasonalParameters | None = ...,
-        linear: Global___LinearParameters | None = ...,
+        descriptions: _abc.Iterable[_builtins.str] | None = ...,
+        seasonal: _seasonal_pb2.SeasonalParameters | None = ...,
+        regression: _regression_pb2.RegressionParameters | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "linear", b"linear", "parameters", b"parameters", "seasonal", b"seasonal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "parameters", b"parameters", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "groups", b"groups", "linear", b"linear", "parameters", b"parameters", "seasonal", b"seasonal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "descriptions", b"descriptions", "groups", b"groups", "parameters", b"parameters", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["seasonal", "linear"]  # noqa: Y015
+    _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["seasonal", "regression"]  # noqa: Y015
     _WhichOneofArgType_parameters: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_parameters) -> _WhichOneofReturnType_parameters | None: ...
 
 Global___Fit: _TypeAlias = Fit  # noqa: Y015
-
-@_typing.final
-class SeasonalParameters(_message.Message):
-    """A table of offsets by kind of day and local time of day, interpolated between the middles of its slots."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    DAY_KINDS_FIELD_NUMBER: _builtins.int
-    SLOTS_FIELD_NUMBER: _builtins.int
-    OFFSETS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def day_kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """1: all days alike. 2: Monday to Friday, then the weekend. 7: each day, from Monday."""
-
-    @_builtins.property
-    def slots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Equal slots in a day."""
-
-    @_builtins.property
-    def offsets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Each group's day_kinds × slots offsets in turn, a kind of day at a time."""
-
-    def __init__(
-        self,
-        *,
-        day_kinds: _abc.Iterable[_builtins.int] | None = ...,
-        slots: _abc.Iterable[_builtins.int] | None = ...,
-        offsets: _abc.Iterable[_builtins.float] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["day_kinds", b"day_kinds", "offsets", b"offsets", "slots", b"slots"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___SeasonalParameters: _TypeAlias = SeasonalParameters  # noqa: Y015
-
-@_typing.final
-class LinearParameters(_message.Message):
-    """A weighted sum of drivers' windows."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    TERM_COUNTS_FIELD_NUMBER: _builtins.int
-    TERM_DRIVERS_FIELD_NUMBER: _builtins.int
-    TERM_LAGS_FIELD_NUMBER: _builtins.int
-    TERM_WEIGHTS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def term_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """How many of the terms below belong to each group."""
-
-    @_builtins.property
-    def term_drivers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Position among the spec's drivers."""
-
-    @_builtins.property
-    def term_lags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """How many windows earlier the driver is read."""
-
-    @_builtins.property
-    def term_weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
-    def __init__(
-        self,
-        *,
-        term_counts: _abc.Iterable[_builtins.int] | None = ...,
-        term_drivers: _abc.Iterable[_builtins.int] | None = ...,
-        term_lags: _abc.Iterable[_builtins.int] | None = ...,
-        term_weights: _abc.Iterable[_builtins.float] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["term_counts", b"term_counts", "term_drivers", b"term_drivers", "term_lags", b"term_lags", "term_weights", b"term_weights"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___LinearParameters: _TypeAlias = LinearParameters  # noqa: Y015
 
 @_typing.final
 class Calibration(_message.Message):

@@ -98,7 +98,7 @@ class _ModelKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ModelKind.V
     MODEL_KIND_AUTO: _ModelKind.ValueType  # 1
     """Chosen for each group on held-out time."""
     MODEL_KIND_SEASONAL: _ModelKind.ValueType  # 2
-    MODEL_KIND_LINEAR: _ModelKind.ValueType  # 3
+    MODEL_KIND_REGRESSION: _ModelKind.ValueType  # 3
 
 class ModelKind(_ModelKind, metaclass=_ModelKindEnumTypeWrapper): ...
 
@@ -106,7 +106,7 @@ MODEL_KIND_UNSPECIFIED: ModelKind.ValueType  # 0
 MODEL_KIND_AUTO: ModelKind.ValueType  # 1
 """Chosen for each group on held-out time."""
 MODEL_KIND_SEASONAL: ModelKind.ValueType  # 2
-MODEL_KIND_LINEAR: ModelKind.ValueType  # 3
+MODEL_KIND_REGRESSION: ModelKind.ValueType  # 3
 Global___ModelKind: _TypeAlias = ModelKind  # noqa: Y015
 
 class _Direction:
@@ -250,6 +250,7 @@ class MonitorSpec(_message.Message):
     MAX_LAG_FIELD_NUMBER: _builtins.int
     FALSE_ALARM_EVERY_FIELD_NUMBER: _builtins.int
     NEW_NORMAL_AFTER_FIELD_NUMBER: _builtins.int
+    HOLIDAYS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     metric: _builtins.str
     aggregate: Global___Aggregate.ValueType
@@ -317,6 +318,10 @@ class MonitorSpec(_message.Message):
     def new_normal_after(self) -> _duration_pb2.Duration:
         """An incident that lasts this long is resolved, and its level becomes normal."""
 
+    @_builtins.property
+    def holidays(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Countries such as "US" or "DE-BY", and dates such as "2026-12-24"."""
+
     def __init__(
         self,
         *,
@@ -343,10 +348,11 @@ class MonitorSpec(_message.Message):
         max_lag: _duration_pb2.Duration | None = ...,
         false_alarm_every: _duration_pb2.Duration | None = ...,
         new_normal_after: _duration_pb2.Duration | None = ...,
+        holidays: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["driver_wait", b"driver_wait", "false_alarm_every", b"false_alarm_every", "forget_after", b"forget_after", "history", b"history", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "min_history", b"min_history", "new_normal_after", b"new_normal_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["across", b"across", "aggregate", b"aggregate", "by", b"by", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "false_alarm_every", b"false_alarm_every", "forget_after", b"forget_after", "history", b"history", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "metric", b"metric", "min_history", b"min_history", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["across", b"across", "aggregate", b"aggregate", "by", b"by", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "false_alarm_every", b"false_alarm_every", "forget_after", b"forget_after", "history", b"history", "holidays", b"holidays", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "metric", b"metric", "min_history", b"min_history", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -60,7 +60,7 @@ def fit(history: History) -> Fitted:
         fill(exported.seasonal, day_kinds=day_kinds, slots=slots, offsets=np.concatenate(tables, axis=None))
         return exported
 
-    return Fitted(held_out, export)
+    return Fitted(held_out, export, ["seasonal"] * len(values))
 
 
 def _slot_means(values: Floats, days: Ints, shares: Floats, slots: int) -> Floats:

@@ -6,7 +6,7 @@ from askew.data.arrays import Array, Floats, Ints
 from askew.data.time import DAY
 from askew.models.base import Circumstances, require_sound
 from askew.v1.finding_pb2 import Part
-from askew.v1.model_pb2 import SeasonalParameters
+from askew.v1.seasonal_pb2 import SeasonalParameters
 from askew.v1.spec_pb2 import MonitorSpec
 
 _THURSDAY = 3  # 1970-01-01

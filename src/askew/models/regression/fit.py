@@ -10,6 +10,7 @@ import numpy as np
 
 from askew.data import robust
 from askew.data.arrays import Flags, Floats, Ints
+from askew.data.time import format_duration
 from askew.data.wire import fill
 from askew.models.base import Fitted, History
 from askew.specs.monitors import FEWEST_WINDOWS
@@ -45,11 +46,24 @@ def fit(history: History) -> Fitted:
         kept = [lines[group] for group in np.flatnonzero(chosen)]
         drivers, lags = np.divmod(np.concatenate([line.columns for line in kept]), history.lags)
         exported = Fit()
-        fill(exported.linear, term_counts=[len(line.columns) for line in kept], term_drivers=drivers, term_lags=lags)
-        fill(exported.linear, term_weights=np.concatenate([line.weights for line in kept]))
+        fill(
+            exported.regression, term_counts=[len(line.columns) for line in kept], term_drivers=drivers, term_lags=lags
+        )
+        fill(exported.regression, term_weights=np.concatenate([line.weights for line in kept]))
         return exported
 
-    return Fitted(np.array([line.held_out for line in lines]), export)
+    return Fitted(np.array([line.held_out for line in lines]), export, [_describe(line, history) for line in lines])
+
+
+def _describe(line: _Line, history: History) -> str:
+    drivers, lags = np.divmod(line.columns, history.lags)
+    found = []
+    for position in np.unique(drivers):
+        delay = lags[np.argmax(np.abs(line.weights) * (drivers == position))] * history.width
+        found.append(
+            history.spec.drivers[position].metric + (f" {format_duration(int(delay))} earlier" if delay else "")
+        )
+    return f"regression on {' and '.join(found)}"
 
 
 def _fit_line(lagged: Floats, all_values: Floats) -> _Line:

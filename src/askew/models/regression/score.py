@@ -5,13 +5,13 @@ import numpy as np
 from askew.data.arrays import Floats, Ints
 from askew.models.base import Circumstances, require_sound
 from askew.v1.finding_pb2 import Part
-from askew.v1.model_pb2 import LinearParameters
+from askew.v1.regression_pb2 import RegressionParameters
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import lag_count
 
 
 class Scorer:
-    def __init__(self, parameters: LinearParameters, group_count: int, spec: MonitorSpec) -> None:
+    def __init__(self, parameters: RegressionParameters, group_count: int, spec: MonitorSpec) -> None:
         self._names = [driver.metric for driver in spec.drivers]
         self._width, self._lag_count = spec.window.ToNanoseconds(), lag_count(spec)
         counts = np.asarray(parameters.term_counts, np.int64)
@@ -22,7 +22,7 @@ class Scorer:
             and counts.sum() == len(drivers) == len(lags) == len(weights)
             and ((counts >= 0) & (counts <= len(self._names) * self._lag_count)).all()
             and ((drivers >= 0) & (drivers < len(self._names)) & (lags >= 0) & (lags < self._lag_count)).all(),
-            "linear parameters",
+            "regression parameters",
         )
         # Padded to a rectangle, by group and term.
         self._used = np.arange(counts.max(initial=0)) < counts[:, None]
