@@ -231,6 +231,21 @@ def test_a_temporary_refusal_is_retried_with_the_same_id_for_those_who_lack_the_
     assert len({message["Message-ID"] for message in inbox.messages}) == 1
 
 
+def test_a_recipient_who_is_behind_gets_findings_in_order_and_holds_up_nobody(office):
+    inbox, people = FussyMail(), ["a@example.com", "b@example.com"]
+    with inbox.running():
+        post = office(mail_at(inbox, to=people))
+        for second in range(20):
+            inbox.refusals["b@example.com"] = "450 Later"
+            post.take(finding(resolved=second >= 8))
+            post.run(1)
+        assert inbox.envelopes == [people[:1]] * 2
+        inbox.refusals.clear()
+        assert post.run(70) == (2, 0, 0)
+    assert inbox.envelopes[2:] == [people[1:]]
+    assert "is high.\nweb-b is back" in inbox.messages[2].get_content().replace("\r", "")
+
+
 @pytest.mark.parametrize(("reply", "outcome"), [("451 Try again", (1, 0, 0)), ("554 No", (0, 0, 1))])
 def test_the_first_digit_of_a_reply_decides_on_a_retry(office, reply, outcome):
     inbox = FussyMail()

@@ -63,6 +63,16 @@ def test_a_fault_that_began_while_the_detector_was_down_still_alerts(stack, stor
     assert stack.timeline() == INCIDENT
 
 
+def test_scores_that_are_stored_in_the_middle_of_an_entry_are_not_doubled_by_its_replay(stack, story, monkeypatch):
+    monkeypatch.setattr("askew_detector.scores.MOST_WAITING_ROWS", 30)
+    story.play(stack, 400, 420)
+    stack.catch_up()
+    stack.restart("detector")
+    story.play(stack, 420, 500)
+    stack.catch_up()
+    assert stack.scores()["timestamp"].to_list() == [story.time(window) for window in range(400, 500)] * 2
+
+
 def test_the_stream_of_findings_outlives_a_restart_and_resumes_from_a_cursor(stack, story):
     stream = stack.client.watch_findings()
     story.play(stack, 400, 470)

@@ -188,6 +188,14 @@ def test_a_stall_is_one_critical_finding_however_many_groups_there_are():
     assert (ended.incident, ended.severity) == (watching.findings[0].incident, SEVERITY_CRITICAL)
 
 
+def test_a_trained_monitor_whose_producer_never_starts_is_reported():
+    watching = trained(idle="2m")
+    for now in range(0, 300, 30):
+        watching.write(now=now)
+    watching.write([("cpu host=a", 300, 100)])
+    assert watching.timeline() == [(150, "no_data"), (300, "resolved")]
+
+
 def test_appraising_a_window_changes_nothing():
     watching, _ = driven()
 

@@ -142,6 +142,8 @@ def raw(series, times, values, time_counts=(), **options):
         (raw([1], [MONDAY], [1], store_id="another"), LostPlace, "new_series"),
         (raw([-1], [MONDAY], [1], backfill=True, complete_until={"seconds": 1}), InvalidInput, "backfill"),
         (raw([-1], [MONDAY], [1], complete_until={"seconds": 1 << 40}), InvalidInput, "present time"),
+        (raw([-1], [MONDAY], [1], complete_until={"seconds": int(time.time()) + 540}), InvalidInput, "present time"),
+        (raw([-1], [MONDAY], [1], complete_until={"seconds": 1, "nanos": 10**9}), InvalidInput, "present time"),
     ],
 )
 def test_a_faulty_request_stores_nothing(stack, request_, error, words):
@@ -207,6 +209,14 @@ def test_the_log_gives_live_rows_in_order_of_time_and_hides_a_backfill(stack):
     assert (live.samples.values, live.complete_metrics) == ([3, 2], ["cpu"])
     tick = next(follow(stack, live.offset))
     assert (tick.offset, tick.samples.values) == (live.offset + 1, [])
+
+
+def test_the_logs_time_recovers_from_a_clock_that_was_set_ahead(stack):
+    for ahead, second in ((DAY, 0), (0, 1)):
+        stack.clock.ahead = ahead
+        stack.client.write_samples(rows([second], [second + 1]))
+    entry = next(entry for entry in follow(stack) if entry.samples.values == [2])
+    assert entry.arrival_time.ToNanoseconds() <= time.time_ns()
 
 
 def test_the_log_is_kept_until_it_is_both_released_and_compacted(stack):

@@ -58,6 +58,14 @@ def test_training_names_what_is_wrong(stack):
         stack.client.train("cpu")
 
 
+def test_a_label_that_no_series_has_is_named(stack):
+    story = Story()
+    stack.start().apply(f"monitors: [{story.MONITOR.replace('[host]', '[hots]')}]")
+    stack.client.write_samples(story.rows(0, 100), backfill=True)
+    with pytest.raises(NotReady, match=r"'hots'\. Did you mean 'host'"):
+        stack.client.train("cpu")
+
+
 def test_the_server_checks_specs_too_and_keeps_the_old_ones(stack):
     stack.start("ingest", "modeler", "alerter").apply(f"monitors: [{Story.MONITOR}]")
     with pytest.raises(InvalidInput, match=r"monitors\[0\].window: is missing"):

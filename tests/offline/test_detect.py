@@ -117,6 +117,7 @@ def test_raw_events_need_an_aggregate():
         ({"value": "valu"}, "Did you mean 'value'"),
         ({"aggregate": "average"}, "--aggregate: 'average' is not known"),
         ({"window": "5"}, "--window: '5' is not a duration"),
+        ({"window": 3600}, "takes text"),
         ({"model": "regression"}, "needs at least one driver"),
         ({"timezone": "Europe/Berln"}, "Europe/Berlin"),
         ({"driver": "value", "value": "value"}, "named twice"),
@@ -127,6 +128,14 @@ def test_raw_events_need_an_aggregate():
 def test_a_bad_option_is_named(options, words):
     with pytest.raises(askew.InvalidInput, match=words):
         askew.detect(frame(daily_wave(3)), **options)
+
+
+@pytest.mark.parametrize("stagger", [2, 30])
+def test_series_that_take_turns_are_told_apart(stagger):
+    hosts = [
+        frame(daily_wave(3), MINUTE, MONDAY + turn * stagger * 10**9, status=name) for turn, name in enumerate("ab")
+    ]
+    assert askew.detect(pl.concat(hosts))["label_status"].to_list() == ["a"] * 72 + ["b"] * 72
 
 
 def test_series_told_apart_by_a_number_are_not_averaged_in_silence():

@@ -89,7 +89,8 @@ def test_a_mistake_is_reported_with_its_line_and_a_way_out(load, text, message):
         load(text)
 
 
-def test_a_bad_webhook_is_not_repeated(load):
+@pytest.mark.parametrize("setting", ["webhook_url: hooks.example.com/T0PSECRET", "webhook_url:https://a/T0PSECRET"])
+def test_a_bad_webhook_is_not_repeated(load, setting):
     with pytest.raises(InvalidInput) as error:
-        load("receivers: [{name: chat, slack: {webhook_url: hooks.example.com/T0PSECRET}}]")
+        load("receivers: [{name: chat, slack: {" + setting + "}}]")
     assert "T0PSECRET" not in str(error.value)

@@ -119,9 +119,9 @@ class Watching:
         return version
 
     def write(self, rows=(), **options):
-        outcome = self.engine.step(self.log.batch(rows, **options))
-        self.findings += outcome.findings
-        for scores in outcome.scores:
+        pieces = []
+        self.findings += self.engine.step(self.log.batch(rows, **options), pieces.append)
+        for scores in pieces:
             for row, group in enumerate(scores.groups):
                 window = {name: column[row] for name, column in scores.columns.items()}
                 window["status"] = WindowStatus.Name(window["status"]).removeprefix("WINDOW_STATUS_").lower()

@@ -84,6 +84,12 @@ def test_a_wide_file_gives_a_metric_for_each_column(stack, run, tmp_path):
     assert len(stack.samples("visits")) == 1
 
 
+def test_a_measurement_is_not_imported_as_a_label(run, tmp_path):
+    rows = "".join(f"2026-03-02T09:00:{second:02}Z,1,{second}.5\n" for second in range(60))
+    (tmp_path / "wide.csv").write_text("timestamp,cpu,memory\n" + rows)
+    assert "--value memory or --ignore memory" in run("import wide.csv --value cpu", 2).stderr
+
+
 def test_an_import_with_bad_rows_keeps_the_rest_and_says_which(stack, run, tmp_path):
     stack.start("ingest")
     (tmp_path / "a.csv").write_text("timestamp,value\n2026-03-02,1\n2026-03-03,inf\n2026-03-02,5\n")

@@ -57,6 +57,8 @@ readings = st.dictionaries(
 def test_windows_match_a_slow_reference_at_any_batch_size_disorder_and_restart(
     aggregate, readings, across, offset, random
 ):
+    # Each host starts on a window's edge, so that its first total is whole.
+    readings = readings | {(f"cpu host={host} core=0", 0): 5 for host in "ab"}
     rows = [(series, second, value + offset) for (series, second), value in readings.items()]
     arrivals = sorted(rows, key=lambda row: row[1] + random.uniform(0, 30))
     windowing = Windowing(by=["host"], aggregate=aggregate, across=across, lateness="30s")

@@ -58,6 +58,13 @@ def test_a_silent_driver_is_not_waited_for_and_is_zero_only_if_the_spec_says_so(
     assert len(windowing.notices) == notices
 
 
+def test_a_rare_driver_that_means_zero_when_silent_is_seen_and_holds_nothing_up():
+    windowing = driven({"metric": "deploys", "aggregate": "count", "missing": "zero"})
+    for now in range(0, 260, 5):
+        windowing.write([("cpu", now, 1), *[("deploys", now, 1)] * (now == 90)])
+    assert [windowing.drivers["/", start][0][0] for start in (0, 60, 120, 180)] == [0, 1, 0, 0]
+
+
 def test_a_driver_that_never_came_holds_nothing_up_for_long():
     windowing = driven()
     for now in range(0, 200, 10):

@@ -95,6 +95,33 @@ def test_totals_that_a_stall_hid_are_no_data_and_not_a_fall_to_zero():
     assert [row[2] for row in windowing.rows if row[1] >= 540] == [6, *[None] * 6, 6, 6]
 
 
+def test_one_resent_sample_does_not_turn_a_stalls_hole_into_zeros():
+    windowing = Windowing(aggregate="count")
+    steady(windowing, ["cpu"], 0, 600)
+    windowing.idle_until(899)
+    windowing.write([("cpu", 600, 1), ("cpu", 900, 1)])
+    steady(windowing, ["cpu"], 910, 1000)
+    assert [row[2] for row in windowing.rows if row[1] >= 540] == [6, *[None] * 5, 6]
+
+
+@pytest.mark.parametrize(("resent", "total"), [([], None), ([("cpu", 620, 1)], 6)])
+def test_a_total_is_judged_after_downtime_only_if_nothing_was_lost(resent, total):
+    windowing = Windowing(aggregate="sum")
+    steady(windowing, ["cpu"], 0, 620)
+    windowing.write(resent, now=625, after_downtime=True)
+    assert steady(windowing, ["cpu"], 630, 680) == [("", 600, total)]
+
+
+def test_a_total_that_began_halfway_through_its_window_is_not_judged():
+    assert steady(Windowing(aggregate="sum"), ["cpu"], 30, 140) == [("", 0, None), ("", 60, 6)]
+
+
+def test_a_writer_that_never_completes_a_window_is_noticed():
+    windowing = Windowing(close="writer")
+    steady(windowing, ["cpu"], 0, 600)
+    assert notices(windowing) == [(CAUSE_STALL, True, 460)]
+
+
 def test_clocks_move_again_once_the_hold_is_over():
     windowing = Windowing(aggregate="count", stall_hold="5m")
     steady(windowing, ["cpu"], 0, 600)

@@ -37,19 +37,23 @@ class Courier:
         if receiver is None or not isinstance(parcel, Parcel):
             return parcel - now if isinstance(parcel, int) and receiver else _LONGEST_SLEEP
         notifier = notifier_for(receiver)
+        everyone = parcel.recipients or notifier.recipients
+        held = [one for one in everyone if one in parcel.behind]
         try:
-            notifier.send(compose(parcel.findings), parcel.recipients)
+            if len(held) < len(everyone) or not held:
+                notifier.send(compose(parcel.findings), [one for one in everyone if one not in held])
         except DeliveryError as error:
-            self._record_failure(parcel, error)
+            self._record_failure(parcel, error, held)
         except Exception as error:
             # Its text might hold a secret, and it must not stop the other receivers.
-            self._record_failure(parcel, DeliveryError(f"Sending failed with {type(error).__name__}.", retryable=True))
+            unexpected = DeliveryError(f"Sending failed with {type(error).__name__}.", retryable=True)
+            self._record_failure(parcel, unexpected, held)
         else:
-            self._outbox.record(parcel, SENT, self._clock())
+            self._outbox.record(parcel, WAITING if held else SENT, self._clock(), due=now + SECOND, recipients=held)
         self._quiet_until = max(self._quiet_until, self._clock() + int(notifier.pause_seconds * SECOND))
         return 0
 
-    def _record_failure(self, parcel: Parcel, error: DeliveryError) -> None:
+    def _record_failure(self, parcel: Parcel, error: DeliveryError, held: list[str]) -> None:
         now = self._clock()
         again = error.retryable and now - parcel.newest_written < _GIVE_UP_AFTER
         due = now + max(min(SECOND << min(parcel.attempts, 16), _LONGEST_BACK_OFF), int(error.retry_after * SECOND))
@@ -57,4 +61,6 @@ class Courier:
             self._quiet_until = due
         if not again or parcel.attempts == 0:
             log.warning("%s: %s %s", self._name, error, "Trying again." if again else "Giving up on this message.")
-        self._outbox.record(parcel, WAITING if again else FAILED, now, str(error), due, error.missed)
+        self._outbox.record(
+            parcel, WAITING if again else FAILED, now, str(error), due, [*error.missed, *held] if error.missed else ()
+        )

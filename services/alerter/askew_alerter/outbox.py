@@ -31,6 +31,7 @@ OUTBOX = sa.Table(
     sa.Column("id", Serial, primary_key=True),
     sa.Column("receiver", sa.Text, nullable=False),
     sa.Column("finding", sa.Text, nullable=False, index=True),
+    sa.Column("incident", sa.Text, nullable=False, index=True),
     sa.Column("monitor", sa.Text, nullable=False),
     sa.Column("state", sa.Text, nullable=False, default=WAITING),
     sa.Column("written", sa.BigInteger, nullable=False, index=True),
@@ -58,6 +59,8 @@ class Parcel:
     ids: list[int]
     findings: list[Finding]
     recipients: list[str]
+    # Those who still lack an earlier finding of the monitor, and must not get these first.
+    behind: set[str]
     attempts: int
     newest_written: int
 
@@ -78,7 +81,15 @@ class Outbox:
         with self._database.write() as connection:
             connection.execute(STATE.update().values(routing=routing.SerializeToString()))
             recently_failed = (OUTBOX.c.state == FAILED) & (OUTBOX.c.written >= now - _RESENT_AFTER_A_FIX)
-            again = OUTBOX.update().where(OUTBOX.c.receiver.in_(mended), recently_failed | (OUTBOX.c.state == WAITING))
+            later = OUTBOX.alias()
+            overtaken = sa.exists().where(
+                later.c.incident == OUTBOX.c.incident,
+                later.c.receiver == OUTBOX.c.receiver,
+                later.c.id > OUTBOX.c.id,
+                later.c.state == SENT,
+            )
+            owed = (recently_failed & ~overtaken) | (OUTBOX.c.state == WAITING)
+            again = OUTBOX.update().where(OUTBOX.c.receiver.in_(mended), owed)
             connection.execute(again.values(state=WAITING, attempts=0, due=now, recipients=""))
             orphans = OUTBOX.update().where(OUTBOX.c.receiver.not_in(names), OUTBOX.c.state == WAITING)
             connection.execute(orphans.values(state=FAILED, error="The receiver was removed."))
@@ -88,6 +99,7 @@ class Outbox:
         """Queue findings, each with a receiver and a wait, and move the place in the stream in the same commit."""
         rows = {
             (finding.id, receiver): {
+                "incident": finding.incident,
                 "monitor": finding.name,
                 "written": now,
                 "due": now + wait,
@@ -116,15 +128,20 @@ class Outbox:
             # All of the monitor's findings go together, which keeps each incident in order.
             alike = waiting.filter_by(monitor=first.monitor, recipients=first.recipients)
             rows = connection.execute(alike.order_by(OUTBOX.c.id).limit(_MOST_PER_MESSAGE)).all()
+            earlier = waiting.filter_by(monitor=first.monitor)
+            lacking = connection.scalars(
+                earlier.where(OUTBOX.c.id < rows[0].id).with_only_columns(OUTBOX.c.recipients).distinct()
+            )
+            behind = {address for addresses in lacking for address in addresses.split(",") if address}
         findings = [Finding.FromString(row.data) for row in rows]
         recipients = first.recipients.split(",") if first.recipients else []
-        return Parcel([row.id for row in rows], findings, recipients, rows[0].attempts, rows[-1].written)
+        return Parcel([row.id for row in rows], findings, recipients, behind, rows[0].attempts, rows[-1].written)
 
     def record(
         self, parcel: Parcel, state: str, now: int, error: str = "", due: int = 0, recipients: Sequence[str] = ()
     ) -> None:
         outcome = {"state": state, "attempts": parcel.attempts + 1, "attempted": now, "error": error, "due": due}
-        outcome["recipients"] = ",".join(recipients or parcel.recipients)
+        outcome["recipients"] = ",".join(sorted(recipients or parcel.recipients))
         with self._database.write() as connection:
             connection.execute(OUTBOX.update().where(OUTBOX.c.id.in_(parcel.ids)).values(outcome))
 

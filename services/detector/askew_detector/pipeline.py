@@ -71,10 +71,8 @@ class Pipeline:
             batch = Batch(
                 entry.arrival_time.ToNanoseconds(), metrics, until, set(entry.complete_metrics), entry.after_downtime
             )
-            outcome = self.engine.step(batch)
+            self._unstored += self.engine.step(batch, self._scores.keeper(entry.offset, batch.now))
             self.offset = entry.offset
-            self._scores.add(outcome.scores, self.offset)
-            self._unstored += outcome.findings
             if not self.replayed.is_set():
                 self._repeat_activations()
             self._store_findings()

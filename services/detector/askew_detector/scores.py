@@ -7,7 +7,8 @@ import json
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import sqlalchemy as sa
 from askew.data.arrays import Array
 from askew.data.wire import fill, pack_columns, unpack_columns
 from askew.engine import Scores
+from askew.errors import AskewError, Unavailable
 from askew.runtime.database import Database, Serial
 from askew.v1.detector_pb2 import ReadScoresResponse
 from askew.v1.storage_pb2 import Columns
@@ -30,53 +32,71 @@ CHUNKS = sa.Table(
     sa.Column("oldest", sa.BigInteger, nullable=False),
     sa.Column("newest", sa.BigInteger, nullable=False),
     sa.Column("written", sa.BigInteger, nullable=False, index=True),
-    sa.Column("log_offset", sa.BigInteger, nullable=False, index=True),
+    sa.Column("place", sa.BigInteger, nullable=False, index=True),
     sa.Column("label_names", sa.JSON, nullable=False),
     sa.Column("labels", sa.LargeBinary, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
-_LAST_OFFSET = sa.select(sa.func.coalesce(sa.func.max(CHUNKS.c.log_offset), 0))
+_LAST_PLACE = sa.select(sa.func.coalesce(sa.func.max(CHUNKS.c.place), 0))
+MOST_WAITING_ROWS = 1_500_000
+_PLACES_PER_ENTRY = 1 << 22
 _ROWS_PER_CHUNK = 1 << 18
 _ROWS_PER_REPLY = 20_000
 _BOUNDS = ("lower_bound", "upper_bound")
 
 
 class ScoreStore:
+    """A piece's place is its log offset and then its number within that entry, which a replay repeats."""
+
     def __init__(self, path: Path) -> None:
         self._database = Database(path, [_TABLES.create_all])
         self.close = self._database.close
-        self._lock = threading.Lock()
+        self._lock, self._flushing = threading.Lock(), threading.Lock()
         self._waiting: list[tuple[int, Scores]] = []
         self.waiting_rows = 0
         with self._database.read() as connection:
-            self.last_log_offset: int = connection.execute(_LAST_OFFSET).scalar_one()
+            self._stored_place: int = connection.execute(_LAST_PLACE).scalar_one()
+        self.last_log_offset = self._stored_place // _PLACES_PER_ENTRY
 
-    def add(self, pieces: Sequence[Scores], log_offset: int) -> None:
-        if log_offset > self.last_log_offset:
+    def keeper(self, log_offset: int, now: int) -> Callable[[Scores], None]:
+        """Return what takes the scores of one log entry."""
+        places = count(log_offset * _PLACES_PER_ENTRY)
+
+        def keep(piece: Scores) -> None:
+            if (place := next(places)) <= self._stored_place:
+                return
             with self._lock:
-                self._waiting += [(log_offset, piece) for piece in pieces]
-                self.waiting_rows += sum(len(piece.groups) for piece in pieces)
+                self._waiting.append((place, piece))
+                self.waiting_rows += len(piece.groups)
+            if self.waiting_rows > MOST_WAITING_ROWS:
+                try:
+                    self.flush(log_offset, now)
+                except Unavailable as error:
+                    # The engine is halfway through an entry, so only a restart from the checkpoint is safe.
+                    raise AskewError(str(error)) from None
+
+        return keep
 
     def flush(self, through_offset: int, now: int) -> None:
-        with self._lock:
-            due = [piece for offset, piece in self._waiting if offset <= through_offset]
-        if not due:
-            return
-        with self._database.write() as connection:
-            for scores in _joined(due):
-                connection.execute(CHUNKS.insert(), _encode(scores) | {"written": now, "log_offset": through_offset})
-        with self._lock:
-            del self._waiting[: len(due)]
-            self.waiting_rows -= sum(len(piece.groups) for piece in due)
-            self.last_log_offset = through_offset
+        with self._flushing:
+            with self._lock:
+                due = [one for one in self._waiting if one[0] // _PLACES_PER_ENTRY <= through_offset]
+            if not due:
+                return
+            with self._database.write() as connection:
+                for scores in _joined([piece for _, piece in due]):
+                    connection.execute(CHUNKS.insert(), _encode(scores) | {"written": now, "place": due[-1][0]})
+            with self._lock:
+                del self._waiting[: len(due)]
+                self.waiting_rows -= sum(len(piece.groups) for _, piece in due)
 
     def read(self, monitor: str, by: Sequence[str], start: int, end: int) -> Iterator[ReadScoresResponse]:
         # Taken first: whatever is flushed meanwhile is in the chunks below.
         with self._lock:
-            waiting = [(offset, piece) for offset, piece in self._waiting if piece.monitor == monitor]
+            waiting = [(place, piece) for place, piece in self._waiting if piece.monitor == monitor]
         query = CHUNKS.select().where(CHUNKS.c.monitor == monitor, CHUNKS.c.newest >= start, CHUNKS.c.oldest < end)
         with self._database.read() as connection:
-            flushed = connection.execute(_LAST_OFFSET).scalar_one()
+            flushed = connection.execute(_LAST_PLACE).scalar_one()
             # The monitor may have been grouped by other labels before.
             earlier = [
                 *connection.scalars(query.with_only_columns(CHUNKS.c.label_names)),
@@ -85,7 +105,7 @@ class ScoreStore:
             yield ReadScoresResponse(by=dict.fromkeys(name for names in (by, *earlier) for name in names))
             for chunk in connection.execute(query.order_by(CHUNKS.c.id)):
                 yield from _replies(_decode(chunk), start, end)
-        for scores in _joined([piece for offset, piece in waiting if offset > flushed]):
+        for scores in _joined([piece for place, piece in waiting if place > flushed]):
             yield from _replies(scores, start, end)
 
     def has(self, monitor: str) -> bool:

@@ -4,18 +4,20 @@ import threading
 import time
 from collections.abc import Iterator
 from functools import partial
+from itertools import accumulate
 
 import grpc
 
 from askew.data.time import EARLIEST, LATEST, stamp, time_or
 from askew.engine.warm import warm_up
 from askew.errors import Unavailable
-from askew.runtime.paging import next_token, page_bounds
+from askew.runtime.paging import page_bounds
 from askew.runtime.rpc import Peer
 from askew.runtime.service import Service
 from askew.runtime.settings import Settings
 from askew.v1 import detector_pb2 as pb
 from askew.v1.detector_pb2_grpc import DetectorServiceServicer, add_DetectorServiceServicer_to_server
+from askew.v1.finding_pb2 import Finding
 from askew_detector.checkpoints import SqliteCheckpoints
 from askew_detector.deployer import Deployer
 from askew_detector.findings import FindingStore
@@ -25,6 +27,7 @@ from askew_detector.scores import ScoreStore
 
 MOST_WATCHERS = 128
 _ITEMS_PER_REPLY = 1000
+_BYTES_PER_REPLY = 1 << 21
 _CHECKPOINT_SECONDS = 30
 _CHECKPOINT_ROWS = 500_000
 
@@ -46,10 +49,8 @@ class Detector(DetectorServiceServicer):
     def ListFindings(self, request: pb.ListFindingsRequest, context: grpc.ServicerContext) -> pb.ListFindingsResponse:
         after, size = page_bounds(request.page_size, request.page_token)
         self._require_known(request.monitor)
-        page = self._findings.after(after, size, request.monitor, time_or(request, "since", EARLIEST))
-        return pb.ListFindingsResponse(
-            findings=page.values(), next_page_token=next_token(page, size, max(page, default=0))
-        )
+        page = _fitting(self._findings.after(after, size, request.monitor, time_or(request, "since", EARLIEST)))
+        return pb.ListFindingsResponse(findings=page.values(), next_page_token=str(max(page, default="")))
 
     def WatchFindings(
         self, request: pb.WatchFindingsRequest, context: grpc.ServicerContext
@@ -63,7 +64,7 @@ class Detector(DetectorServiceServicer):
         try:
             yield pb.WatchFindingsResponse(after_sequence=after, store_id=store.id)
             while context.is_active():
-                page = store.wait(after, 1)
+                page = _fitting(store.wait(after, 1))
                 if own := {number: one for number, one in page.items() if request.monitor in ("", one.name)}:
                     yield pb.WatchFindingsResponse(
                         findings=own.values(), sequences=own, store_id=store.id, after_sequence=after
@@ -118,6 +119,16 @@ class Detector(DetectorServiceServicer):
         if not (running or self._scores.has(name) or self._findings.after(0, 1, name)):
             with self.pipeline.lock:
                 self.pipeline.engine.monitor(name)
+
+
+def _fitting(findings: dict[int, Finding]) -> dict[int, Finding]:
+    """Keep as many as fit in one reply."""
+    sizes_before = accumulate((finding.ByteSize() for finding in findings.values()), initial=0)
+    return {
+        number: findings[number]
+        for number, size in zip(findings, sizes_before, strict=False)
+        if size < _BYTES_PER_REPLY
+    }
 
 
 def start(service: Service) -> Detector:

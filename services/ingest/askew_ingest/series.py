@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
-from askew.data.samples import Catalog
+from askew.data.samples import RESERVED_LABELS, Catalog
 from askew.data.wire import fill
 from askew.runtime.database import Database
 from askew.v1.samples_pb2 import Series, SeriesTable
@@ -13,7 +13,6 @@ from askew_ingest.schema import SERIES
 LONGEST_NAME = 255
 LONGEST_LABEL_VALUE = 1024
 MOST_LABELS = 32
-_RESERVED = ("timestamp", "metric", "value")
 _LISTED_AT_ONCE = 1000
 
 Identity = tuple[str, ...]  # the metric, then the name and value of each label
@@ -25,8 +24,8 @@ def problem_with(series: Series) -> str | None:
     if len(series.labels) > MOST_LABELS:
         return f"A series may have at most {MOST_LABELS} labels."
     for name, value in series.labels.items():
-        if not 0 < len(name) <= LONGEST_NAME or name in _RESERVED:
-            return f"A label's name must be 1 to {LONGEST_NAME} characters long, and none of: {', '.join(_RESERVED)}."
+        if not 0 < len(name) <= LONGEST_NAME or name in RESERVED_LABELS:
+            return f"A label's name must be 1 to {LONGEST_NAME} characters, and not {', '.join(RESERVED_LABELS)}."
         if len(value) > LONGEST_LABEL_VALUE:
             return f"A label's value may be at most {LONGEST_LABEL_VALUE} characters long."
     return None

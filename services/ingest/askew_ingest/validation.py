@@ -16,6 +16,8 @@ from askew_ingest.series import SeriesRegistry, problem_with
 
 MOST_ROWS = 1_000_000
 CLOCK_TOLERANCE = 10 * MINUTE
+# Samples for a window that was closed ahead of time would never be judged.
+_COMPLETION_TOLERANCE = 5 * SECOND
 # Epoch seconds, milliseconds and microseconds all read as nanoseconds of early 1970.
 _EARLY_1970 = 10**16
 
@@ -101,7 +103,8 @@ def _check_request(
             raise InvalidInput(
                 "A backfill closes no windows, so it cannot have `complete_until`. Leave one of them out."
             )
-        if not EARLIEST <= request.complete_until.seconds * SECOND <= now + CLOCK_TOLERANCE:
+        until = request.complete_until
+        if not (EARLIEST <= until.seconds * SECOND <= now + _COMPLETION_TOLERANCE and 0 <= until.nanos < SECOND):
             raise InvalidInput(f"`complete_until` must lie between 1900 and ingest's present time, {format_time(now)}.")
     elif request.complete_metrics:
         raise InvalidInput("`complete_metrics` needs `complete_until`.")

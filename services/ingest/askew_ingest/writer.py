@@ -101,8 +101,10 @@ class Writer:
                 self.outcomes[word(RefusalReason, refusal.reason)] += len(refusal.rows)
 
     def _append(self, entries: Sequence[LogEntry], recent: Sequence[Recent]) -> None:
-        arrival = max(self._clock(), self._last_arrival)
-        entries[0].after_downtime = self._was_down or arrival - self._last_arrival > _DOWNTIME
+        now = self._clock()
+        jumped = abs(now - self._last_arrival) > _DOWNTIME
+        arrival = now if jumped else max(now, self._last_arrival)
+        entries[0].after_downtime = self._was_down or jumped
         for offset, entry in enumerate(entries, self._log.last_offset + 1):
             entry.offset = offset
             entry.arrival_time.FromNanoseconds(arrival)

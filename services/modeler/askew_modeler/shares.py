@@ -10,6 +10,7 @@ import numpy as np
 from askew.data.samples import Labels, MetricSamples, Samples
 from askew.data.time import stamp
 from askew.data.wire import fill
+from askew.errors import InvalidInput, suggest
 from askew.runtime.rpc import CALL_SECONDS, Peer
 from askew.training.history import stored_windows
 from askew.training.versions import fit_groups
@@ -43,8 +44,13 @@ class Share:
 
 
 def plan_shares(ingest: Peer, spec: MonitorSpec, span: Span, open_incidents: Mapping[Key, int]) -> list[Share]:
-    targets = _handles_by_key(ingest, spec, spec.metric)
-    drivers = {driver.metric: _handles_by_key(ingest, spec, driver.metric) for driver in spec.drivers}
+    targets, labels = _handles_by_key(ingest, spec, spec.metric)
+    for name in spec.by:
+        if name not in labels:
+            raise InvalidInput(
+                f"No series of {spec.metric} has the `by` label {name!r}. {suggest(name, sorted(labels))}"
+            )
+    drivers = {driver.metric: _handles_by_key(ingest, spec, driver.metric)[0] for driver in spec.drivers}
     shapes = {metric: {tuple(map(bool, key)) for key in handles} for metric, handles in drivers.items()}
     keys = list(targets)
     series_per_group = max(sum(map(len, targets.values())) // max(len(keys), 1), 1) + len(drivers)
@@ -72,7 +78,9 @@ def fit_share(share: Share) -> bytes:
     return fit_groups(spec, keys, rows, until=share.span.until, open_incidents=share.open_incidents).SerializeToString()
 
 
-def _handles_by_key(ingest: Peer, spec: MonitorSpec, metric: str) -> dict[Key, list[int]]:
+def _handles_by_key(ingest: Peer, spec: MonitorSpec, metric: str) -> tuple[dict[Key, list[int]], set[str]]:
+    """Also return the names of all of the metric's labels."""
+    labels: set[str] = set()
     handles, by = defaultdict(list), list(spec.by)
     with ingest.errors():
         for reply in IngestServiceStub(ingest.channel).ListSeries(
@@ -80,7 +88,8 @@ def _handles_by_key(ingest: Peer, spec: MonitorSpec, metric: str) -> dict[Key, l
         ):
             for handle, series in zip(reply.table.handles, reply.table.series, strict=True):
                 handles[key_of(by, series.labels)].append(handle)
-    return dict(handles)
+                labels.update(series.labels)
+    return dict(handles), labels
 
 
 def _batches(ingest: IngestServiceStub, share: Share) -> Iterator[Batch]:

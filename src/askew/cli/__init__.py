@@ -41,3 +41,6 @@ def main() -> None:
     except AskewError as error:
         say(f"askew: {error}")
         sys.exit(error.exit_status)
+    except UnicodeError:
+        say("askew: An argument is not valid text. Check the terminal's encoding.")
+        sys.exit(AskewError.exit_status)

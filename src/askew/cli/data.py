@@ -35,8 +35,9 @@ def import_(
 
     if complete_until and not live:
         raise InvalidInput("--complete-until closes live windows. Add --live, or leave it out.")
+    table = read_table(file)
     samples, file_rows = narrow_samples(
-        read_table(file),
+        table,
         time=time,
         metric=metric,
         values=value or [],
@@ -52,6 +53,10 @@ def import_(
     ):
         result = client.write_samples(samples, backfill=not live, complete_until=complete_until, timezone=timezone)
     say(f"Stored {counted(result.stored, 'sample')}; {result.repeated:,} stored before; {result.refused:,} refused.")
+    if empty := len(table) * max(len(value or []), 1) - len(samples):
+        say(f"Skipped {counted(empty, 'empty value')}.")
+    if live and result.repeated:
+        say("Samples that were stored before are not judged again.")
     if result.refusals:
         result.refusals = [replace(one, rows=sorted(set(file_rows[one.rows].tolist()))) for one in result.refusals]
         say(result.explain_refusals(first_row=1))

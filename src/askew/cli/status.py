@@ -79,6 +79,7 @@ def _monitor_line(monitor: MonitorStatus) -> str:
         counted(monitor.open_incidents, "open incident"),
     ]
     parts += [f"{counted(monitor.late_samples, 'sample')} too late to judge"] * bool(monitor.late_samples)
+    parts += [f"{counted(monitor.waiting_groups, 'group')} waiting for a driver"] * bool(monitor.waiting_groups)
     parts += [f"{metric} has stalled" for metric in monitor.stalled_metrics]
     return f"{monitor.name}: {'; '.join(parts)}"
 

@@ -81,7 +81,8 @@ class Client:
         from askew.client.reading import score_frames
 
         return score_frames(
-            self.connection, detector_pb2.ReadScoresRequest(monitor=monitor, **_stamps(start=start, end=end))
+            self.connection,
+            detector_pb2.ReadScoresRequest(monitor=monitor, **self._stamps_for(monitor, start=start, end=end)),
         )
 
     def apply(self, path: str | PathLike[str]) -> dict[str, list[str]]:
@@ -142,7 +143,9 @@ class Client:
     ) -> Judgement:
         """Ask what the live version expects. A driver is one steady value, or its latest windows, oldest first."""
         try:
-            request = detector_pb2.ScoreRequest(monitor=monitor, labels=labels, value=value, **_stamps(time=time))
+            request = detector_pb2.ScoreRequest(
+                monitor=monitor, labels=labels, value=value, **self._stamps_for(monitor, time=time)
+            )
             for name, given in (drivers or {}).items():
                 request.drivers[name].values.extend(given if hasattr(given, "__len__") else [given])  # type: ignore[arg-type]
         except TypeError:
@@ -152,7 +155,7 @@ class Client:
 
     def findings(self, monitor: str = "", *, since: When | None = None) -> Iterator[Finding]:
         """Give the findings that are kept, in the order in which they were made."""
-        request = detector_pb2.ListFindingsRequest(monitor=monitor, **_stamps(since=since))
+        request = detector_pb2.ListFindingsRequest(monitor=monitor, **self._stamps_for(monitor, since=since))
         for page in self.connection.pages("detector", self.connection.detector.ListFindings, request):
             yield from map(Finding.decode, page.findings)
 
@@ -164,7 +167,7 @@ class Client:
         request = detector_pb2.WatchFindingsRequest(monitor=monitor)
         if after is not None:
             request.store_id, _, sequence = after.rpartition(":")
-            if after != "start" and not (request.store_id and sequence.isdecimal()):
+            if after != "start" and not (request.store_id and sequence.isdecimal() and len(sequence) < 19):
                 raise InvalidInput(f'{after!r} is not a cursor. Pass a finding\'s `cursor`, or "start".')
             request.after_sequence = 0 if after == "start" else int(sequence)
         return self._watch(request, self._open_watch(request))
@@ -185,6 +188,15 @@ class Client:
                 pass
             replies = self._open_watch(request)
 
+    def _stamps_for(self, monitor: str, **times: When | None) -> dict[str, Any]:
+        """Read a time with no offset in the monitor's zone."""
+        given = [when for when in times.values() if when is not None]
+        if not monitor or all(getattr(when, "tzinfo", None) for when in given):
+            return _stamps(**times)
+        link = self.connection
+        status = link.call("detector", link.detector.GetDetectorStatus, detector_pb2.GetDetectorStatusRequest())
+        return _stamps(next((one.timezone for one in status.monitors if one.name == monitor), "UTC"), **times)
+
     @cached_property
     def _writer(self) -> "SampleWriter":
         # Polars is loaded only by programs that write.
@@ -193,5 +205,5 @@ class Client:
         return SampleWriter(self.connection)
 
 
-def _stamps(**times: When | None) -> dict[str, Any]:
-    return {name: stamp(parse_time(when)) for name, when in times.items() if when is not None}
+def _stamps(timezone: str = "UTC", /, **times: When | None) -> dict[str, Any]:
+    return {name: stamp(parse_time(when, timezone)) for name, when in times.items() if when is not None}

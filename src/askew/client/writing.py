@@ -20,6 +20,7 @@ from askew.errors import InvalidInput, LostPlace
 from askew.v1.ingest_pb2 import RefusalReason, WriteSamplesRequest, WriteSamplesResponse
 
 _ROWS_PER_WRITE = 100_000
+_BYTES_PER_WRITE = 1 << 25
 _MOST_HANDLES_KEPT = 2_000_000
 
 
@@ -42,6 +43,14 @@ class _Known:
         return np.where(same, self.handles[places], 0)
 
 
+def _rows_per_write(names: pl.DataFrame) -> int:
+    """Allow for every row being a new series with the longest labels."""
+    if len(names) < 500:
+        return 500
+    row_bytes = sum(len(column.name) + 32 + int(column.str.len_bytes().to_numpy().max()) for column in names)
+    return min(max(_BYTES_PER_WRITE // row_bytes, 1), _ROWS_PER_WRITE)
+
+
 class SampleWriter:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -58,14 +67,15 @@ class SampleWriter:
         names = pl.DataFrame([to_labels(table[name]) for name in (metric, *labels)])
         times = to_times(table[time], timezone).fill_null(0).to_numpy()
         rows = Samples(np.arange(len(table)), times, to_numbers(table[value]).to_numpy())
-        if len(rows) > _ROWS_PER_WRITE:
+        size = _rows_per_write(names)
+        if len(rows) > size:
             # Otherwise an early request could close the windows that a later one fills.
             rows = rows[rows.time_order()]
 
         result = WriteResult()
         refused: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-        for first in range(0, len(rows), _ROWS_PER_WRITE):
-            part, request = rows[first : first + _ROWS_PER_WRITE], WriteSamplesRequest(backfill=backfill)
+        for first in range(0, len(rows), size):
+            part, request = rows[first : first + size], WriteSamplesRequest(backfill=backfill)
             if complete_until is not None and first + len(part) == len(rows):
                 request.complete_until.CopyFrom(stamp(complete_until))
                 request.complete_metrics.extend(names.to_series().unique())

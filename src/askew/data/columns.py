@@ -74,6 +74,17 @@ def narrow_samples(
             f"A label cannot be called {clashes[0]!r}. Rename that column, or add --ignore {clashes[0]}."
         )
 
+    for label in labels:
+        # Each value would become a series of its own, for good.
+        if (
+            is_numeric(label)
+            and label.n_unique() > max(len(label) / 2, 20)
+            and table[time].n_unique() > len(label) / 20
+        ):
+            raise InvalidInput(
+                f"{label.name!r} looks like a measurement. Add --value {label.name} or --ignore {label.name}."
+            )
+
     times = to_times(table[time], timezone, date_order).cast(pl.Datetime("ns", "UTC")).alias("timestamp")
     parts, rows = [], []
     for name in values:

@@ -12,6 +12,8 @@ from askew.errors import InvalidInput
 from askew.v1 import samples_pb2
 
 Labels = Mapping[str, str]
+# In a table of samples, these columns are taken.
+RESERVED_LABELS = ("timestamp", "metric", "value")
 
 
 @dataclass(frozen=True, slots=True)

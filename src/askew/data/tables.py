@@ -7,7 +7,6 @@ import polars as pl
 
 from askew.data.arrays import Array, Ints
 from askew.data.enums import words
-from askew.errors import InvalidInput
 from askew.v1.detector_pb2 import WindowStatus
 from askew.v1.spec_pb2 import Severity
 
@@ -45,12 +44,9 @@ def score_table(columns: Mapping[str, Array], timezone: str = "UTC") -> pl.DataF
 
 
 def beside(ids: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
-    """Put the columns that name each row's series before the others."""
-    if clashes := [name for name in ids.columns if name in table.columns]:
-        raise InvalidInput(
-            f"The output has its own column {clashes[0]!r}, so no series can be named by one. Rename it."
-        )
-    return pl.DataFrame([*ids.get_columns(), *table.get_columns()])
+    """Put the columns that name each row's series before the others. One whose name is taken gets `label_` in front."""
+    names = (column.alias(f"label_{column.name}") if column.name in table.columns else column for column in ids)
+    return pl.DataFrame([*names, *table.get_columns()])
 
 
 def label_table(names: Sequence[str], labels: Sequence[Mapping[str, str]]) -> pl.DataFrame:

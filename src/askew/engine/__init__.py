@@ -2,6 +2,6 @@
 
 from askew.engine.engine import Engine
 from askew.engine.judge import Judge
-from askew.engine.outcome import Outcome, Scores
+from askew.engine.scores import Scores
 
-__all__ = ["Engine", "Judge", "Outcome", "Scores"]
+__all__ = ["Engine", "Judge", "Scores"]

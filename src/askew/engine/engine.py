@@ -1,14 +1,14 @@
 """Runs monitors over a log. What it gives depends only on the batches, and on where among them versions changed."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from askew.data.time import SECOND, format_duration
 from askew.engine.judge import Judge
 from askew.engine.monitor import Monitor, same_windows
-from askew.engine.outcome import Outcome
+from askew.engine.scores import Scores
 from askew.errors import InvalidInput, NotFound, NotReady, suggest
 from askew.v1.finding_pb2 import Finding, Judgement
 from askew.v1.spec_pb2 import MonitorSpec
@@ -47,14 +47,13 @@ class Engine:
         self._readers = None
         return self.monitors.pop(name).withdraw(self.now) if name in self.monitors else []
 
-    def step(self, batch: Batch) -> Outcome:
+    def step(self, batch: Batch, keep: Callable[[Scores], object]) -> list[Finding]:
+        """Scores go to `keep` a piece at a time, since one batch can close more windows than fit in memory."""
         # Wall time visits every group, so it has its say only once a second.
         tick = batch.after_downtime or batch.now // SECOND > self.now // SECOND
         self.now = batch.now
-        outcome = Outcome()
-        for name in self.monitors if tick else self._concerned(batch):
-            self.monitors[name].step(batch, outcome, tick=tick)
-        return outcome
+        names = self.monitors if tick else self._concerned(batch)
+        return [finding for name in names for finding in self.monitors[name].step(batch, keep, tick=tick)]
 
     def monitor(self, name: str) -> Monitor:
         if name not in self.monitors:

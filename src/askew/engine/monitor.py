@@ -1,6 +1,6 @@
 """One running monitor: its windows, the versions that judge them, and its incidents."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from askew.data.enums import words
 from askew.data.state import Table, load_tables, record_type, save_tables
 from askew.engine import findings
 from askew.engine.judge import Judge
-from askew.engine.outcome import Outcome, Scores, score_columns
+from askew.engine.scores import Scores, score_columns
 from askew.scoring.policy import INCIDENT
 from askew.v1.detector_pb2 import MonitorStatus, WindowStatus
 from askew.v1.finding_pb2 import Finding
@@ -48,19 +48,20 @@ class Monitor:
         # The oldest is the one that the slowest group still needs.
         self.judges = [*earlier[: _MOST_JUDGES - 1], judge]
 
-    def step(self, batch: Batch, outcome: Outcome, *, tick: bool) -> None:
-        outcome.findings += [
-            findings.about_metric(self.spec, notice) for notice in self.windower.step(batch, tick=tick)
-        ]
+    def step(self, batch: Batch, keep: Callable[[Scores], object], *, tick: bool) -> Iterator[Finding]:
+        yield from (findings.about_metric(self.spec, notice) for notice in self.windower.step(batch, tick=tick))
+        if tick and self.judges[-1].deployment.version:
+            for source in self.windower.inputs:
+                source.expect()
         for windows in self.windower.closed():
             self._incidents.grow(len(self.windower.target.keys))
             if len(self.judges) == 1:
-                self._judge(self.judges[0], windows, outcome)
+                yield from self._judge(self.judges[0], windows, keep)
                 continue
             firsts = [judge.first_window for judge in self.judges[1:]]
             turns = np.searchsorted(firsts, windows.windows, side="right")
             for turn in np.unique(turns):
-                self._judge(self.judges[turn], windows[turns == turn], outcome)
+                yield from self._judge(self.judges[turn], windows[turns == turn], keep)
         if tick and len(self.judges) > 1:
             self._dismiss_finished_judges()
 
@@ -98,6 +99,8 @@ class Monitor:
             group_count=len(self.windower.target.keys),
             open_incidents=int(np.count_nonzero(self._incidents.rows["severity"])),
             windows={name: self._counts.rows["windows"][code] for code, name in words(WindowStatus.DESCRIPTOR).items()},
+            timezone=self.spec.timezone,
+            waiting_groups=int(self.windower.target.feed.state["queue_length"]),
             late_samples=sum(int(feed.state["late"]) for feed in feeds.values()),
             stalled_metrics=[metric for metric, feed in feeds.items() if feed.stalled],
         )
@@ -114,17 +117,17 @@ class Monitor:
         for position, judge in enumerate(self.judges):
             judge.load(f"judge{position}", saved)
 
-    def _judge(self, judge: Judge, windows: Windows, outcome: Outcome) -> None:
+    def _judge(self, judge: Judge, windows: Windows, keep: Callable[[Scores], object]) -> Iterator[Finding]:
         keys, grid = self.windower.target.keys.keys, self.windower.grid
         members = judge.members_of(keys, windows.groups)
         members[windows.windows < judge.first_window] = -1
         verdicts = judge.judge(members, windows, self._incidents.rows)
         self._counts.rows["windows"] += np.bincount(verdicts["status"], minlength=len(self._counts))
         columns = score_columns(grid, windows, verdicts)
-        outcome.scores.append(Scores(self.spec.name, self.spec.by, keys, windows.groups, columns))
+        keep(Scores(self.spec.name, self.spec.by, keys, windows.groups, columns))
         for row in np.flatnonzero(verdicts["change"]).tolist():
             verdict = verdicts[row]
-            outcome.findings.append(
+            yield (
                 findings.about_group(
                     judge.spec,
                     labels_of(self.spec.by, keys[windows.groups[row]]),

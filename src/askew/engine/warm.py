@@ -7,15 +7,16 @@ from askew.data.time import MINUTE
 from askew.engine.engine import Engine
 from askew.engine.judge import Judge
 from askew.v1.modeler_pb2 import Deployment
+from askew.v1.spec_pb2 import MISSING_ZERO
 from askew.windows import Batch
 
 
 def warm_up() -> None:
     deployment = Deployment()
     deployment.spec.name = deployment.spec.metric = "target"
-    deployment.spec.drivers.add(metric="driver")
+    deployment.spec.drivers.add(metric="driver", missing=MISSING_ZERO)
     deployment.spec.window.FromNanoseconds(MINUTE)
     engine = Engine()
     engine.deploy(Judge(deployment))
     rows = MetricSamples([{}], Samples(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1)))
-    engine.step(Batch(MINUTE, {"target": rows, "driver": rows}, MINUTE, ("target", "driver")))
+    engine.step(Batch(MINUTE, {"target": rows, "driver": rows}, MINUTE, ("target", "driver")), lambda _: None)

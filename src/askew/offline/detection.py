@@ -72,9 +72,9 @@ def run_detection(table: pl.DataFrame, options: Options, progress: Callable[[flo
                 if progress:
                     progress(done + share * played)
             done += share
-            detection.findings += replay.outcome.findings
+            detection.findings += replay.findings
             count = int(np.count_nonzero(windows == window))
-            tables += _tabulate(detection, replay.outcome.scores, spec, layout, count, end)
+            tables += _tabulate(detection, replay.scores, spec, layout, count, end)
     if not tables:
         raise InvalidInput(f"No window of {', '.join(layout.values)} holds a number, so there is nothing to judge.")
     detection.table = pl.concat(tables)

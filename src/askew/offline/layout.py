@@ -129,7 +129,7 @@ def _find_ids(table: pl.DataFrame, times: pl.Series, candidates: list[str]) -> l
     texts = [name for name in candidates if not is_numeric(table[name])]
     plausible = [name for name in texts if 1 < table[name].n_unique() <= len(table) / 3]
     if times.drop_nulls().n_unique() > 0.9 * times.count():
-        return []
+        return _find_staggered_ids(table, times, plausible)
     ids: list[str] = []
     distinct = times.n_unique()
     for name in [*plausible, *(name for name in candidates if name not in texts)]:
@@ -141,6 +141,19 @@ def _find_ids(table: pl.DataFrame, times: pl.Series, candidates: list[str]) -> l
             )
         if more > distinct and name in texts:
             ids, distinct = [*ids, name], more
+    return ids
+
+
+def _find_staggered_ids(table: pl.DataFrame, times: pl.Series, candidates: list[str]) -> list[str]:
+    """Take the columns of series that take turns: split by them, the rows come steadily and further apart."""
+    rows = pl.DataFrame([times, *(table[name] for name in candidates)]).sort(times.name)
+    ids: list[str] = []
+    usual = rows[times.name].diff().mean()
+    for name in candidates:
+        gaps = rows.select(pl.col(times.name).diff().over(*ids, name)).to_series().drop_nulls().to_numpy()
+        # From a day up, taking turns is what the names of weekdays do.
+        if isinstance(usual, float) and usual < DAY / 2 and len(gaps) and np.quantile(gaps, 0.1) > 1.5 * usual:
+            ids, usual = [*ids, name], float(np.median(gaps))
     return ids
 
 

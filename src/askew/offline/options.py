@@ -36,6 +36,17 @@ class Options:
     fail_on_latest: bool = False
 
     def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            words = (
+                given if name in ("value", "id", "driver", "holidays") and isinstance(given, list | tuple) else [given]
+            )
+            textual = name not in ("probability", "online", "fail_on_latest", "train_until", "until")
+            if (
+                textual
+                and not (given is None and getattr(Options, name) is None)
+                and not all(isinstance(word, str) for word in words)
+            ):
+                raise InvalidInput(f"The option {name} takes text, as on the command line, not {given!r}.")
         if self.online and self.train_until is not None:
             raise InvalidInput("--online and --train-until are two ways to train. Choose one.")
         if self.probability is not None and self.false_alarm_every is not None:

@@ -7,10 +7,11 @@ import numpy as np
 
 from askew.data.samples import MetricSamples
 from askew.data.time import EARLIEST, stamp
-from askew.engine import Engine, Judge, Outcome
+from askew.engine import Engine, Judge, Scores
 from askew.training.history import metrics_of, stored_windows
 from askew.training.schedule import next_training
 from askew.training.versions import fit_groups
+from askew.v1.finding_pb2 import Finding
 from askew.v1.modeler_pb2 import Deployment
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Batch, Grid
@@ -21,7 +22,8 @@ class Replay:
     """The samples are in order of time, and complete up to `end`, which is the end of a window."""
 
     def __init__(self, spec: MonitorSpec, metrics: Mapping[str, MetricSamples], end: int) -> None:
-        self.outcome = Outcome()
+        self.scores: list[Scores] = []
+        self.findings: list[Finding] = []
         self._spec, self._metrics, self._end, self._grid = spec, metrics, end, Grid(spec)
         self._keys, rows = stored_windows(spec, [Batch(0, metrics)], end)
         self._rows = rows[np.argsort(rows.windows, kind="stable")]
@@ -33,9 +35,7 @@ class Replay:
         for metric, rows in self._metrics.items():
             first, end = np.searchsorted(rows.samples.times, [self._played, until])
             due[metric] = replace(rows, samples=rows.samples[first:end])
-        outcome = self._engine.step(Batch(0, due, until, metrics_of(self._spec)))
-        self.outcome.scores += outcome.scores
-        self.outcome.findings += outcome.findings
+        self.findings += self._engine.step(Batch(0, due, until, metrics_of(self._spec)), self.scores.append)
         self._played = until
 
     def train(self, start: int, until: int, *, hindsight: bool = False) -> bool:

@@ -42,6 +42,8 @@ def assign(message: Message, key: str, text: str) -> None:
     """Set one field, or add to a list, from the text that a user wrote for it."""
     field = message.DESCRIPTOR.fields_by_name[key]
     value: Any = text
+    if re.search("[\ud800-\udfff]", text):
+        raise InvalidInput("is not valid Unicode.")
     if field.message_type is Duration.DESCRIPTOR:
         getattr(message, key).FromNanoseconds(parse_duration(text))
         return
@@ -100,6 +102,10 @@ def _read_message(message: Message, node: Node) -> None:
         entries = _entries(node)
     fields = message.DESCRIPTOR.fields_by_name
     for key, (_, value) in entries.items():
+        # A missing space after the colon makes the value, perhaps a secret, part of the key.
+        if not key.isidentifier():
+            start = re.split(r"\W", key)[0][:20]
+            raise SpecError((), f"the key that starts with {start!r} is not one word. Put a space after its colon.")
         with inside(key):
             if key not in fields:
                 raise InvalidInput(f"there is no such key. {suggest(key, fields)}")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from askew.data.holidays import check_holidays
+from askew.data.samples import RESERVED_LABELS
 from askew.data.time import DAY, HOUR, MILLISECOND, MINUTE, MONTH, NEVER, SECOND, YEAR, format_duration, zone_named
 from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name
 from askew.v1 import spec_pb2 as pb
@@ -39,7 +40,8 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     spec.CopyFrom(given)
     require_name(spec.name)
     _complete_input(spec)
-    require(all(spec.by), "by", "holds an empty label name.")
+    for label in spec.by:
+        require(label not in ("", *RESERVED_LABELS), "by", f"{label!r} cannot be the name of a label.")
     require_distinct("by", spec.by)
     with inside("timezone"):
         zone_named(spec.timezone)
@@ -95,7 +97,7 @@ def _complete_durations(spec: MonitorSpec) -> None:
     if spec.HasField("idle"):
         settle("idle", 0, SECOND)
     settle("stall_hold", HOUR)
-    settle("forget_after", min(max(1000 * window, DAY), max(90 * DAY, 10 * window)), window)
+    settle("forget_after", min(max(1000 * window, DAY), max(90 * DAY, 10 * window)), window, 1_000_000 * window)
     settle("driver_wait", 10 * MINUTE)
     usual_history = min(28 * DAY, 250_000 * window) if window < HOUR else 91 * DAY if window < DAY else 5 * YEAR
     history = settle("history", max(usual_history, 60 * window), FEWEST_WINDOWS * window, MOST_HISTORY_WINDOWS * window)

@@ -64,6 +64,7 @@ def _complete_email(email: EmailSettings) -> None:
     )
     require(email.port < 65536, "port", "must be below 65536.")
     require(bool(email.username) == bool(email.password), "username", "and `password` go together.")
+    require((email.username + email.password).isascii(), "password", "and `username` must be ASCII.")
     email.tls = email.tls or pb.TLS_STARTTLS
     email.port = email.port or _PORTS[email.tls]
 

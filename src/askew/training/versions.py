@@ -101,7 +101,7 @@ def _fit_share(spec: MonitorSpec, keys: list[Key], history: History, end_window:
             chosen &= robust.mean(errors) <= _DRIVER_ALLOWANCE * robust.mean(baseline_errors + 0 * errors)
         if chosen.any():
             fit = fill(fitted.export(chosen), groups=np.flatnonzero(chosen))
-            fit.descriptions.extend(fitted.descriptions[group] for group in np.flatnonzero(chosen))
+            fit.descriptions.extend(fitted.descriptions[group] for group in np.flatnonzero(chosen).tolist())
             calibrated.export(chosen, fit.calibration)
             share.fits.append(fit)
     wanted = np.arange(end_window - history.lags + 1, end_window)

@@ -571,12 +571,17 @@ class MonitorStatus(_message.Message):
     WINDOWS_FIELD_NUMBER: _builtins.int
     LATE_SAMPLES_FIELD_NUMBER: _builtins.int
     STALLED_METRICS_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
+    WAITING_GROUPS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.int
     group_count: _builtins.int
     open_incidents: _builtins.int
     late_samples: _builtins.int
     """Samples that came after their window had closed. They are stored, and not judged."""
+    timezone: _builtins.str
+    waiting_groups: _builtins.int
+    """Groups with closed windows that wait for a driver."""
     @_builtins.property
     def windows(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Windows so far, by status: "scored", "warming_up", "no_data" or "driver_missing"."""
@@ -593,10 +598,12 @@ class MonitorStatus(_message.Message):
         windows: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         late_samples: _builtins.int = ...,
         stalled_metrics: _abc.Iterable[_builtins.str] | None = ...,
+        timezone: _builtins.str = ...,
+        waiting_groups: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_count", b"group_count", "late_samples", b"late_samples", "name", b"name", "open_incidents", b"open_incidents", "stalled_metrics", b"stalled_metrics", "version", b"version", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_count", b"group_count", "late_samples", b"late_samples", "name", b"name", "open_incidents", b"open_incidents", "stalled_metrics", b"stalled_metrics", "timezone", b"timezone", "version", b"version", "waiting_groups", b"waiting_groups", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -387,10 +387,10 @@ class LogEntry(_message.Message):
     """Counts up from 1 without gaps."""
     backfill: _builtins.bool
     after_downtime: _builtins.bool
-    """Ingest was down or frozen between the entry before and this one."""
+    """Ingest was down or frozen, or its clock jumped, between the entry before and this one."""
     @_builtins.property
     def arrival_time(self) -> _timestamp_pb2.Timestamp:
-        """Ingest's wall clock. It never goes back."""
+        """Ingest's wall clock. It goes back only together with `after_downtime`."""
 
     @_builtins.property
     def samples(self) -> _samples_pb2.Samples:

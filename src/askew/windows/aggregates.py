@@ -26,8 +26,10 @@ from askew.windows.grid import window_at, window_start
 from askew.windows.lanes import NONE, drop_first, insert, seek
 from askew.windows.records import HIGHEST, LOWEST
 
-# A total is not judged once a stall has hidden more than this share of its window.
-_TOLERABLE_BLINDNESS = 0.1
+# A total is not judged if it lacks samples and more than this share of its window was out of sight.
+_TOLERABLE_BLINDNESS = 0.02
+# Nor is a group's first total, if the group began more than this far into the window.
+_TOLERABLE_LATE_START = 0.1
 
 
 @kernel
@@ -60,7 +62,7 @@ def accept(
             late += 1
             continue
         group.cell_count += _add(rules.aggregate, cells, lane, window, time, values[row])
-        group.newest = max(group.newest, time)
+        group.oldest, group.newest = min(group.oldest, time), max(group.newest, time)
         if closes > group.closed:
             close_below(feed, groups, queue, lane.group, closes)
     return late
@@ -113,13 +115,16 @@ def report(
                 first = _first_filled(rules, edges, group, series, cells)
                 group.reported, group.awake = min(first, group.ready), first < group.ready
                 continue
-            window, cells_before = group.reported, group.cell_count
+            window, cells_before, group.taken = group.reported, group.cell_count, 0
             value = _take_group(rules, edges, group, series, cells, window)
             filled = group.cell_count < cells_before
             if filled:
                 group.last_filled = window
             if rules.aggregate in (AGGREGATE_SUM, AGGREGATE_COUNT):
-                value = np.nan if _unseen(edges, blind, window, filled) else value if filled else 0.0
+                if _partly_seen(rules, edges, blind, group, window):
+                    value = np.nan
+                else:
+                    value, group.usually_taken = value if filled else 0.0, group.taken
             group.awake = window - group.last_filled < rules.empties_kept
             group.reported += 1
             out_groups[count], out_windows[count], out_retires[count] = number, window, not group.awake
@@ -179,6 +184,7 @@ def _take_cell(aggregate: int, group: Record, lane: Record, cells: Records, wind
         value /= cell.extra
     elif aggregate == AGGREGATE_COUNT:
         value = cell.extra
+    group.taken += 1 if aggregate == AGGREGATE_LAST else cell.extra
     drop_first(cells, lane)
     group.cell_count -= 1
     return value
@@ -200,11 +206,14 @@ def _take_rate(group: Record, lane: Record, cells: Records, end: int) -> float:
 
 
 @kernel
-def _unseen(edges: Ints, blind: Records, window: int, filled: bool) -> bool:
+def _partly_seen(rules: Record, edges: Ints, blind: Records, group: Record, window: int) -> bool:
     start, end = window_start(edges, window), window_start(edges, window + 1)
+    if rules.steady and group.oldest - start > _TOLERABLE_LATE_START * (end - start):
+        return True
+    hidden = 0.0
     for index in range(len(blind)):
-        span = blind[index]
-        hidden = min(end, span.end) - max(start, span.start)
-        if hidden > 0 and (not filled or (span.stall and hidden > _TOLERABLE_BLINDNESS * (end - start))):
-            return True
-    return False
+        hidden += max(min(end, blind[index].end) - max(start, blind[index].start), 0) / (end - start)
+    if group.taken == 0:
+        return hidden > 0
+    # A producer that sent its backlog has left the window as full as ever.
+    return bool(hidden > _TOLERABLE_BLINDNESS and group.taken < group.usually_taken * (1 - min(hidden, 0.2) / 2))

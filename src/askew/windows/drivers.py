@@ -8,8 +8,8 @@ import numpy as np
 from askew.data.arrays import Array, Floats, Ints, Record, Records
 from askew.data.kernel import kernel
 from askew.data.state import Table, load_tables, record_type, save_tables
-from askew.v1.spec_pb2 import MISSING_ZERO, DriverSpec, MonitorSpec
-from askew.windows.clocks import SHORTEST_IDLE, overdue_by
+from askew.v1.spec_pb2 import CLOSE_CLOCK, MISSING_ZERO, DriverSpec, MonitorSpec
+from askew.windows.clocks import SHORTEST_IDLE, close_below, overdue_by
 from askew.windows.grid import Grid
 from askew.windows.groups import Key
 from askew.windows.input import Input
@@ -28,7 +28,10 @@ class Driver:
     def __init__(self, monitor: MonitorSpec, spec: DriverSpec, grid: Grid, target: Input, lags: int) -> None:
         self.input = Input(monitor, grid, spec)
         self._target, self._lags = target, lags
-        self._wait = monitor.driver_wait.ToNanoseconds()
+        self._keep_for = 2 * monitor.driver_wait.ToNanoseconds()
+        # A driver that may well be silent has no clock to speak of, so it goes by the target's.
+        self._follows_target = spec.missing == MISSING_ZERO and monitor.close == CLOSE_CLOCK
+        self._wait = (monitor.lateness if self._follows_target else monitor.driver_wait).ToNanoseconds()
         self._missing = 0.0 if spec.missing == MISSING_ZERO else np.nan
         self._kept, self._links, self._cells = Table(_KEPT), Table(_LINK, group=-1), Pool()
         self._tables = {"kept": self._kept, "kept_cells": self._cells}
@@ -52,6 +55,11 @@ class Driver:
         _hold_back(
             source.rules, source.feed.state, source.groups.rows, target.groups.rows, queue, self._links.rows, self._wait
         )
+        if self._follows_target:
+            _close_with(
+                source.feed.state, source.groups.rows, source.queue.rows, target.groups.rows, queue, self._links.rows
+            )
+            self.collect()
 
     def look_up(self, groups: Ints, windows: Ints) -> Floats:
         """Return the driver's value at each lag behind each of the target's windows."""
@@ -61,7 +69,7 @@ class Driver:
 
     def trim(self) -> None:
         # A group that appears later may still want what no present one does.
-        keep_since = max(int(self.input.feed.state["now"]) - 2 * self._wait, LOWEST)
+        keep_since = max(int(self.input.feed.state["now"]) - self._keep_for, LOWEST)
         sources, targets = self.input.groups.rows, self._target.groups.rows
         _trim(self._kept.rows, self._cells.rows, sources, targets, self._links.rows, self._lags, keep_since)
 
@@ -130,6 +138,16 @@ def _hold_back(
         if feed.now - group.waiting_since >= wait:
             available = max(available, group.waiting_below)
         group.ready = min(group.ready, available)
+
+
+@kernel
+def _close_with(
+    feed: Record, sources: Records, source_queue: Records, targets: Records, queue: Records, links: Records
+) -> None:
+    for place in range(len(queue)):
+        number = queue[place].group
+        if links[number].group >= 0:
+            close_below(feed, sources, source_queue, links[number].group, targets[number].ready)
 
 
 @kernel

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from askew.data.arrays import Ints, Record, Records
+from askew.data.arrays import Record, Records
 from askew.data.state import Table
 from askew.data.time import LATEST, MINUTE
 from askew.v1.finding_pb2 import CAUSE_LATENESS, CAUSE_STALL
@@ -22,7 +22,9 @@ _LATE_SHARE_TO_CLEAR = 0.01
 class Feed:
     def __init__(self, metric: str, rules: Record, stall_hold: int) -> None:
         self._metric, self._rules, self._stall_hold = metric, rules, stall_hold
-        lowest = dict.fromkeys(["arrived", "now", "newest", "completed", "stalled_at", "period_start"], LOWEST)
+        lowest = dict.fromkeys(
+            ["arrived", "now", "newest", "completed", "stalled_at", "period_start", "expected_since"], LOWEST
+        )
         self.tables = {"feed": Table(FEED, 1, **lowest), "blind": Table(BLIND_SPAN, _BLIND_SPANS_KEPT)}
         self.state: Record = self.tables["feed"].rows[0]
         self.blind: Records = self.tables["blind"].rows
@@ -40,6 +42,10 @@ class Feed:
     def own_now(self) -> int:
         return int(self.state["now"] - self.state["paused"])
 
+    @property
+    def _last_heard(self) -> int:
+        return int(max(self.state["arrived"], self.state["expected_since"]))
+
     def troubles(self) -> list[Notice]:
         """List what is wrong now, as it was when it began."""
         state, now = self.state, int(self.state["now"])
@@ -53,14 +59,14 @@ class Feed:
         if before != LOWEST and (batch.after_downtime or self.held):
             state["paused"] += batch.now - before
             if batch.after_downtime and self._rules["by_clock"] and not self.stalled:
-                self._add_blind_span(before, batch.now, stall=False)
+                self._add_blind_span(before, batch.now)
         state["now"] = batch.now
 
-    def note_arrival(self, times: Ints) -> Iterator[Notice]:
+    def note_arrival(self) -> Iterator[Notice]:
         state = self.state
         if self.stalled:
             yield Notice(CAUSE_STALL, self._metric, False, int(state["silent_since"]), int(state["now"]))
-            self._resume(times)
+            self._resume()
         note_arrival(self._rules, state, self.own_now)
         state["silent_since"] = state["now"]
 
@@ -70,35 +76,36 @@ class Feed:
             self.state["late"] += late
             self.state["period_late"] += late
 
-    def check(self, *, may_stall: bool) -> Iterator[Notice]:
+    def expect(self) -> None:
         state = self.state
-        watched = may_stall and state["arrived"] != LOWEST and not self.stalled
-        if watched and self.own_now - state["arrived"] > idle_after(self._rules, state):
+        if state["expected_since"] == LOWEST and state["now"] != LOWEST:
+            state["expected_since"], state["silent_since"] = self.own_now, state["now"]
+
+    def check(self) -> Iterator[Notice]:
+        state = self.state
+        watched = state["expected_since"] != LOWEST and not self.stalled
+        if watched and self.own_now - self._last_heard > idle_after(self._rules, state):
             state["stalled_at"] = state["now"]
-            if self._rules["by_clock"]:
-                self._add_blind_span(int(state["newest"]), LATEST, stall=True)
+            if self._rules["by_clock"] and state["newest"] != LOWEST:
+                self._add_blind_span(int(state["newest"]), LATEST)
             yield Notice(CAUSE_STALL, self._metric, True, int(state["silent_since"]), int(state["now"]))
         if state["now"] - _LATE_PERIOD >= state["period_start"]:
             if state["period_rows"]:
                 yield from self._check_lateness(float(state["period_late"] / state["period_rows"]))
             state["period_start"], state["period_rows"], state["period_late"] = state["now"], 0, 0
 
-    def _resume(self, times: Ints) -> None:
-        state = self.state
-        if self._rules["by_clock"]:
-            span, silence = self.blind[-1], state["now"] - state["silent_since"]
-            newer = times[times > span["start"]]
-            missing = newer.min() - span["start"] if len(newer) else 0
-            # A producer that comes back with its backlog has left no hole.
-            span["end"] = span["start"] + (missing if missing > silence // 2 else 0)
-        state["usual_gap"] = max(state["usual_gap"], idle_after(self._rules, state))
+    def _resume(self) -> None:
+        state, span = self.state, self.blind[-1]
+        if span["end"] == LATEST:
+            span["end"] = span["start"] + state["now"] - state["silent_since"]
+        state["usual_gap"] = max(state["usual_gap"], idle_after(self._rules, state) * (state["arrived"] != LOWEST))
         state["stalled_at"] = LOWEST
         # The stall counts against no group: each has its whole idle time in which to come back.
-        state["paused"] = state["now"] - state["arrived"]
+        state["paused"] = state["now"] - self._last_heard
 
-    def _add_blind_span(self, start: int, end: int, *, stall: bool) -> None:
+    def _add_blind_span(self, start: int, end: int) -> None:
         self.blind[:] = np.roll(self.blind, -1)
-        self.blind[-1] = (start, end, stall)
+        self.blind[-1] = (start, end)
 
     def _check_lateness(self, share: float) -> Iterator[Notice]:
         state = self.state

@@ -14,9 +14,8 @@ from askew.windows.feed import Feed
 from askew.windows.grid import Grid
 from askew.windows.groups import GroupKeys, key_of
 from askew.windows.lanes import Pool
-from askew.windows.records import GROUP, LOWEST, QUEUE, RULES, SERIES
+from askew.windows.records import GROUP, HIGHEST, LOWEST, QUEUE, RULES, SERIES
 
-_NO_TIMES = np.empty(0, np.int64)
 # A jump of a clock can close millions of windows at once; they leave in pieces of this size.
 _MOST_WINDOWS = 1 << 16
 
@@ -36,12 +35,13 @@ class Input:
             "idle": monitor.idle.ToNanoseconds(),
             "empties_kept": grid.windows_in(monitor.forget_after.ToNanoseconds()) if driver is None else 0,
             "by_clock": self._by_clock,
+            "steady": self._by_clock and not self._may_be_silent,
         }.items():
             self.rules[field] = value
         self.feed = Feed(self.metric, self.rules, monitor.stall_hold.ToNanoseconds())
         self.keys = GroupKeys()
         lowest = dict.fromkeys(["arrived", "newest", "reported", "waiting_below"], LOWEST)
-        self.groups = Table(GROUP, first_series=-1, **lowest)
+        self.groups = Table(GROUP, first_series=-1, oldest=HIGHEST, **lowest)
         self.queue = Table(QUEUE)
         self._series = Table(SERIES, group=-1, counter_time=LOWEST)
         self._cells = Pool()
@@ -55,16 +55,22 @@ class Input:
         notices: list[Notice] = []
         feed.set_time(batch)
         if complete_until is not None or (rows is not None and self._by_clock):
-            notices += feed.note_arrival(_NO_TIMES if rows is None else rows.samples.times)
+            notices += feed.note_arrival()
         if rows is not None:
+            self.expect()
             self._accept(rows)
         if complete_until is not None:
             clocks.complete(feed.state, self.groups.rows, self.queue.rows, self._grid.window_at(complete_until))
         if tick:
-            notices += feed.check(may_stall=not self._may_be_silent)
+            notices += feed.check()
             if self._by_clock and not feed.held:
                 clocks.tick(self.rules, self._grid.edges, feed.state, self.groups.rows, self.queue.rows)
         return notices
+
+    def expect(self) -> None:
+        """From now on, silence is a stall."""
+        if not self._may_be_silent:
+            self.feed.expect()
 
     def report(self, most: int) -> tuple[Ints, Ints, Floats, Flags]:
         """Take up to `most` ready windows: their groups, numbers and values, and whether each is its group's last."""

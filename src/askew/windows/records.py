@@ -18,6 +18,7 @@ RULES = record_type(
     idle=np.int64,  # 0: learn it
     empties_kept=np.int64,  # empty windows to report before a group is retired
     by_clock=np.bool_,
+    steady=np.bool_,  # samples come all the time, so a late first one means that earlier ones were missed
 )
 
 # How often something hears from its producers. These times are on the input's own wall clock, which stands still
@@ -32,6 +33,7 @@ FEED = record_type(
     completed=np.int64,  # a writer has closed every window below this
     queue_length=np.int64,
     silent_since=np.int64,
+    expected_since=np.int64,  # on its own wall clock; LOWEST until samples are to be expected
     stalled_at=np.int64,  # LOWEST unless stalled
     late=np.int64,
     period_start=np.int64,
@@ -44,6 +46,7 @@ FEED = record_type(
 GROUP = record_type(
     **_PACE,
     born=np.int64,
+    oldest=np.int64,
     newest=np.int64,
     # Window numbers, each one past the last: reported <= ready <= closed.
     closed=np.int64,
@@ -53,6 +56,9 @@ GROUP = record_type(
     # The windows below `waiting_below` have waited for their drivers since `waiting_since`.
     waiting_below=np.int64,
     waiting_since=np.int64,
+    # Samples in the window being taken, and in the last one that was seen whole.
+    taken=np.int32,
+    usually_taken=np.int32,
     cell_count=np.int32,
     first_series=np.int32,
     awake=np.bool_,  # its empty windows are reported
@@ -70,5 +76,5 @@ SERIES = record_type(
 # The groups that have closed windows to report.
 QUEUE = record_type(group=np.int32)
 
-# A span of event time in which Askew could not see. In a stall, windows that hold some samples lack others.
-BLIND_SPAN = record_type(start=np.int64, end=np.int64, stall=np.bool_)
+# A span of event time in which Askew could not see.
+BLIND_SPAN = record_type(start=np.int64, end=np.int64)

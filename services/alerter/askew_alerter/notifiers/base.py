@@ -19,6 +19,8 @@ class DeliveryError(Exception):
 class Notifier(Protocol):
     # The least time between two messages.
     pause_seconds: float
+    # Empty where a message cannot reach some and miss others.
+    recipients: Sequence[str]
 
     def send(self, message: Message, recipients: Sequence[str]) -> None:
-        """Deliver to these recipients or, if there are none, to all. Raise DeliveryError otherwise."""
+        """Deliver to these of its recipients, or raise DeliveryError."""

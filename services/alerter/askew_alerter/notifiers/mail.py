@@ -25,9 +25,10 @@ class Email:
 
     def __init__(self, settings: EmailSettings) -> None:
         self._settings, self._sender = settings, getattr(settings, "from")
+        self.recipients: Sequence[str] = list(settings.to)
 
     def send(self, message: Message, recipients: Sequence[str]) -> None:
-        recipients, server = list(recipients or self._settings.to), f"{self._settings.host}:{self._settings.port}"
+        server = f"{self._settings.host}:{self._settings.port}"
         try:
             refused = self._submit(self._compose(message), recipients)
         except smtplib.SMTPRecipientsRefused as error:

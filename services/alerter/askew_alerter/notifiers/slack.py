@@ -19,6 +19,7 @@ _LONGEST_RETRY_AFTER = 3600
 
 class Slack:
     pause_seconds = 1.0
+    recipients: Sequence[str] = ()
 
     def __init__(self, settings: SlackSettings) -> None:
         self._url = settings.webhook_url

@@ -1,14 +1,13 @@
-"""What the engine gives back."""
+"""Judged windows, as the engine gives them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from askew.data.arrays import Array, Ints, Records
 from askew.scoring.policy import OPENED
-from askew.v1.finding_pb2 import Finding
 from askew.windows import Grid, Windows
 from askew.windows.groups import Key
 
@@ -38,12 +37,6 @@ class Scores:
         used = np.bincount(self.groups) > 0
         keys = [self.keys[group] for group in np.flatnonzero(used).tolist()]
         return replace(self, keys=keys, groups=(np.cumsum(used) - 1)[self.groups])
-
-
-@dataclass(slots=True)
-class Outcome:
-    scores: list[Scores] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
 
 
 def score_columns(grid: Grid, windows: Windows, verdicts: Records) -> dict[str, Array]:
