@@ -17,9 +17,10 @@ SHAPE_FIELDS = {
     "place_mean": np.float32,
     "place_square": np.float32,
     "move_square": np.float32,
-    "reshaped": np.bool_,
+    "reshaped_windows": np.int32,
 }
 _RECENT_WINDOWS, _USUAL_WINDOWS, _FEWEST_WINDOWS = 64, 2000, 200
+_NEW_NORMAL_WINDOWS = 500
 _BIN_WIDTH = 0.75  # in standard deviations
 # Set by simulation on Gaussian and t3 noise.
 _CHANGED = 0.085
@@ -42,10 +43,14 @@ def step_shape(state: Record, z: float) -> bool:
     state.recent_5, state.usual_5, gap_5 = _step_bin(state.recent_5, state.usual_5, place - 5, gains)
     state.recent_6, state.usual_6, gap_6 = _step_bin(state.recent_6, state.usual_6, place - 6, gains)
     divergence = (gap_0 + gap_1 + gap_2 + gap_3 + gap_4 + gap_5 + gap_6) * _step_independence(state, place, slow)
-    # It ends well below where it starts, so that one change is one finding.
-    limit = _CHANGED / 3 if state.reshaped else _CHANGED
-    state.reshaped = state.shape_windows >= _FEWEST_WINDOWS and divergence > limit
-    return bool(state.reshaped)
+    # It ends well below where it starts, so that one change is seldom more than one finding.
+    limit = _CHANGED / 5 if state.reshaped_windows else _CHANGED
+    reshaped = state.shape_windows >= _FEWEST_WINDOWS and divergence > limit
+    state.reshaped_windows = state.reshaped_windows + 1 if reshaped else 0
+    if state.reshaped_windows >= _NEW_NORMAL_WINDOWS:
+        # Start again: left to fade, the old shape would hover around the limit for thousands of windows.
+        state.shape_windows = 0
+    return bool(reshaped)
 
 
 @kernel
