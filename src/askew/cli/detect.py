@@ -50,10 +50,12 @@ def detect(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write every window: .csv, .parquet or .jsonl.")
     ] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the strangest series: .html or .png.")] = None,
 ) -> None:
     """Find anomalies in a file, with no server."""
     import polars as pl
 
+    from askew.charts import Chart, check_chart_file, write_chart
     from askew.data.files import check_writable, write_table
     from askew.data.kernel import cache_folder
     from askew.offline import Options
@@ -82,19 +84,28 @@ def detect(
         check_writable(out)
         if out.exists() and any(path.exists() and out.samefile(path) for path in files):
             raise InvalidInput(f"--out would overwrite the input, {out}. Choose another name.")
+    if plot:
+        check_chart_file(plot)
+    chart = Chart(file.resolve().name, timezone)
     if not any(cache_folder().rglob("*.nbc")):
         say("Compiling for this machine. This happens once, and takes a few seconds.")
     tables: list[pl.DataFrame] = []
     failed = False
     for path in files:
         detection = _judge(path, options, named=path != file)
-        name = pl.lit(path.relative_to(file).as_posix()).alias("file")
+        name = "" if path == file else path.relative_to(file).as_posix()
         if out:
-            tables.append(detection.table if path == file else detection.table.select(name, pl.exclude("file")))
+            table = detection.table
+            tables.append(table.select(pl.lit(name).alias("file"), pl.exclude("file")) if name else table)
+        if plot:
+            chart.add(detection.table, detection.findings, source=name)
         _summarise(path, detection, options)
         failed |= fail_on_latest and bool(detection.latest_anomalous or detection.latest_unjudged)
     if out:
         say(f"Wrote {counted(write_table([pl.concat(tables, how='diagonal_relaxed')], out), 'row')} to {out}.")
+    if plot:
+        write_chart(chart, plot)
+        say(f"Drew {plot}.")
     raise typer.Exit(int(failed))
 
 
