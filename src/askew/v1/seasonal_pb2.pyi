@@ -20,13 +20,21 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class SeasonalParameters(_message.Message):
-    """A table of offsets by kind of day and local time of day, interpolated between the middles of its slots."""
+    """The output is the sum of a table by kind of day and local time of day, and of the components below it.
+    Unless it says otherwise, a column has one entry for each group. No group uses a component that is absent.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     DAY_KINDS_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
     OFFSETS_FIELD_NUMBER: _builtins.int
+    STEPPED_FIELD_NUMBER: _builtins.int
+    CYCLES_FIELD_NUMBER: _builtins.int
+    HOLIDAYS_FIELD_NUMBER: _builtins.int
+    MONTH_END_FIELD_NUMBER: _builtins.int
+    MONTH_START_FIELD_NUMBER: _builtins.int
+    TREND_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def day_kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """1: all days alike. 2: Monday to Friday, then the weekend. 7: each day, from Monday."""
@@ -39,17 +47,199 @@ class SeasonalParameters(_message.Message):
     def offsets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Each group's day_kinds × slots offsets in turn, a kind of day at a time."""
 
+    @_builtins.property
+    def stepped(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """An offset holds for its whole slot. Otherwise, or if absent, offsets are interpolated between slots' middles."""
+
+    @_builtins.property
+    def cycles(self) -> Global___Cycles: ...
+    @_builtins.property
+    def holidays(self) -> Global___HolidayEffects: ...
+    @_builtins.property
+    def month_end(self) -> Global___MonthEdge: ...
+    @_builtins.property
+    def month_start(self) -> Global___MonthEdge: ...
+    @_builtins.property
+    def trend(self) -> Global___Trend: ...
     def __init__(
         self,
         *,
         day_kinds: _abc.Iterable[_builtins.int] | None = ...,
         slots: _abc.Iterable[_builtins.int] | None = ...,
         offsets: _abc.Iterable[_builtins.float] | None = ...,
+        stepped: _abc.Iterable[_builtins.bool] | None = ...,
+        cycles: Global___Cycles | None = ...,
+        holidays: Global___HolidayEffects | None = ...,
+        month_end: Global___MonthEdge | None = ...,
+        month_start: Global___MonthEdge | None = ...,
+        trend: Global___Trend | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cycles", b"cycles", "holidays", b"holidays", "month_end", b"month_end", "month_start", b"month_start", "trend", b"trend"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["day_kinds", b"day_kinds", "offsets", b"offsets", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cycles", b"cycles", "day_kinds", b"day_kinds", "holidays", b"holidays", "month_end", b"month_end", "month_start", b"month_start", "offsets", b"offsets", "slots", b"slots", "stepped", b"stepped", "trend", b"trend"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SeasonalParameters: _TypeAlias = SeasonalParameters  # noqa: Y015
+
+@_typing.final
+class Cycles(_message.Message):
+    """Patterns that repeat with other periods than a day or a week. Their phase counts from local 1970-01-01."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNTS_FIELD_NUMBER: _builtins.int
+    PERIOD_NANOS_FIELD_NUMBER: _builtins.int
+    SLOTS_FIELD_NUMBER: _builtins.int
+    OFFSETS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def period_nanos(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each cycle of each group in turn."""
+
+    @_builtins.property
+    def slots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Likewise: equal slots in a period. They are interpolated, unless each is one window long."""
+
+    @_builtins.property
+    def offsets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each slot of each cycle in turn."""
+
+    def __init__(
+        self,
+        *,
+        counts: _abc.Iterable[_builtins.int] | None = ...,
+        period_nanos: _abc.Iterable[_builtins.int] | None = ...,
+        slots: _abc.Iterable[_builtins.int] | None = ...,
+        offsets: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "offsets", b"offsets", "period_nanos", b"period_nanos", "slots", b"slots"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cycles: _TypeAlias = Cycles  # noqa: Y015
+
+@_typing.final
+class HolidayEffects(_message.Message):
+    """On a holiday of the spec, the table moves toward the group's day of rest by a weight, and an offset is added."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REST_DAYS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    OFFSETS_FIELD_NUMBER: _builtins.int
+    NAMED_COUNTS_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    NAMED_WEIGHTS_FIELD_NUMBER: _builtins.int
+    NAMED_OFFSETS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rest_days(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """From 0, Monday, to 6."""
+
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """From 0, an ordinary day, to 1, the day of rest."""
+
+    @_builtins.property
+    def offsets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def named_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """How many holidays have their own weight and offset in place of those above."""
+
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each such holiday of each group in turn: the upper 31 bits of its name's CRC-32, made odd; rising in a group."""
+
+    @_builtins.property
+    def named_weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def named_offsets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        rest_days: _abc.Iterable[_builtins.int] | None = ...,
+        weights: _abc.Iterable[_builtins.float] | None = ...,
+        offsets: _abc.Iterable[_builtins.float] | None = ...,
+        named_counts: _abc.Iterable[_builtins.int] | None = ...,
+        names: _abc.Iterable[_builtins.int] | None = ...,
+        named_weights: _abc.Iterable[_builtins.float] | None = ...,
+        named_offsets: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["named_counts", b"named_counts", "named_offsets", b"named_offsets", "named_weights", b"named_weights", "names", b"names", "offsets", b"offsets", "rest_days", b"rest_days", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HolidayEffects: _TypeAlias = HolidayEffects  # noqa: Y015
+
+@_typing.final
+class MonthEdge(_message.Message):
+    """Offsets on the last, or the first, day of each month."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SLOTS_FIELD_NUMBER: _builtins.int
+    WEEKDAYS_ONLY_FIELD_NUMBER: _builtins.int
+    OFFSETS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def slots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Equal slots in the day, not interpolated. 0 for a group with no effect."""
+
+    @_builtins.property
+    def weekdays_only(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """Only Monday to Friday count as days."""
+
+    @_builtins.property
+    def offsets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each slot of each group in turn."""
+
+    def __init__(
+        self,
+        *,
+        slots: _abc.Iterable[_builtins.int] | None = ...,
+        weekdays_only: _abc.Iterable[_builtins.bool] | None = ...,
+        offsets: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["offsets", b"offsets", "slots", b"slots", "weekdays_only", b"weekdays_only"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MonthEdge: _TypeAlias = MonthEdge  # noqa: Y015
+
+@_typing.final
+class Trend(_message.Message):
+    """A line through zero at the end of training, which levels off at `reach_days` from there on either side."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SLOPES_PER_DAY_FIELD_NUMBER: _builtins.int
+    ORIGIN_DAYS_FIELD_NUMBER: _builtins.int
+    REACH_DAYS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def slopes_per_day(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def origin_days(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """In days from local 1970-01-01."""
+
+    @_builtins.property
+    def reach_days(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        slopes_per_day: _abc.Iterable[_builtins.float] | None = ...,
+        origin_days: _abc.Iterable[_builtins.float] | None = ...,
+        reach_days: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["origin_days", b"origin_days", "reach_days", b"reach_days", "slopes_per_day", b"slopes_per_day"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Trend: _TypeAlias = Trend  # noqa: Y015

@@ -1,1 +1,1 @@
-"""A baseline by local time of day and day of the week."""
+"""A baseline from local time alone: days and weeks, other cycles, holidays, the edges of months, and a trend."""

@@ -1,0 +1,59 @@
+"""A straight line, for a series that climbs or falls about as fast in each part of its history.
+
+A step or an incident changes one or two of those rates, and leaves their median alone.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from askew.data import robust
+from askew.data.arrays import Flags, Floats
+from askew.data.time import DAY
+from askew.data.wire import fill
+from askew.models.seasonal.folding import compared_windows, deviation, medians
+from askew.models.seasonal.timeline import Timeline
+from askew.v1.seasonal_pb2 import Trend
+
+_STRETCHES = 8
+_FEWEST_RATES = 5
+# The rates of the other stretches must predict each one with at most this share of the error of no trend.
+_ERROR_LEFT = 0.55
+
+
+@dataclass(frozen=True)
+class Line:
+    slopes: Floats
+    origin: float
+    reach: float
+    # The level is learned against this output and then used with the scorer's, so both must be the same line.
+    held_out: Floats | float
+
+    def export(self, chosen: Flags, into: Trend) -> None:
+        slopes = self.slopes[chosen]
+        fill(into, slopes_per_day=slopes, origin_days=np.full_like(slopes, self.origin))
+        fill(into, reach_days=np.full_like(slopes, self.reach))
+
+
+def fit_trend(timeline: Timeline, values: Floats, finest: Floats) -> Line:
+    """`values` have no season left in them."""
+    origin, first = timeline.local_starts[-1] / DAY, timeline.local_starts[0] / DAY
+    some = compared_windows(values.shape[1])
+    some = some[len(some) % _STRETCHES :]
+    # Within two days, a slope is more likely a part of the daily season.
+    if len(some) < 2 * _STRETCHES or origin - first < 2:
+        return Line(np.zeros(len(values)), origin, 0, 0.0)
+    stretches = values[:, some].reshape(len(values), _STRETCHES, -1)
+    times = (timeline.local_starts[some] / DAY - origin).reshape(_STRETCHES, -1) + 0 * stretches
+    levels = robust.median(stretches)
+    rates = np.diff(levels) / np.diff(robust.median(times))
+    slopes, of_others = (result[:, 0] for result in medians(rates[:, None], _FEWEST_RATES))
+    # One step is forgiven, since it would add the same large error with and without a trend.
+    misses, moves = np.abs(rates - of_others), np.abs(rates)
+    counted = misses < np.fmax.reduce(misses, axis=1)[:, None]
+    counted |= ~counted.any(axis=1)[:, None]
+    helps = np.nansum(misses * counted, axis=1) < _ERROR_LEFT * np.nansum(moves * counted, axis=1)
+    noise = np.fmax(deviation((stretches - levels[..., None]).reshape(len(values), -1)), finest)
+    slopes = np.where(helps & (np.abs(slopes) * (origin - first) > 2 * noise), slopes, 0)
+    held_out = slopes[:, None] * (timeline.local_starts / DAY - origin) if slopes.any() else 0.0
+    return Line(slopes, origin, origin - first, held_out)
