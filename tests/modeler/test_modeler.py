@@ -58,6 +58,17 @@ def test_training_names_what_is_wrong(stack):
         stack.client.train("cpu")
 
 
+def test_fixed_limits_replace_a_trained_version_and_are_never_trained(stack):
+    story = Story()
+    story.train(stack.start())
+    stack.apply("monitors: [{name: cpu, metric: cpu_usage, by: [host], window: 10s, model: threshold, above: 45}]")
+    eventually(lambda: stack.detector_status().monitors[0].version == 0)
+    story.play(stack, 400, 430)
+    eventually(lambda: sorted(stack.timeline()) == [("opened", "web-a", 0), ("opened", "web-b", 0)])
+    with pytest.raises(InvalidInput, match="fixed limits"):
+        stack.client.train("cpu")
+
+
 def test_a_label_that_no_series_has_is_named(stack):
     story = Story()
     stack.start().apply(f"monitors: [{story.MONITOR.replace('[host]', '[hots]')}]")

@@ -107,16 +107,22 @@ class Watching:
     """An engine with one monitor. Collects findings, and scores by (group, start)."""
 
     def __init__(self, **keys):
-        self.spec, self.log, self.engine = make_spec(**keys), Log(), Engine()
+        self.spec, self.log, self.engine = make_spec(**{"resolve_after": "3m"} | keys), Log(), Engine()
         self.findings, self.scores, self._versions = [], {}, {}
         self.engine.deploy(Judge(Deployment(spec=self.spec)))
 
-    def train(self, rows, until):
+    def train(self, rows, until, feedback=()):
         keys, windows = stored_windows(self.spec, [Log().batch(rows)], at(until))
-        version = fit_groups(self.spec, keys, windows, until=at(until), open_incidents={})
+        version = fit_groups(
+            self.spec, keys, windows, until=at(until), open_incidents=self._open_incidents(), feedback=feedback
+        )
+        version.feedback.extend(feedback)
         self._versions[len(self._versions) + 1] = version
         self.findings += self.engine.deploy(Judge(Deployment(spec=self.spec, version=len(self._versions)), version))
         return version
+
+    def _open_incidents(self):
+        return {tuple(labels.values()): start for labels, start, _ in self.engine.monitor("watch").open_incidents()}
 
     def write(self, rows=(), **options):
         pieces = []

@@ -31,7 +31,9 @@ def test_the_story_from_files_to_slack_and_email(stack, run, slack, mail, tmp_pa
     write_table([story.rows(0, 400)], tmp_path / "past.csv")
     write_table([story.rows(400, 470)], tmp_path / "live.parquet")
     assert "1 monitor, 2 receivers, 1 route" in run("check askew.yml").stderr
-    assert "added cpu" in run("apply askew.yml").stderr
+    applied = run("apply askew.yml").stderr
+    assert "added cpu" in applied
+    assert "false alarms a week: 0.23 for each group" in applied
     assert "Stored 1,200 samples" in run("import past.csv").stderr
     assert "Stored 0 samples; 1,200 stored before" in run("import past.csv").stderr
     assert "Version 1 of cpu is live" in run("train cpu").stderr
@@ -59,6 +61,25 @@ def test_the_story_from_files_to_slack_and_email(stack, run, slack, mail, tmp_pa
     assert pl.read_ndjson(tmp_path / "scores.jsonl", infer_schema_length=None).filter("alert")["host"].to_list() == [
         "web-b"
     ]
+
+
+def test_feedback_on_an_incident_trains_the_monitor_again(stack, run):
+    story = Story()
+    story.train(stack.start())
+    story.play(stack, 400, 470)
+    (finding,) = eventually(lambda: list(stack.client.findings()))
+    assert f"[{finding.incident[:8]}]" in run("findings").stdout
+    assert "No incident's id starts" in run("feedback real zzz", 2).stderr
+    assert "Did you mean 'host'" in run("feedback strike cpu --since 2026-01-01 --until today --label hots=a", 2).stderr
+    run(f"feedback real {finding.incident[:8]}")
+    run(f"feedback accept {finding.incident[:8]} --note resized")
+    stack.client.train("cpu")
+    story.play(stack, 470, 472)
+    eventually(lambda: "now counts as normal" in list(stack.client.findings())[-1].summary)
+    stored = json.loads(run("feedback list cpu --json").stdout)
+    assert (stored["kind"], stored["labels"], stored["note"]) == ("accept", {"host": "web-b"}, "resized")
+    run(f"feedback remove cpu {stored['id']}")
+    assert stack.client.feedback("cpu") == []
 
 
 def test_export_then_import_changes_nothing(stack, run, tmp_path):

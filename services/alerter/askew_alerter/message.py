@@ -76,6 +76,7 @@ def _item(incident: Sequence[Finding]) -> Item:
     if _is_over(incident):
         details.append(f"until {_clock_time(last.time.ToNanoseconds())}")
     details.append(f"monitor {last.name}" + (f", version {last.version}" if last.version else ""))
+    details.append(f"incident {last.incident[:8]}")
     return Item("\n".join(_one_line(finding.summary) for finding in told), ", ".join(details))
 
 

@@ -139,7 +139,7 @@ def _encode(scores: Scores) -> dict[str, object]:
     columns: dict[str, Array] = {"group": scores.groups} | scores.columns
     # Seven digits are plenty for a score and for the width of a band, though not for where the band lies.
     columns |= {name: (columns[name] - columns["expected"]).astype(np.float32) for name in _BOUNDS}
-    columns["score"] = columns["score"].astype(np.float32)
+    columns |= {name: columns[name].astype(np.float32) for name in ("score", "anomaly_probability")}
     columns |= {name: column.astype(np.int16) for name, column in columns.items() if column.itemsize == 1}
     starts = columns["start_unix_nano"]
     return {

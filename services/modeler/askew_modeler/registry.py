@@ -16,7 +16,7 @@ from askew.specs import complete_monitors
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import ApplyMonitorsResponse, Deployment, SyncDeploymentsRequest, VersionInfo
-from askew.v1.spec_pb2 import MonitorSpec
+from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD, MonitorSpec
 from askew_modeler.schema import MONITORS, PIECES, VERSIONS
 
 _PIECE_BYTES = 1 << 20
@@ -41,7 +41,8 @@ class Registry:
                 )
                 connection.execute(MONITORS.insert(), {"name": spec.name, "spec": spec.SerializeToString()})
             changes.removed.extend(before)
-            _set_state(connection, pb.VERSION_STATE_RETIRED, VERSIONS.c.monitor.in_(list(before)))
+            untrained = [spec.name for spec in specs if spec.model == MODEL_KIND_THRESHOLD]
+            _set_state(connection, pb.VERSION_STATE_RETIRED, VERSIONS.c.monitor.in_([*before, *untrained]))
         return changes
 
     def specs(self) -> dict[str, MonitorSpec]:

@@ -10,7 +10,7 @@ from askew.training.schedule import next_training
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.ingest_pb2 import DescribeMetricResponse
 from askew.v1.modeler_pb2 import Job, VersionInfo
-from askew.v1.spec_pb2 import MonitorSpec
+from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD, MonitorSpec
 from askew_modeler.jobs import Jobs
 from askew_modeler.registry import Registry
 from askew_modeler.trainer import Trainer, needed_metrics
@@ -55,6 +55,8 @@ class Scheduler:
         }
 
     def _review(self, spec: MonitorSpec, version: VersionInfo | None, job: Job, describe: Describe) -> tuple[str, bool]:
+        if spec.model == MODEL_KIND_THRESHOLD:
+            return "Its limits are fixed, so it needs none.", False
         if job.state == pb.JOB_STATE_QUEUED:
             return "Training.", False
         current = version if version is not None and version.spec == spec else None

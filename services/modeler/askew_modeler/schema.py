@@ -44,4 +44,14 @@ JOBS = sa.Table(
     sqlite_autoincrement=True,
 )
 
+FEEDBACK = sa.Table(
+    "feedback",
+    _TABLES,
+    sa.Column("id", Serial, primary_key=True),
+    sa.Column("monitor", sa.Text, nullable=False, index=True),
+    sa.Column("incident", sa.Text, nullable=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
+)
+
 MIGRATIONS: list[Migration] = [_TABLES.create_all]

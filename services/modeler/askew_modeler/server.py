@@ -6,6 +6,7 @@ from functools import partial
 
 import grpc
 
+from askew.errors import InvalidInput
 from askew.runtime.database import Database
 from askew.runtime.paging import next_token, page_bounds
 from askew.runtime.rpc import Peer
@@ -14,6 +15,8 @@ from askew.specs.load import load_config
 from askew.training.executor import LocalExecutor
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.modeler_pb2_grpc import ModelerServiceServicer, add_ModelerServiceServicer_to_server
+from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD, MonitorSpec
+from askew_modeler.feedback import FeedbackStore
 from askew_modeler.jobs import Jobs
 from askew_modeler.registry import Registry
 from askew_modeler.scheduler import Scheduler
@@ -24,7 +27,8 @@ _SYNC_SECONDS = 5
 
 
 class Modeler(ModelerServiceServicer):
-    def __init__(self, registry: Registry, jobs: Jobs, scheduler: Scheduler) -> None:
+    def __init__(self, registry: Registry, feedback: FeedbackStore, jobs: Jobs, scheduler: Scheduler) -> None:
+        self._feedback = feedback
         self.registry, self._jobs, self._scheduler = registry, jobs, scheduler
 
     def ApplyMonitors(
@@ -38,7 +42,10 @@ class Modeler(ModelerServiceServicer):
         live, notes = self.registry.newest(pb.VERSION_STATE_LIVE), self._scheduler.review([spec.name for spec in page])
         monitors = [
             pb.MonitorInfo(
-                spec=spec, live_version=live[spec.name].version if spec.name in live else 0, note=notes[spec.name][0]
+                spec=spec,
+                live_version=live.get(spec.name, pb.VersionInfo()).version,
+                group_count=live.get(spec.name, pb.VersionInfo()).group_count,
+                note=notes[spec.name][0],
             )
             for spec in page
             if spec.name in notes
@@ -46,7 +53,7 @@ class Modeler(ModelerServiceServicer):
         return pb.ListMonitorsResponse(monitors=monitors, next_page_token=next_token(page, size, skipped + size))
 
     def Train(self, request: pb.TrainRequest, context: grpc.ServicerContext) -> pb.TrainResponse:
-        return pb.TrainResponse(job=self._jobs.submit(self.registry.spec(request.monitor).name))
+        return pb.TrainResponse(job=self._jobs.submit(self._trainable(request.monitor).name))
 
     def GetJob(self, request: pb.GetJobRequest, context: grpc.ServicerContext) -> pb.GetJobResponse:
         return pb.GetJobResponse(job=self._jobs.get(request.id))
@@ -69,21 +76,46 @@ class Modeler(ModelerServiceServicer):
     ) -> pb.SyncDeploymentsResponse:
         return pb.SyncDeploymentsResponse(deployments=self.registry.sync(request, _SYNC_SECONDS if request.wait else 0))
 
+    def AddFeedback(self, request: pb.AddFeedbackRequest, context: grpc.ServicerContext) -> pb.AddFeedbackResponse:
+        stored = self._feedback.add(request.feedback, self._trainable(request.feedback.monitor))
+        self._jobs.submit(stored.monitor)
+        return pb.AddFeedbackResponse(feedback=stored)
+
+    def ListFeedback(self, request: pb.ListFeedbackRequest, context: grpc.ServicerContext) -> pb.ListFeedbackResponse:
+        after, size = page_bounds(request.page_size, request.page_token)
+        page = self._feedback.of(self.registry.spec(request.monitor).name, after, size)
+        return pb.ListFeedbackResponse(
+            feedback=page, next_page_token=next_token(page, size, page[-1].id if page else 0)
+        )
+
+    def RemoveFeedback(
+        self, request: pb.RemoveFeedbackRequest, context: grpc.ServicerContext
+    ) -> pb.RemoveFeedbackResponse:
+        self._feedback.remove(self._trainable(request.monitor).name, request.id)
+        self._jobs.submit(request.monitor)
+        return pb.RemoveFeedbackResponse()
+
+    def _trainable(self, name: str) -> MonitorSpec:
+        spec = self.registry.spec(name)
+        if spec.model == MODEL_KIND_THRESHOLD:
+            raise InvalidInput(f"{name} has fixed limits, and learns nothing. Change them in askew.yml.")
+        return spec
+
 
 def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Modeler:
     settings = service.settings
     database = Database(service.own_folder() / "registry.db", MIGRATIONS)
     service.on_close(database.close)
-    registry = Registry(database)
+    registry, feedback = Registry(database), FeedbackStore(database)
     if settings.config:
         registry.apply(load_config(settings.config).monitors)
     ingest, detector, executor = Peer("ingest", settings.peers), Peer("detector", settings.peers), LocalExecutor()
     service.on_close(ingest.close)
     service.on_close(detector.close)
-    trainer = Trainer(registry, executor, ingest, detector, clock)
+    trainer = Trainer(registry, feedback, executor, ingest, detector, clock)
     jobs = Jobs(database, trainer, service.stopping)
     scheduler = Scheduler(registry, jobs, trainer, clock)
-    modeler = Modeler(registry, jobs, scheduler)
+    modeler = Modeler(registry, feedback, jobs, scheduler)
     service.repeat(jobs.work, wake=jobs.wake.set)
     service.on_close(executor.rest)
     service.repeat(scheduler.start_due_jobs, pause=1)

@@ -1,7 +1,7 @@
 """A training job's shares of groups. A worker reads its own share's history from ingest, and fits it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,7 @@ from askew.errors import InvalidInput, suggest
 from askew.runtime.rpc import CALL_SECONDS, Peer
 from askew.training.history import stored_windows
 from askew.training.versions import fit_groups
+from askew.v1.feedback_pb2 import Feedback
 from askew.v1.ingest_pb2 import ListSeriesRequest, ReadSamplesRequest
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
 from askew.v1.spec_pb2 import MonitorSpec
@@ -41,9 +42,12 @@ class Share:
     group_count: int
     series: Mapping[str, Mapping[int, Labels]]  # by metric and handle
     open_incidents: Mapping[Key, int]
+    feedback: Sequence[bytes]
 
 
-def plan_shares(ingest: Peer, spec: MonitorSpec, span: Span, open_incidents: Mapping[Key, int]) -> list[Share]:
+def plan_shares(
+    ingest: Peer, spec: MonitorSpec, span: Span, open_incidents: Mapping[Key, int], feedback: Sequence[Feedback]
+) -> list[Share]:
     targets, labels = _handles_by_key(ingest, spec, spec.metric)
     for name in spec.by:
         if name not in labels:
@@ -60,14 +64,14 @@ def plan_shares(ingest: Peer, spec: MonitorSpec, span: Span, open_incidents: Map
     def series_of(handles: Mapping[Key, list[int]], wanted: set[Key]) -> dict[int, Labels]:
         return dict(sorted((handle, labels_of(spec.by, key)) for key in wanted for handle in handles.get(key, ())))
 
-    shares = []
+    shares, remarks = [], [one.SerializeToString() for one in feedback]
     for first in range(0, len(keys), size):
         own = set(keys[first : first + size])
         series = {spec.metric: series_of(targets, own)}
         for metric, handles in drivers.items():
             series[metric] = series_of(handles, {project(key, shape) for key in own for shape in shapes[metric]})
         incidents = {key: open_incidents[key] for key in own if key in open_incidents}
-        shares.append(Share(ingest.address, spec.SerializeToString(), span, len(own), series, incidents))
+        shares.append(Share(ingest.address, spec.SerializeToString(), span, len(own), series, incidents, remarks))
     return shares
 
 
@@ -75,7 +79,14 @@ def fit_share(share: Share) -> bytes:
     spec = MonitorSpec.FromString(share.spec)
     with closing(Peer("ingest", share.ingest_address)) as ingest, ingest.errors():
         keys, rows = stored_windows(spec, _batches(IngestServiceStub(ingest.channel), share), share.span.complete)
-    return fit_groups(spec, keys, rows, until=share.span.until, open_incidents=share.open_incidents).SerializeToString()
+    return fit_groups(
+        spec,
+        keys,
+        rows,
+        until=share.span.until,
+        open_incidents=share.open_incidents,
+        feedback=[Feedback.FromString(one) for one in share.feedback],
+    ).SerializeToString()
 
 
 def _handles_by_key(ingest: Peer, spec: MonitorSpec, metric: str) -> tuple[dict[Key, list[int]], set[str]]:

@@ -18,6 +18,7 @@ from askew.v1.model_pb2 import ModelVersion
 from askew.v1.spec_pb2 import MISSING_ZERO, MonitorSpec
 from askew.windows import Grid
 from askew.windows.groups import Key, key_of
+from askew_modeler.feedback import FeedbackStore
 from askew_modeler.registry import Registry
 from askew_modeler.shares import Span, fit_share, plan_shares
 
@@ -30,10 +31,16 @@ def needed_metrics(spec: MonitorSpec) -> list[str]:
 
 class Trainer:
     def __init__(
-        self, registry: Registry, executor: Executor, ingest: Peer, detector: Peer, clock: Callable[[], int]
+        self,
+        registry: Registry,
+        feedback: FeedbackStore,
+        executor: Executor,
+        ingest: Peer,
+        detector: Peer,
+        clock: Callable[[], int],
     ) -> None:
         self._registry, self._executor, self._clock = registry, executor, clock
-        self._ingest, self._detector = ingest, detector
+        self._ingest, self._detector, self._feedback = ingest, detector, feedback
         self.rest = executor.rest
 
     def describe(self, metric: str) -> DescribeMetricResponse:
@@ -52,7 +59,8 @@ class Trainer:
         spec = self._registry.spec(name)
         stored = {metric: self.describe(metric) for metric in needed_metrics(spec)}
         span = self.span(spec, stored[spec.metric])
-        shares = plan_shares(self._ingest, spec, span, self._open_incidents(spec))
+        feedback = [one for one in self._feedback.of(name) if one.end.ToNanoseconds() > span.start]
+        shares = plan_shares(self._ingest, spec, span, self._open_incidents(spec), feedback)
         total = sum(share.group_count for share in shares)
 
         def fitted() -> Iterator[ModelVersion]:
@@ -69,6 +77,7 @@ class Trainer:
                 f"No group of {name} has {FEWEST_WINDOWS} complete windows of {window} yet. "
                 "Wait for more, or load the past with `askew import`."
             )
+        version.feedback.extend(feedback)
         return self._registry.add(version, span.start, _summary(version, total), self._clock())
 
     def _open_incidents(self, spec: MonitorSpec) -> dict[Key, int]:

@@ -49,7 +49,9 @@ def counted(count: int, noun: str) -> str:
 def finding_line(finding: "Finding", *, named: bool = True) -> str:
     state = finding.kind if finding.kind == "resolved" else f"{finding.kind} ({finding.severity})"
     when = finding.time.isoformat(timespec="seconds").replace("+00:00", "Z")
-    return " ".join(f"{when} {state}{f' {finding.name}' * named}: {finding.summary}".splitlines())
+    return " ".join(
+        f"{when} {state}{f' {finding.name} [{finding.incident[:8]}]' * named}: {finding.summary}".splitlines()
+    )
 
 
 @contextmanager

@@ -28,10 +28,15 @@ def check(file: ConfigFile = Path("askew.yml")) -> None:
 
 def apply(file: ConfigFile = Path("askew.yml"), address: Address = None) -> None:
     """Put a configuration file in force, in place of the present one."""
+    from askew.cli.status import false_alarms_to_expect
+
     with connect(address) as client:
         changes = client.apply(file)
+        expectations = list(false_alarms_to_expect(client.connection))
     described = "; ".join(f"{change} {', '.join(names)}" for change, names in changes.items() if names)
     say(f"Applied {file}. Monitors: {described or 'none'}.")
+    for line in expectations:
+        say(f"  {line}")
 
 
 def train(monitor: Monitor, address: Address = None) -> None:

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from askew.cli.common import counted
 from askew.client.connection import Connection
-from askew.data.time import SECOND, format_duration
+from askew.data.time import SECOND, WEEK, format_duration
 from askew.errors import Unavailable
 from askew.v1.alerter_pb2 import GetAlerterStatusRequest
 from askew.v1.detector_pb2 import GetDetectorStatusRequest, MonitorStatus
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
-from askew.v1.modeler_pb2 import ListMonitorsRequest
+from askew.v1.modeler_pb2 import ListMonitorsRequest, MonitorInfo
+from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD
 
 _NOTICEABLE_LAG = 5 * SECOND
 
@@ -48,12 +49,28 @@ def _ingest(link: Connection) -> Iterator[str]:
         yield f"Rows left out since it started: {', '.join(others)}"
 
 
+def false_alarms_to_expect(link: Connection) -> Iterator[str]:
+    for monitor in _monitors(link):
+        if monitor.spec.model != MODEL_KIND_THRESHOLD:
+            weekly, groups = WEEK / monitor.spec.false_alarm_every.ToNanoseconds(), monitor.group_count
+            warnings = (
+                f"{weekly * groups:,.3g} over its {counted(groups, 'group')}"
+                if groups
+                else f"{weekly:,.2g} for each group"
+            )
+            checks = " Its checks add their own." if monitor.spec.checks else ""
+            yield f"{monitor.spec.name}: false alarms a week: {warnings}; {weekly:,.2g} of them critical.{checks}"
+
+
+def _monitors(link: Connection) -> list[MonitorInfo]:
+    pages = link.pages("modeler", link.modeler.ListMonitors, ListMonitorsRequest())
+    return [monitor for page in pages for monitor in page.monitors]
+
+
 def _modeler(link: Connection) -> Iterator[str]:
-    monitors = [
-        one for page in link.pages("modeler", link.modeler.ListMonitors, ListMonitorsRequest()) for one in page.monitors
-    ]
+    monitors = _monitors(link)
     for monitor in monitors:
-        version = f"version {monitor.live_version} is live." if monitor.live_version else "no version yet."
+        version = f"version {monitor.live_version} is live." if monitor.live_version else "no version."
         yield f"{monitor.spec.name}: {version} {monitor.note}".rstrip()
     if not monitors:
         yield "No monitors. Add them with `askew apply askew.yml`."

@@ -1,6 +1,16 @@
 """The Python client."""
 
 from askew.client.client import Client
-from askew.client.results import Finding, Judgement, Part, Refusal, RefusedRowsWarning, Version, WriteResult
+from askew.client.results import Feedback, Finding, Judgement, Part, Refusal, RefusedRowsWarning, Version, WriteResult
 
-__all__ = ["Client", "Finding", "Judgement", "Part", "Refusal", "RefusedRowsWarning", "Version", "WriteResult"]
+__all__ = [
+    "Client",
+    "Feedback",
+    "Finding",
+    "Judgement",
+    "Part",
+    "Refusal",
+    "RefusedRowsWarning",
+    "Version",
+    "WriteResult",
+]

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from askew.client.connection import Connection
-from askew.client.results import Finding, Judgement, RefusedRowsWarning, Version, WriteResult
+from askew.client.results import Feedback, Finding, Judgement, RefusedRowsWarning, Version, WriteResult
+from askew.data.enums import number_of
 from askew.data.time import parse_time, stamp
-from askew.errors import InvalidInput, NotReady, Unavailable
-from askew.v1 import alerter_pb2, detector_pb2, ingest_pb2, modeler_pb2
+from askew.errors import InvalidInput, NotFound, NotReady, Unavailable
+from askew.v1 import alerter_pb2, detector_pb2, feedback_pb2, ingest_pb2, modeler_pb2
 
 if TYPE_CHECKING:
     import polars as pl
@@ -131,6 +132,49 @@ class Client:
         link = self.connection
         pages = link.pages("modeler", link.modeler.ListVersions, modeler_pb2.ListVersionsRequest(monitor=monitor))
         return [Version.decode(version) for page in pages for version in page.versions]
+
+    def mark(self, incident: str, kind: str, *, note: str = "") -> Feedback:
+        """Say that an incident was `real` or `false`, or `accept` its level. The start of its id is enough."""
+        findings = [finding for finding in self.findings() if finding.incident.startswith(incident)]
+        if len({finding.incident for finding in findings}) != 1:
+            count = "More than one incident's" if findings else "No incident's"
+            raise NotFound(f"{count} id starts with {incident!r}. `askew findings` shows them.")
+        last = findings[-1]
+        if last.cause != "anomaly":
+            raise InvalidInput("That incident is about the feed, which no training can change.")
+        end = parse_time(last.time) if last.kind == "resolved" else max(time.time_ns(), parse_time(last.time))
+        feedback = feedback_pb2.Feedback(
+            monitor=last.name,
+            labels=last.labels,
+            incident=last.incident,
+            note=note,
+            end=stamp(end),
+            **_stamps(start=last.start),
+        )
+        return self._add_feedback(feedback, kind)
+
+    def strike(
+        self, monitor: str, start: When, end: When, labels: Mapping[str, str] | None = None, *, note: str = ""
+    ) -> Feedback:
+        """Have a monitor train as if [start, end) had no samples, in the groups that have these labels."""
+        span = self._stamps_for(monitor, start=start, end=end)
+        return self._add_feedback(feedback_pb2.Feedback(monitor=monitor, labels=labels, note=note, **span), "strike")
+
+    def feedback(self, monitor: str) -> list[Feedback]:
+        link = self.connection
+        pages = link.pages("modeler", link.modeler.ListFeedback, modeler_pb2.ListFeedbackRequest(monitor=monitor))
+        return [Feedback.decode(one) for page in pages for one in page.feedback]
+
+    def remove_feedback(self, monitor: str, id: int) -> None:
+        link = self.connection
+        link.call("modeler", link.modeler.RemoveFeedback, modeler_pb2.RemoveFeedbackRequest(monitor=monitor, id=id))
+
+    def _add_feedback(self, feedback: feedback_pb2.Feedback, kind: str) -> Feedback:
+        link = self.connection
+        feedback.kind = feedback_pb2.FeedbackKind.ValueType(number_of(feedback_pb2.FeedbackKind.DESCRIPTOR, kind))
+        return Feedback.decode(
+            link.call("modeler", link.modeler.AddFeedback, modeler_pb2.AddFeedbackRequest(feedback=feedback)).feedback
+        )
 
     def score(
         self,

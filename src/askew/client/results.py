@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from askew.data.enums import word
 from askew.data.time import to_datetime
-from askew.v1 import finding_pb2, modeler_pb2, spec_pb2
+from askew.v1 import feedback_pb2, finding_pb2, modeler_pb2, spec_pb2
 
 
 class RefusedRowsWarning(UserWarning):
@@ -64,6 +64,7 @@ class Judgement:
     version: int
     parts: list[Part]
     missing_drivers: list[str]
+    pattern: str
 
     @classmethod
     def decode(cls, message: finding_pb2.Judgement, version: int) -> Self:
@@ -85,6 +86,7 @@ class Judgement:
                 for part in message.parts
             ],
             missing_drivers=list(message.missing_drivers),
+            pattern=message.pattern,
         )
 
 
@@ -155,6 +157,24 @@ class Version:
             sha256=message.sha256,
             refusal=message.refusal,
         )
+
+
+@dataclass(frozen=True)
+class Feedback:
+    id: int
+    monitor: str
+    kind: str
+    labels: dict[str, str]
+    start: datetime
+    end: datetime
+    incident: str
+    note: str
+
+    @classmethod
+    def decode(cls, message: feedback_pb2.Feedback) -> Self:
+        start, end = (to_datetime(time.ToNanoseconds()) for time in (message.start, message.end))
+        kind = word(feedback_pb2.FeedbackKind, message.kind)
+        return cls(message.id, message.monitor, kind, dict(message.labels), start, end, message.incident, message.note)
 
 
 def to_json(result: Any) -> str:

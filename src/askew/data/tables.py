@@ -29,13 +29,11 @@ def score_table(columns: Mapping[str, Array], timezone: str = "UTC") -> pl.DataF
     def named(column: str, names: Mapping[int, str]) -> pl.Series:
         return pl.Series(column, columns[column]).replace_strict(names, default=None, return_dtype=pl.String)
 
-    numbers = ("value", "expected", "lower_bound", "upper_bound", "score")
+    numbers = ("value", "expected", "lower_bound", "upper_bound", "anomaly_probability", "score")
     table = pl.DataFrame({name: columns[name] for name in numbers}).cast(pl.Float64).fill_nan(None)
     return table.select(
         time_column(columns["start_unix_nano"], timezone),
-        *numbers[:-1],
-        (1 - 10 ** -pl.col("score")).alias("anomaly_probability"),
-        "score",
+        *numbers,
         pl.Series("is_anomaly", columns["is_anomaly"], pl.Boolean),
         pl.Series("alert", columns["alert"], pl.Boolean),
         named("severity", words(Severity.DESCRIPTOR)),

@@ -17,7 +17,7 @@ CALM = range(HISTORY.stop, HISTORY.stop + 120)
 SURGE = range(CALM.stop, CALM.stop + 300)
 LULL = range(SURGE.stop, SURGE.stop + 120)
 FAULT = range(LULL.stop, LULL.stop + 180)
-RECOVERY = range(FAULT.stop, FAULT.stop + 120)
+RECOVERY = range(FAULT.stop, FAULT.stop + 240)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,11 @@ import json
 import math
 from collections.abc import Mapping
 
+from askew.data.arrays import Record
 from askew.data.time import format_duration, format_time, stamp, zone_named
-from askew.scoring import policy
+from askew.scoring import policy, signals
+from askew.scoring.checks import describe
+from askew.scoring.verdicts import CHECK, FIXED_LIMIT
 from askew.v1 import finding_pb2 as pb
 from askew.v1.finding_pb2 import Finding, Judgement
 from askew.v1.spec_pb2 import CLOSE_WRITER, SEVERITY_CRITICAL, MonitorSpec, Severity
@@ -16,6 +19,24 @@ from askew.windows import Notice
 WITHDRAWN = policy.RETIRED + 1
 _WITHDRAWAL = "is no longer watched this way, because its monitor was changed or removed."
 _KINDS = {policy.OPENED: pb.FINDING_KIND_OPENED, policy.ESCALATED: pb.FINDING_KIND_ESCALATED}
+_PATTERNS = {
+    signals.JUMP: "it moved more abruptly than it ever does",
+    signals.SWING: "its recent average has swung unusually far",
+    signals.DRIFT: "it has kept to one side of the expected value for too long",
+    signals.ROUGHNESS: "it has become much more erratic",
+}
+
+
+def pattern_of(verdict: Record, spec: MonitorSpec, judgement: Judgement) -> str:
+    if not judgement.is_anomaly:
+        return ""
+    if verdict["reason"] == FIXED_LIMIT:
+        key = "above" if spec.HasField("above") and judgement.value > spec.above else "below"
+        return f"it is {key} the limit of {getattr(spec, key):,.12g}"
+    if verdict["reason"] == CHECK:
+        return describe(int(verdict["checks"]))
+    inside = judgement.lower_bound <= judgement.value <= judgement.upper_bound
+    return _PATTERNS.get(verdict["reason"], _PATTERNS[signals.JUMP]) if inside else ""
 
 
 def about_group(
@@ -48,7 +69,7 @@ def about_group(
     elif change == policy.ESCALATED:
         news = f"has been unusual for {lasted}. It is {_comparison(judgement)} {_reason(judgement)}"
     elif change == policy.NEW_NORMAL:
-        news = f"has been unusual for {lasted}, so its level now counts as normal. It is {_comparison(judgement)}"
+        news = f"has been unusual for {lasted}, and its level now counts as normal. It is {_comparison(judgement)}"
     else:
         news = f"is back to normal after {lasted}. It is {_comparison(judgement)}"
     return _finish(finding, spec, start, time, f"{subject} {news}")
@@ -98,6 +119,8 @@ def _digest(identity: object) -> str:
 
 
 def _comparison(judgement: Judgement) -> str:
+    if not judgement.parts:
+        return f"{judgement.value:,.6g}."
     value, expected, lower, upper = (
         _rounded(number, judgement)
         for number in (judgement.value, judgement.expected, judgement.lower_bound, judgement.upper_bound)
@@ -106,6 +129,8 @@ def _comparison(judgement: Judgement) -> str:
 
 
 def _reason(judgement: Judgement) -> str:
+    if judgement.pattern:
+        return f"Why: {judgement.pattern}."
     level, *parts = judgement.parts
     causes = [f"its base level is {_rounded(level.contribution, judgement)}"]
     for part in parts:
@@ -115,7 +140,7 @@ def _reason(judgement: Judgement) -> str:
             when = f" {format_duration(lag)} earlier" if lag else ""
             causes.append(f"{part.name}, at {part.driver_value:,.6g}{when}, {effect}")
         else:
-            causes.append(f"the time of day and week {effect}")
+            causes.append(f"the {part.name} {effect}")
     gap = judgement.value - judgement.expected
     reason = (
         f"Why: {'; '.join(causes)}; nothing explains the "

@@ -1,5 +1,6 @@
 """A version made ready to run."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -7,23 +8,25 @@ import numpy as np
 from askew import models
 from askew.data.arrays import Array, Floats, Ints, Record, Records
 from askew.data.state import Table, record_type
+from askew.engine.findings import pattern_of
 from askew.errors import InvalidInput, TooNew
 from askew.models.base import Circumstances, require_sound
-from askew.scoring.level import LEVEL
+from askew.scoring.checks import CHECK_STATE
+from askew.scoring.limits import KNOT_FIELDS, LIMIT, RARITY
 from askew.scoring.policy import INCIDENT, policy_for
-from askew.scoring.tail import ABOVE, BELOW, TAIL, TAIL_FIELDS, distance_at
-from askew.scoring.verdicts import ONE_SIDED_SURPRISE, VERDICT, judge, probability_of
+from askew.scoring.signals import SETTINGS, SIGNAL_COUNT, TRACKER, TRACKS
+from askew.scoring.verdicts import VERDICT, judge
 from askew.specs import complete_monitor
 from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING
+from askew.v1.feedback_pb2 import FEEDBACK_KIND_ACCEPT, Feedback
 from askew.v1.finding_pb2 import Judgement, Part
 from askew.v1.model_pb2 import Fit, ModelVersion
 from askew.v1.modeler_pb2 import Deployment
-from askew.v1.spec_pb2 import DIRECTION_BOTH
+from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD
 from askew.windows import Grid, Windows, lag_count
 from askew.windows.groups import Key
 
-_CALIBRATED = ("level", "level_gain", "spread_floor", "spread_base", "spread_slope")
-_MOVING = ("level", "held_level", "held")
+_MOVING = (*TRACKS, "held_level", "held")
 _MOST_FITS = 64
 
 
@@ -43,14 +46,19 @@ class Judge:
         require_sound(len(version.fits) <= _MOST_FITS, "fits")
         self.members = {tuple(labels[member * width : (member + 1) * width]): member for member in range(count)}
         self._members_by_group = Table(record_type(member=np.int64))
-        self._policy = policy_for(self.spec, count)
+        # Copied, since a part of a message keeps all of it in memory.
+        self.accepted = [
+            Feedback.FromString(one.SerializeToString()) for one in version.feedback if one.kind == FEEDBACK_KIND_ACCEPT
+        ]
+        self._policy = policy_for(self.spec, count, modelled=self.spec.model != MODEL_KIND_THRESHOLD)
 
         self._kinds = [models.KINDS[models.kind_of(fit)] for fit in version.fits]
         self._scorers = [models.scorer(fit, self.spec) for fit in version.fits]
         # The extra column answers for member -1, a group that the version does not know.
         self._places = np.full((len(version.fits), count + 1), -1)
-        self._levels = np.zeros((len(version.fits), count), LEVEL)
-        self._tails = np.zeros((len(version.fits), count, 2), TAIL)
+        self._trackers = np.zeros((len(version.fits), count), TRACKER)
+        self._limits = np.zeros((len(version.fits), count, SIGNAL_COUNT, 2), LIMIT)
+        self._rarities = np.zeros((len(version.fits), count), RARITY)
         for position, fit in enumerate(version.fits):
             self._calibrate(position, fit)
         require_sound(len(version.recent_drivers) == count * len(self.spec.drivers) * (self._lags - 1), "drivers")
@@ -63,17 +71,20 @@ class Judge:
             table.rows["member"][known:] = [self.members.get(key, -1) for key in keys[known:]]
         return np.asarray(table.rows["member"][groups])
 
-    def judge(self, members: Ints, windows: Windows, incidents: Records) -> Records:
-        """Give verdicts, moving the levels and the groups' incidents on."""
+    def judge(self, members: Ints, windows: Windows, incidents: Records, checks: Records) -> Records:
+        """Give verdicts, moving the tracks and the groups' incidents and checks on."""
         self._recall_drivers(members, windows)
-        return self._judge(self._levels, self._tails, incidents, members, members, windows)
+        return self._judge((self._trackers, self._limits, self._rarities, incidents, checks), members, members, windows)
 
     def appraise(self, member: int, window: int, value: float, drivers: Floats) -> Judgement:
         """Judge one imagined window, and change nothing."""
         first = np.zeros(1, np.int64)
         windows = Windows(first, np.array([window]), np.array([value]), np.zeros(1, np.bool_), drivers[None])
-        levels, tails = self._levels[:, member : member + 1].copy(), self._tails[:, member : member + 1].copy()
-        verdicts = self._judge(levels, tails, np.zeros(1, INCIDENT), np.array([member]), first, windows)
+        copies = (one[:, member : member + 1].copy() for one in (self._trackers, self._limits, self._rarities))
+        state = (*copies, np.zeros(1, INCIDENT), np.zeros(0, CHECK_STATE))
+        # The window is an imagined one, so it has no neighbours to be compared with.
+        state[0]["last_value"], state[0]["near"] = np.nan, state[0]["level"]
+        verdicts = self._judge(state, np.array([member]), first, windows)
         if verdicts[0]["fit"] < 0:
             raise InvalidInput("These numbers are too large to judge.")
         return self.explain(member, windows, verdicts[0])
@@ -81,43 +92,43 @@ class Judge:
     def explain(self, member: int, window: Windows, verdict: Record) -> Judgement:
         """Say how the expected value of a single judged window came about."""
         fit = verdict["fit"]
+        numbers = ("expected", "lower_bound", "upper_bound", "score", "anomaly_probability", "is_anomaly")
+        judgement = Judgement(value=window.values[0], **{name: verdict[name].item() for name in numbers})
+        judgement.pattern = pattern_of(verdict, self.spec, judgement)
+        if fit < 0:
+            judgement.model = MODEL_KIND_THRESHOLD
+            return judgement
         parts = self._scorers[fit].parts(self._places[fit, member], self._circumstances(window))
         level = Part(name="level", contribution=verdict["expected"] - sum(part.contribution for part in parts))
         unknown = np.isnan(window.drivers[0]).any(axis=1) & (verdict["status"] == WINDOW_STATUS_DRIVER_MISSING)
-        return Judgement(
-            value=window.values[0],
-            **{
-                name: verdict[name].item() for name in ("expected", "lower_bound", "upper_bound", "score", "is_anomaly")
-            },
-            anomaly_probability=float(probability_of(verdict["score"])),
-            model=self._kinds[fit],
-            parts=[level, *parts],
-            missing_drivers=[self.spec.drivers[position].metric for position in np.flatnonzero(unknown).tolist()],
-        )
+        missing = [self.spec.drivers[position].metric for position in np.flatnonzero(unknown).tolist()]
+        judgement.MergeFrom(Judgement(model=self._kinds[fit], parts=[level, *parts], missing_drivers=missing))
+        return judgement
 
     def save(self, prefix: str) -> dict[str, Array]:
-        return {f"{prefix}.{name}": self._levels[name].flatten() for name in _MOVING}
+        return {f"{prefix}.{name}": column.flatten() for name, column in self._moving().items()}
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
-        for name in _MOVING:
-            self._levels[name] = saved[f"{prefix}.{name}"].reshape(self._levels.shape)
+        for name, column in self._moving().items():
+            column[:] = saved[f"{prefix}.{name}"].reshape(column.shape)
+
+    def _moving(self) -> dict[str, Array]:
+        return {name: self._trackers[name] for name in _MOVING} | {
+            name: self._limits[name] for name in ("record", "pending")
+        }
 
     def _calibrate(self, position: int, fit: Fit) -> None:
-        members, calibration = np.asarray(fit.groups, np.int64), fit.calibration
-        require_sound(((members >= 0) & (members < self._levels.shape[1])).all(), "groups")
+        members = np.asarray(fit.groups, np.int64)
+        require_sound(((members >= 0) & (members < self._trackers.shape[1])).all(), "groups")
         self._places[position, members] = np.arange(len(members))
-        levels, tails = self._levels[position], self._tails[position]
-        for records, source, names in (
-            (levels, calibration, _CALIBRATED),
-            (tails[:, ABOVE], calibration.above, TAIL_FIELDS),
-            (tails[:, BELOW], calibration.below, TAIL_FIELDS),
-        ):
-            for name in names:
-                column = np.asarray(getattr(source, name), np.float64)
-                require_sound(len(column) == len(members) and np.isfinite(column).all(), "calibrations")
-                records[name][members] = column
-        side_surprise = self._policy["alarm_surprise"] - ONE_SIDED_SURPRISE * (self.spec.direction != DIRECTION_BOTH)
-        tails["edge"][members] = distance_at(tails[members], side_surprise)
+        columns = {name: self._trackers[position][name] for name in (*SETTINGS, *TRACKS)}
+        columns |= {name: self._rarities[position][name] for name in (*KNOT_FIELDS, "positive")}
+        columns |= {f"{name}s": self._limits[position][name] for name in ("edge", "record")}
+        for name, column in columns.items():
+            given = np.asarray(getattr(fit.calibration, name))
+            whole = given.size == len(members) * math.prod(column.shape[1:])
+            require_sound(whole and (name == "last_value" or not np.isnan(given).any()), "calibrations")
+            column[members] = given.reshape(len(members), *column.shape[1:])
 
     def _circumstances(self, windows: Windows) -> Circumstances:
         return Circumstances(self._grid.local_starts(windows.windows), windows.drivers)
@@ -133,9 +144,8 @@ class Judge:
             seen = windows.drivers[rows_in_reach, :, lag]
             windows.drivers[rows_in_reach, :, lag] = np.where(np.isnan(recalled), seen, recalled)
 
-    def _judge(
-        self, levels: Records, tails: Records, incidents: Records, members: Ints, slots: Ints, windows: Windows
-    ) -> Records:
+    def _judge(self, state: tuple[Records, ...], members: Ints, slots: Ints, windows: Windows) -> Records:
+        """`slots` say where each row's member lies in `state`."""
         circumstances = self._circumstances(windows)
         outputs = np.full((len(self._scorers), len(windows)), np.nan)
         lacks_driver = np.zeros(len(windows), np.bool_)
@@ -151,5 +161,5 @@ class Judge:
             lacks_driver |= only_baseline & np.isnan(windows.drivers[:, :, 0]).any(axis=1)
         verdicts = np.empty(len(windows), VERDICT)
         rows_in = (windows.groups, slots, windows.windows, windows.values, windows.retires, outputs, lacks_driver)
-        judge(self._policy, levels, tails, incidents, *rows_in, verdicts)
+        judge(self._policy, *state, *rows_in, np.empty(SIGNAL_COUNT), verdicts)  # type: ignore[call-arg]
         return verdicts

@@ -10,12 +10,13 @@ from askew.data.state import Table, load_tables, record_type, save_tables
 from askew.engine import findings
 from askew.engine.judge import Judge
 from askew.engine.scores import Scores, score_columns
+from askew.scoring.checks import CHECK_STATE
 from askew.scoring.policy import INCIDENT
 from askew.v1.detector_pb2 import MonitorStatus, WindowStatus
 from askew.v1.finding_pb2 import Finding
-from askew.v1.spec_pb2 import MonitorSpec, Severity
+from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD, MonitorSpec, Severity
 from askew.windows import Batch, Windower, Windows
-from askew.windows.groups import labels_of
+from askew.windows.groups import key_of, labels_of
 
 # Saved windows mean something only under these parts of a spec.
 _WINDOW_KEYS = ("metric", "by", "window", "aggregate", "across", "drivers", "timezone", "close", "max_lag")
@@ -32,8 +33,9 @@ class Monitor:
         self.judges = list(judges)
         self.windower = Windower(self.spec)
         self._incidents = Table(INCIDENT)
+        self._checks = Table(CHECK_STATE)
         self._counts = Table(record_type(windows=np.int64), len(WindowStatus.values()))
-        self._tables = {"incidents": self._incidents, "counts": self._counts}
+        self._tables = {"incidents": self._incidents, "checks": self._checks, "counts": self._counts}
 
     @property
     def spec(self) -> MonitorSpec:
@@ -47,10 +49,17 @@ class Monitor:
         earlier = [old for old in self.judges if old.deployment.version and old.first_window < judge.first_window]
         # The oldest is the one that the slowest group still needs.
         self.judges = [*earlier[: _MOST_JUDGES - 1], judge]
+        for labels, start, _ in self.open_incidents() if judge.accepted else ():
+            if any(
+                dict(one.labels).items() <= labels.items()
+                and one.start.ToNanoseconds() <= start < one.end.ToNanoseconds()
+                for one in judge.accepted
+            ):
+                self._incidents.rows["accepted"][self.windower.target.keys.numbers[key_of(self.spec.by, labels)]] = True
 
     def step(self, batch: Batch, keep: Callable[[Scores], object], *, tick: bool) -> Iterator[Finding]:
         yield from (findings.about_metric(self.spec, notice) for notice in self.windower.step(batch, tick=tick))
-        if tick and self.judges[-1].deployment.version:
+        if tick and (self.judges[-1].deployment.version or self.spec.model == MODEL_KIND_THRESHOLD):
             for source in self.windower.inputs:
                 source.expect()
         for windows in self.windower.closed():
@@ -121,7 +130,9 @@ class Monitor:
         keys, grid = self.windower.target.keys.keys, self.windower.grid
         members = judge.members_of(keys, windows.groups)
         members[windows.windows < judge.first_window] = -1
-        verdicts = judge.judge(members, windows, self._incidents.rows)
+        self._checks.grow(len(keys) if judge.spec.checks else 0)
+        checks = self._checks.rows if judge.spec.checks else self._checks.rows[:0]
+        verdicts = judge.judge(members, windows, self._incidents.rows, checks)
         self._counts.rows["windows"] += np.bincount(verdicts["status"], minlength=len(self._counts))
         columns = score_columns(grid, windows, verdicts)
         keep(Scores(self.spec.name, self.spec.by, keys, windows.groups, columns))
@@ -137,7 +148,7 @@ class Monitor:
                     severity=verdict["severity"],
                     version=judge.deployment.version,
                     judgement=judge.explain(members[row], windows[row : row + 1], verdict)
-                    if verdict["fit"] >= 0
+                    if np.isfinite(verdict["score"])
                     else None,
                 )
             )

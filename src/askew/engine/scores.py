@@ -40,6 +40,15 @@ class Scores:
 
 
 def score_columns(grid: Grid, windows: Windows, verdicts: Records) -> dict[str, Array]:
-    copied = ("expected", "lower_bound", "upper_bound", "score", "is_anomaly", "severity", "status")
+    copied = (
+        "expected",
+        "lower_bound",
+        "upper_bound",
+        "score",
+        "anomaly_probability",
+        "is_anomaly",
+        "severity",
+        "status",
+    )
     columns = {"start_unix_nano": grid.starts(windows.windows), "value": windows.values}
     return columns | {name: verdicts[name] for name in copied} | {"alert": verdicts["change"] == OPENED}

@@ -8,7 +8,11 @@ from askew.models.base import Fitted, History, Scorer
 from askew.v1 import spec_pb2
 from askew.v1.model_pb2 import Fit
 
-KINDS = {"seasonal": spec_pb2.MODEL_KIND_SEASONAL, "regression": spec_pb2.MODEL_KIND_REGRESSION}
+KINDS = {
+    "seasonal": spec_pb2.MODEL_KIND_SEASONAL,
+    "regression": spec_pb2.MODEL_KIND_REGRESSION,
+    "external": spec_pb2.MODEL_KIND_EXTERNAL,
+}
 VERSION_FORMAT = 1
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from askew.data.arrays import Record
 from askew.data.kernel import kernel
 from askew.data.state import record_type
-from askew.data.time import DAY, HOUR
+from askew.data.time import DAY, MINUTE
+from askew.scoring.checks import mask_of
 from askew.v1.spec_pb2 import SEVERITY_CRITICAL, SEVERITY_WARNING, MonitorSpec
 
 POLICY = record_type(
@@ -16,35 +17,55 @@ POLICY = record_type(
     critical_evidence=np.float64,
     calm_windows=np.int64,
     new_normal_windows=np.int64,
+    min_effect=np.float64,
+    min_relative_effect=np.float64,
+    # A value beyond these is anomalous whatever the model says, and must come back inside the `clear` pair.
+    above=np.float64,
+    below=np.float64,
+    clear_above=np.float64,
+    clear_below=np.float64,
+    checks=np.int64,
+    modelled=np.bool_,
 )
 INCIDENT = record_type(
     start=np.int64,
     evidence=np.float64,
     calm=np.int32,
     severity=np.int8,  # 0 unless one is open
+    sudden=np.bool_,  # it began in one window, and ends when single windows are normal again
+    accepted=np.bool_,  # a user has said that its level is normal
 )
 NO_CHANGE, OPENED, ESCALATED, RECOVERED, NEW_NORMAL, RETIRED = range(6)
 
-# A window counts toward recovery only this far inside the band, so that a value near the edge does not flap.
-CALM_SHARE = 0.5
+# A window counts toward recovery only up to this strangeness, so that a value near the edge does not flap.
+CALM_STRANGENESS = 0.7
+_CALM_TIME = 40 * MINUTE
 # Each further window outside the band makes chance at least twice as unlikely.
 _PERSISTENCE = math.log(2)
 
 
-def policy_for(spec: MonitorSpec, group_count: int) -> Record:
+def policy_for(spec: MonitorSpec, group_count: int, *, modelled: bool) -> Record:
     width = spec.window.ToNanoseconds()
     policy = np.zeros(1, POLICY)[0]
-    policy["direction"] = spec.direction
+    policy["direction"], policy["checks"], policy["modelled"] = spec.direction, mask_of(spec.checks), modelled
     policy["alarm_surprise"] = math.log(spec.false_alarm_every.ToNanoseconds() / width)
     # What is rare for one group happens `group_count` times as often to the monitor.
     policy["critical_evidence"] = math.log(max(group_count, 1))
-    policy["calm_windows"] = 3 if width < HOUR else 2 if width < DAY else 1
+    # Trouble comes in bursts, which are one incident. A window of seconds is chosen for quick news, though.
+    policy["calm_windows"] = 1 if width >= DAY else 6 if width < MINUTE else min(max(_CALM_TIME // width, 2), 30)
+    if spec.HasField("resolve_after"):
+        policy["calm_windows"] = -(-spec.resolve_after.ToNanoseconds() // width)
     policy["new_normal_windows"] = spec.new_normal_after.ToNanoseconds() // width
+    policy["min_effect"], policy["min_relative_effect"] = spec.min_effect, spec.min_relative_effect
+    for key, nothing in (("above", math.inf), ("below", -math.inf)):
+        policy[key] = getattr(spec, key) if spec.HasField(key) else nothing  # type: ignore[arg-type]
+        clear = f"clear_{key}"
+        policy[clear] = getattr(spec, clear) if spec.HasField(clear) else policy[key]  # type: ignore[arg-type]
     return policy
 
 
 @kernel
-def step_incident(policy: Record, incident: Record, window: int, surprise: float, outside: bool, calm: bool) -> int:
+def step_incident(policy: Record, incident: Record, window: int, evidence: float, outside: bool, calm: bool) -> int:
     """Take a judged window and return the change. A closed incident keeps its severity until `close`."""
     change = NO_CHANGE
     if outside:
@@ -52,7 +73,7 @@ def step_incident(policy: Record, incident: Record, window: int, surprise: float
             incident.start, incident.evidence, incident.severity, change = window, 0.0, SEVERITY_WARNING, OPENED
         else:
             incident.evidence += _PERSISTENCE
-        incident.evidence += max(surprise - policy.alarm_surprise, 0.0)
+        incident.evidence += evidence
         if incident.severity == SEVERITY_WARNING and incident.evidence >= policy.critical_evidence:
             incident.severity = SEVERITY_CRITICAL
             change = OPENED if change == OPENED else ESCALATED
@@ -61,9 +82,12 @@ def step_incident(policy: Record, incident: Record, window: int, surprise: float
         return change
     if incident.calm >= policy.calm_windows:
         return RECOVERED
-    return NEW_NORMAL if not calm and window - incident.start >= policy.new_normal_windows else NO_CHANGE
+    # No level makes a fixed limit normal.
+    lasting = not calm and evidence < math.inf and window - incident.start >= policy.new_normal_windows
+    return NEW_NORMAL if lasting or (incident.accepted and evidence < math.inf) else NO_CHANGE
 
 
 @kernel
 def close(incident: Record) -> None:
     incident.severity = incident.calm = 0
+    incident.accepted = False

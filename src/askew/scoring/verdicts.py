@@ -1,4 +1,4 @@
-"""The loop that joins level, tail and policy. It is one loop because an open incident holds the level still."""
+"""The loop that joins signals, limits and policy. It is one loop because an open incident holds the level still."""
 
 import math
 
@@ -7,44 +7,76 @@ import numpy as np
 from askew.data.arrays import Flags, Floats, Ints, Record, Records
 from askew.data.kernel import kernel
 from askew.data.state import record_type
-from askew.scoring.level import accept_held, follow, spread_at
-from askew.scoring.policy import CALM_SHARE, NEW_NORMAL, NO_CHANGE, RECOVERED, RETIRED, close, step_incident
-from askew.scoring.tail import ABOVE, BELOW, surprise_at
+from askew.scoring.checks import step_checks
+from askew.scoring.limits import surprise_at
+from askew.scoring.policy import (
+    CALM_STRANGENESS,
+    NEW_NORMAL,
+    NO_CHANGE,
+    OPENED,
+    RECOVERED,
+    RETIRED,
+    close,
+    step_incident,
+)
+from askew.scoring.signals import (
+    ABOVE,
+    BELOW,
+    DEPARTURE,
+    FALL,
+    ROUGHNESS,
+    SIGNAL_COUNT,
+    SPIKE,
+    SUDDEN_COUNT,
+    accept_held,
+    discount,
+    follow,
+    observe,
+    restart,
+    spread_at,
+)
 from askew.v1.detector_pb2 import (
     WINDOW_STATUS_DRIVER_MISSING,
     WINDOW_STATUS_NO_DATA,
     WINDOW_STATUS_SCORED,
     WINDOW_STATUS_WARMING_UP,
 )
-from askew.v1.spec_pb2 import DIRECTION_BOTH, DIRECTION_UP
+from askew.v1.spec_pb2 import DIRECTION_BOTH, DIRECTION_DOWN, DIRECTION_UP
+
+# Reasons beyond the signals.
+FIXED_LIMIT, CHECK = SIGNAL_COUNT, SIGNAL_COUNT + 1
 
 VERDICT = record_type(
     expected=np.float64,
     lower_bound=np.float64,
     upper_bound=np.float64,
     score=np.float64,
+    anomaly_probability=np.float64,
+    strangeness=np.float64,
+    surprise=np.float64,
+    z=np.float64,  # the departure in spreads
     incident_start=np.int64,
+    checks=np.int16,
     fit=np.int8,  # which of the version's fits judged the window, or -1
+    reason=np.int8,
     status=np.int8,
     severity=np.int8,
     change=np.int8,
     is_anomaly=np.bool_,
 )
-# Half of all windows lie on the side that a one-sided monitor ignores.
-ONE_SIDED_SURPRISE = math.log(2)
-_LN_10 = math.log(10)
-
-
-def probability_of(scores: Floats) -> Floats:
-    return np.asarray(-np.expm1(-scores * _LN_10))
+# How much a new record in each signal says. A departure is often only the season being a little off.
+_RECORD_WEIGHTS = (1.0, 0.45, 0.45, 0.9, 0.95, 1.1, 0.9)
+_HIGHEST = 1e30
 
 
 @kernel
 def judge(
     policy: Record,
-    levels: Records,
-    tails: Records,
+    trackers: Records,
+    limits: Records,
+    rarities: Records,
     incidents: Records,
+    checks: Records,
     groups: Ints,
     members: Ints,
     windows: Ints,
@@ -52,56 +84,141 @@ def judge(
     retires: Flags,
     outputs: Floats,
     lacks_driver: Flags,
+    signals: Floats,
     verdicts: Records,
 ) -> None:
-    """Judge rows in order. `outputs` is by fit and row, `levels` by fit and member, `tails` by fit, member and side."""
+    """Judge rows in order. `outputs` is by fit and row; `trackers`, `limits` and `rarities` are by fit and member."""
     for row in range(len(groups)):
         verdict, incident, member, value = verdicts[row], incidents[groups[row]], members[row], values[row]
-        verdict.expected = verdict.lower_bound = verdict.upper_bound = verdict.score = np.nan
-        verdict.fit, verdict.change, verdict.is_anomaly = -1, NO_CHANGE, False
-        verdict.status = WINDOW_STATUS_NO_DATA if np.isnan(value) else WINDOW_STATUS_WARMING_UP
+        _blank(policy, verdict, value)
         for fit in range(len(outputs)):
             output = outputs[fit, row]
-            if not np.isfinite(value - output):
-                continue
-            state = levels[fit, member]
-            spread = spread_at(state, output)
-            if verdict.fit < 0:
-                verdict.fit, verdict.expected = fit, output + state.level
-                verdict.status = WINDOW_STATUS_DRIVER_MISSING if lacks_driver[row] else WINDOW_STATUS_SCORED
-                above, below = tails[fit, member, ABOVE], tails[fit, member, BELOW]
-                _weigh(policy, above, below, incident, windows[row], value, spread, verdict)
-            follow(state, value - output, spread, incident.severity > 0)
-            if verdict.change == NEW_NORMAL:
-                accept_held(state)
+            if math.isfinite(value - output):
+                state = trackers[fit, member]
+                near = state.near
+                observe(state, value, output, signals)
+                if verdict.fit < 0:
+                    verdict.fit, verdict.z = fit, signals[DEPARTURE]
+                    verdict.status = WINDOW_STATUS_DRIVER_MISSING if lacks_driver[row] else WINDOW_STATUS_SCORED
+                    own_limits, rarity = limits[fit, member], rarities[fit, member]
+                    _draw_band(
+                        policy, state, own_limits, rarity, output, state.level if incident.severity else near, verdict
+                    )
+                    _weigh(policy, state, own_limits, rarity, incident, value, output, signals, verdict)
+                    if len(checks):
+                        verdict.checks = step_checks(checks[groups[row]], policy.checks, value, verdict.z)
+        _decide(policy, incident, windows[row], value, verdict)
         if retires[row] and incident.severity > 0:
-            verdict.change = RETIRED
+            verdict.change = RETIRED if verdict.change != OPENED else NO_CHANGE
+        for fit in range(len(outputs)):
+            if math.isfinite(value - outputs[fit, row]):
+                _learn(trackers[fit, member], limits[fit, member], incident, value, outputs[fit, row], verdict.change)
         verdict.severity, verdict.incident_start = incident.severity, incident.start
-        if verdict.change >= RECOVERED:
+        if verdict.change >= RECOVERED or retires[row]:
             close(incident)
+
+
+@kernel
+def _blank(policy: Record, verdict: Record, value: float) -> None:
+    verdict.expected = verdict.lower_bound = verdict.upper_bound = np.nan
+    verdict.score = verdict.anomaly_probability = np.nan
+    verdict.strangeness = verdict.surprise = 0.0
+    verdict.fit, verdict.reason, verdict.checks, verdict.change, verdict.is_anomaly = -1, DEPARTURE, 0, NO_CHANGE, False
+    unjudged = WINDOW_STATUS_WARMING_UP if policy.modelled else WINDOW_STATUS_SCORED
+    verdict.status = WINDOW_STATUS_NO_DATA if np.isnan(value) else unjudged
+
+
+@kernel
+def _least_effect(policy: Record, usual: float) -> float:
+    return float(max(policy.min_effect, policy.min_relative_effect * abs(usual)))
+
+
+@kernel
+def _draw_band(
+    policy: Record, state: Record, limits: Records, rarity: Record, output: float, near: float, verdict: Record
+) -> None:
+    """The band is where a value would be neither a departure from the level nor a spike beside its neighbours."""
+    usual, spread = output + state.level, spread_at(state, output)
+    upper, lower = usual + limits[DEPARTURE, ABOVE].edge * spread, usual - limits[DEPARTURE, BELOW].edge * spread
+    if usual > 0 and limits[FALL, BELOW].edge < _HIGHEST:
+        lower = max(lower, usual * math.exp(-limits[FALL, BELOW].edge))
+    verdict.expected = min(max(output + near, lower), upper)
+    if not state.held:
+        upper = min(upper, max(output + near + limits[SPIKE, ABOVE].edge * spread, usual))
+        lower = max(lower, min(output + near - limits[SPIKE, BELOW].edge * spread, usual))
+    effect = _least_effect(policy, usual)
+    verdict.upper_bound, verdict.lower_bound = max(upper, usual + effect), min(lower, usual - effect)
+    if rarity.positive:
+        verdict.expected, verdict.lower_bound = max(verdict.expected, 0.0), max(verdict.lower_bound, 0.0)
+        verdict.upper_bound = max(verdict.upper_bound, 0.0)
 
 
 @kernel
 def _weigh(
     policy: Record,
-    above: Record,
-    below: Record,
+    state: Record,
+    limits: Records,
+    rarity: Record,
     incident: Record,
-    window: int,
     value: float,
-    spread: float,
+    output: float,
+    signals: Floats,
     verdict: Record,
 ) -> None:
-    verdict.upper_bound = verdict.expected + above.edge * spread
-    verdict.lower_bound = verdict.expected - below.edge * spread
-    is_above = value > verdict.expected
-    tail = above if is_above else below
-    distance = abs(value - verdict.expected) / spread
-    surprise = surprise_at(tail, distance)
-    watched = policy.direction == DIRECTION_BOTH or is_above == (policy.direction == DIRECTION_UP)
-    if policy.direction != DIRECTION_BOTH:
-        surprise = surprise + ONE_SIDED_SURPRISE if watched else -math.log1p(-math.exp(-surprise) / 2)
-    verdict.score = surprise / _LN_10
-    verdict.is_anomaly = watched and not verdict.lower_bound <= value <= verdict.upper_bound
-    calm = not watched or distance < CALM_SHARE * tail.edge
-    verdict.change = step_incident(policy, incident, window, surprise, verdict.is_anomaly, calm)
+    usual, novelty = output + state.level, 0.0
+    watched = policy.direction != (DIRECTION_DOWN if value > usual else DIRECTION_UP)
+    counts = watched and abs(value - usual) >= _least_effect(policy, usual)
+    for signal in range(SIGNAL_COUNT):
+        limit = limits[signal, BELOW if signals[signal] < 0 else ABOVE]
+        limit.pending = max(limit.pending, min(abs(signals[signal]), _HIGHEST))
+    discount(state, signals)
+    for signal in range(SIGNAL_COUNT if counts else 0):
+        limit, size = limits[signal, BELOW if signals[signal] < 0 else ABOVE], min(abs(signals[signal]), _HIGHEST)
+        if limit.edge >= _HIGHEST or (signal == ROUGHNESS and policy.direction != DIRECTION_BOTH):
+            continue
+        novelty = max(novelty, _RECORD_WEIGHTS[signal] * size / limit.record)
+        # The averages go on showing a sudden incident long after it is over.
+        lingering = signal >= SUDDEN_COUNT and incident.severity > 0 and incident.sudden
+        # A single window that is outside the band is the plainest reason that can be given.
+        outranked = signal >= SUDDEN_COUNT and verdict.reason < SUDDEN_COUNT and verdict.strangeness > 1
+        if size / limit.edge > verdict.strangeness and not lingering and not outranked:
+            verdict.strangeness, verdict.reason = size / limit.edge, signal
+    verdict.surprise = surprise_at(rarity, policy.alarm_surprise, verdict.strangeness)
+    verdict.anomaly_probability = -math.expm1(-verdict.surprise)
+    verdict.score = verdict.strangeness if verdict.strangeness <= 1 else 1 + novelty
+
+
+@kernel
+def _decide(policy: Record, incident: Record, window: int, value: float, verdict: Record) -> None:
+    if verdict.fit < 0 and not (math.isfinite(value) and (policy.above < math.inf or policy.below > -math.inf)):
+        return
+    evidence = max(verdict.surprise - policy.alarm_surprise, 0.0)
+    verdict.is_anomaly, calm = verdict.strangeness > 1, verdict.strangeness < CALM_STRANGENESS
+    if verdict.checks and not verdict.is_anomaly:
+        verdict.is_anomaly, calm, verdict.reason = True, False, CHECK
+    if not policy.below <= value <= policy.above:
+        verdict.is_anomaly, verdict.reason = True, FIXED_LIMIT
+    if not policy.clear_below <= value <= policy.clear_above:
+        calm, evidence = False, math.inf if verdict.reason == FIXED_LIMIT or incident.severity else evidence
+    if verdict.fit < 0:
+        verdict.score = 2.0 if verdict.is_anomaly else 0.0
+    elif verdict.is_anomaly:
+        verdict.score = max(verdict.score, 1.0)
+    verdict.change = step_incident(policy, incident, window, evidence, verdict.is_anomaly, calm)
+    if verdict.change == OPENED:
+        incident.sudden = verdict.reason < SUDDEN_COUNT
+
+
+@kernel
+def _learn(state: Record, limits: Records, incident: Record, value: float, output: float, change: int) -> None:
+    follow(state, value - output, spread_at(state, output), incident.severity > 0)
+    if change == NEW_NORMAL:
+        accept_held(state)
+    if change >= RECOVERED:
+        state.held = False
+        restart(state, value, output)
+    if incident.severity == 0 or change >= RECOVERED:
+        for signal in range(SIGNAL_COUNT):
+            for side in (ABOVE, BELOW):
+                limit = limits[signal, side]
+                limit.record = max(limit.record, limit.pending)

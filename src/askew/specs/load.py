@@ -55,6 +55,11 @@ def assign(message: Message, key: str, text: str) -> None:
         if not re.fullmatch(r"[0-9]{1,9}", text):
             raise InvalidInput(f"{text!r} is not a whole number.")
         value = int(text)
+    elif field.type == FieldDescriptor.TYPE_DOUBLE:
+        try:
+            value = float(text[:-1]) / 100 if text.endswith("%") and "relative" in key else float(text)
+        except ValueError:
+            raise InvalidInput(f"{text!r} is not a number.") from None
     elif field.message_type:
         raise InvalidInput(f"needs keys beneath it: {', '.join(field.message_type.fields_by_name)}.")
     if field.is_repeated:

@@ -1,5 +1,6 @@
 """A monitor's defaults and limits."""
 
+import math
 from collections.abc import Sequence
 
 from askew.data.holidays import check_holidays
@@ -23,6 +24,10 @@ _ACROSS = {
     pb.AGGREGATE_MIN: pb.ACROSS_MIN,
     pb.AGGREGATE_MAX: pb.ACROSS_MAX,
 }
+
+
+def usual_false_alarm_every(window: int) -> int:
+    return min(max(30 * DAY, 1000 * window), NEVER)
 
 
 def complete_monitors(specs: Sequence[MonitorSpec]) -> list[MonitorSpec]:
@@ -53,6 +58,7 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     spec.close = spec.close or pb.CLOSE_CLOCK
     spec.stall_severity = spec.stall_severity or pb.SEVERITY_CRITICAL
     _complete_drivers(spec)
+    _check_limits(spec)
     _complete_durations(spec)
     return spec
 
@@ -74,6 +80,25 @@ def _complete_drivers(spec: MonitorSpec) -> None:
             require(driver.metric != spec.metric, "metric", "is the monitored metric, which cannot explain itself.")
         driver.missing = driver.missing or pb.MISSING_UNKNOWN
     require_distinct("drivers", [driver.metric for driver in spec.drivers])
+
+
+def _check_limits(spec: MonitorSpec) -> None:
+    given = {field.name: value for field, value in spec.ListFields() if isinstance(value, float)}
+    for key, number in given.items():
+        require(math.isfinite(number), key, "must be a finite number.")
+        require(number >= 0 or not key.startswith("min_"), key, "cannot be negative.")
+    for key, inward in (("above", -1), ("below", 1)):
+        if (clear := given.get(f"clear_{key}")) is not None:
+            require(key in given and (clear - given[key]) * inward >= 0, f"clear_{key}", f"must lie inside `{key}`.")
+    require(given.get("below", -math.inf) <= given.get("above", math.inf), "below", "is higher than `above`.")
+    if spec.model == pb.MODEL_KIND_THRESHOLD:
+        require({"above", "below"} & given.keys(), "model", "threshold needs `above` or `below`.")
+        require(not spec.drivers and not spec.checks, "model", "threshold takes no drivers or checks.")
+    require(
+        spec.model != pb.MODEL_KIND_EXTERNAL or len(spec.drivers) == 1,
+        "model",
+        "external needs one driver: the expected value.",
+    )
 
 
 def _complete_durations(spec: MonitorSpec) -> None:
@@ -104,5 +129,7 @@ def _complete_durations(spec: MonitorSpec) -> None:
     settle("min_history", min(2 * DAY, 1000 * window), FEWEST_WINDOWS * window, history)
     settle("retrain", DAY, window)
     settle("max_lag", 12 * window, most=MOST_LAGS * window)
-    settle("false_alarm_every", max(30 * DAY, 1000 * window), 2 * window)
+    settle("false_alarm_every", usual_false_alarm_every(window), 2 * window)
+    if spec.HasField("resolve_after"):
+        settle("resolve_after", 0, window)
     settle("new_normal_after", max(DAY, 7 * window), window)

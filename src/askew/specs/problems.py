@@ -56,4 +56,5 @@ def require_known_enums(message: Message) -> None:
     """A client built from newer contracts can send numbers that mean nothing here."""
     for field, value in message.ListFields():
         if field.type == FieldDescriptor.TYPE_ENUM and field.enum_type:
-            require(value in words(field.enum_type), field.name, f"{value} is not known to this release of Askew.")
+            for number in value if field.is_repeated else [value]:
+                require(number in words(field.enum_type), field.name, f"{number} is not known to this release.")

@@ -1,70 +1,113 @@
-"""Learns, from a model's held-out errors, how far from the expected value a normal window strays.
+"""Plays a model's held-out output through the live signals, to learn what they look like when all is normal."""
 
-The tail is fitted to the peaks of whole excursions, not to single windows. Errors that stay high for a while then
-count once, as they would alert once, and a past incident is one peak among many however long it lasted.
-"""
-
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from askew.data import robust
-from askew.data.arrays import Flags, Floats, Ints, Records
+from askew.data.arrays import Array, Flags, Floats, Ints, Records
 from askew.data.kernel import kernel
 from askew.data.time import DAY
 from askew.data.wire import fill
-from askew.scoring.level import LEVEL, accept_held, follow
-from askew.scoring.tail import LEAST_SHAPE
+from askew.scoring.limits import KNOT_FIELDS, KNOT_SHARES
+from askew.scoring.signals import (
+    ABOVE,
+    BELOW,
+    DEPARTURE,
+    FALL,
+    SETTINGS,
+    SIGNAL_COUNT,
+    TRACKER,
+    TRACKS,
+    accept_held,
+    discount,
+    follow,
+    observe,
+    restart,
+    spread_at,
+)
+from askew.training.edges import fit_edges, highest
+from askew.v1.feedback_pb2 import FEEDBACK_KIND_ACCEPT, FEEDBACK_KIND_FALSE
 from askew.v1.model_pb2 import Calibration
+from askew.v1.spec_pb2 import DIRECTION_DOWN, DIRECTION_UP, MonitorSpec
 
 _UPPER_QUARTILE = 1.15  # of the absolute value of a standard normal
 _HELD_BEYOND = 6.0  # spreads; in training this stands in for an open incident
-_FEWEST_PEAKS, _MOST_PEAKS = 5, 30
+_QUIETEST = 1.0
+_EXCUSE_MARGIN = 1.25
+# A signal that hardly ever changes sides would leave too few peaks to learn from.
+_LONGEST_EXCURSION = 128
 _STRETCHES = 16
 _WINDOWS_FOR_A_SLOPE = 80
-_WHOLE_NUMBER_SCALE = 0.4
+_WINDOWS_SAMPLED = 2000
+_ZEROS_TOLERATED = 0.01
 
 
 @dataclass(frozen=True)
 class Calibrated:
-    levels: dict[str, Floats]
-    above: dict[str, Floats]
-    below: dict[str, Floats]
+    columns: dict[str, Array]  # named as the fields of Calibration
     errors: Floats  # by group and window
 
     def export(self, chosen: Flags, into: Calibration) -> None:
-        for message, columns in ((into, self.levels), (into.above, self.above), (into.below, self.below)):
-            fill(message, **{name: column[chosen] for name, column in columns.items()})
+        fill(into, **{name: column[chosen] for name, column in self.columns.items()})
 
 
-def calibrate(values: Floats, outputs: Floats, width: int, new_normal_windows: int, *, hindsight: bool) -> Calibrated:
-    """In hindsight the level is the one at the start of the history; otherwise it is the one at its end."""
-    residuals = values - outputs
-    counts = np.count_nonzero(~np.isnan(residuals), axis=1)
-    # Below this, a difference is the rounding of 64-bit values or of a model's 32-bit table.
-    finest = np.fmax(
-        1e-13 * np.fmax.reduce(np.abs(values), axis=1) + 1e-6 * np.fmax.reduce(np.abs(outputs), axis=1), 1e-30
+def calibrate(values: Floats, outputs: Floats, marks: Array, spec: MonitorSpec, *, hindsight: bool) -> Calibrated:
+    """`marks` are each window's kind of feedback. In hindsight the tracks are kept as at the start, not the end."""
+    counts = np.count_nonzero(~np.isnan(values - outputs), axis=1)
+    first = _first_states(values, outputs, counts, spec.window.ToNanoseconds())
+    states, stride = first.copy(), -(-values.shape[1] // _WINDOWS_SAMPLED)
+    errors = np.full(values.shape, np.nan)
+    peaks = np.zeros((len(values), SIGNAL_COUNT, 2, values.shape[1] // 2 + 2), np.float32)
+    places = np.zeros(peaks.shape[:3], np.int64)
+    sampled = np.full((len(values), -(-values.shape[1] // stride), SIGNAL_COUNT), np.nan)
+    new_normal_windows = spec.new_normal_after.ToNanoseconds() // spec.window.ToNanoseconds()
+    excused = np.zeros(places.shape)
+    _play(
+        states,
+        values,
+        outputs,
+        marks,
+        new_normal_windows,
+        stride,
+        np.empty(SIGNAL_COUNT),
+        errors,
+        peaks,
+        places,
+        excused,
+        sampled,
     )
 
-    states = np.zeros(len(values), LEVEL)
-    first_level, rough_errors = _stretch_medians(residuals, counts)
-    states["level"], states["spread_floor"] = first_level, np.fmax(_spread(rough_errors), finest)
+    least, most = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+    whole = ~(np.floor(values) < values).any(axis=1) & (most > least)
+    edges, records = fit_edges(
+        *highest(peaks[..., : places.max() + 2]), np.maximum(counts, 1), whole / states["spread_floor"], spec
+    )
+    edges = np.maximum(edges, _EXCUSE_MARGIN * excused)
+    # A fall by a large factor means something only where values are positive.
+    edges[:, FALL, ABOVE] = np.inf
+    edges[np.count_nonzero(values <= 0, axis=1) > _ZEROS_TOLERATED * counts, FALL] = np.inf
+
+    kept = first if hindsight else states
+    columns: dict[str, Array] = {name: kept[name] for name in (*SETTINGS, *TRACKS)}
+    columns |= {"edges": edges, "records": records, "positive": least >= 0} | _knots(sampled, edges, spec)
+    return Calibrated(columns, errors)
+
+
+def _first_states(values: Floats, outputs: Floats, counts: Ints, width: int) -> Records:
+    # Below this, a difference is the rounding of 64-bit values or of a model's 32-bit table.
+    finest = 1e-13 * np.fmax.reduce(np.abs(values), axis=1) + 1e-6 * np.fmax.reduce(np.abs(outputs), axis=1)
+    states = np.zeros(len(values), TRACKER)
+    states["level"], rough_errors = _stretch_medians(values - outputs, counts)
+    some = slice(None, None, -(-values.shape[1] // (2 * _WINDOWS_SAMPLED)))
+    line = _spread_line(rough_errors[:, : values.shape[1]][:, some], outputs[:, some], counts, np.fmax(finest, 1e-30))
+    for name, column in line.items():
+        states[name] = column
     states["level_gain"] = 1 / np.maximum(np.minimum(counts / 8, DAY / width), 10)
-    errors = np.empty_like(residuals)
-    _follow_levels(states, residuals, new_normal_windows, errors)
-
-    levels = _spread_line(errors, outputs, counts, finest)
-    levels |= {"level": first_level if hindsight else states["level"], "level_gain": states["level_gain"]}
-    line = levels["spread_base"][:, None] + levels["spread_slope"][:, None] * outputs
-    peaks = np.zeros_like(errors)
-    _mark_peaks(errors / np.maximum(levels["spread_floor"][:, None], line), peaks)
-    peaks.sort(axis=1)
-
-    # Whole numbers tie at the top, which makes their tail look shorter than it is.
-    whole = ~(values % 1 > 0).any(axis=1) & (np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1))
-    least_scale = whole * _WHOLE_NUMBER_SCALE / np.fmax(levels["spread_floor"], levels["spread_base"])
-    return Calibrated(levels, _tail(peaks[:, ::-1], counts, least_scale), _tail(-peaks, counts, least_scale), errors)
+    states["near"], states["near_error"], states["last_value"] = states["level"], states["spread_floor"], np.nan
+    steps = np.abs(np.diff((values - outputs)[:, : 2 * _WINDOWS_SAMPLED], axis=1))
+    states["usual_step"] = np.nan_to_num(robust.median(steps) / states["spread_floor"], nan=1)
+    return states
 
 
 def _stretch_medians(residuals: Floats, counts: Ints) -> tuple[Floats, Floats]:
@@ -95,57 +138,69 @@ def _spread_line(errors: Floats, outputs: Floats, counts: Ints, finest: Floats) 
     grows = (busy > 1.25 * quiet) & (busy_at - quiet_at > busy - quiet) & (counts >= _WINDOWS_FOR_A_SLOPE)
     slope = np.where(grows, (busy - quiet) / np.where(grows, busy_at - quiet_at, 1), 0)
     return {
-        "spread_floor": np.where(grows, quiet, overall),
+        "spread_floor": np.where(grows, np.maximum(quiet, _QUIETEST * overall), overall),
         "spread_base": np.where(grows, quiet - slope * quiet_at, 0),
         "spread_slope": slope,
     }
 
 
-def _tail(peaks: Floats, window_counts: Ints, least_scale: Floats) -> dict[str, Floats]:
-    """Fit by the median of the highest peaks, which a few incidents cannot move. `peaks` fall along each row."""
-    excursions = np.count_nonzero(peaks > 0, axis=1)
-    used = np.clip(excursions // 4, _FEWEST_PEAKS, _MOST_PEAKS)
-    start = np.maximum(robust.pick(peaks, used), 0.5)
-    # Heaviness is log2 of the factor by which a peak must grow to become half as common.
-    seen = np.log2(np.maximum(robust.pick(peaks, (used - 1) // 2), start) / start)
-    normal = np.log2(1 + math.log(2) / np.log(np.maximum(excursions / used, 2))) / 2
-    # No tail is taken to be lighter than the normal law's, and a few peaks are only partly believed.
-    extra = np.maximum(seen - normal, 0) * used / (used + 8)
-    # The shape is multiplied up far beyond the data, so it must stand out from chance.
-    shape = np.clip(2.5 * (extra - normal * 2 / np.sqrt(used)), LEAST_SHAPE, used / 75)
-    scale = start * (2 ** (normal + extra) - 1) * shape / np.expm1(shape * math.log(2))
-    return {
-        "start": start,
-        "start_surprise": np.log(np.maximum(window_counts / 2 / used, 2)),
-        "scale": np.maximum(scale, least_scale),
-        "shape": shape,
-    }
+def _knots(sampled: Floats, edges: Floats, spec: MonitorSpec) -> dict[str, Floats]:
+    """Find how strange normal windows are, now that the edges are known."""
+    strangeness = np.maximum(sampled / edges[:, None, :, ABOVE], -sampled / edges[:, None, :, BELOW]).max(axis=2)
+    ignored_side = {DIRECTION_UP: -1, DIRECTION_DOWN: 1}.get(spec.direction, 0)
+    strangeness[sampled[:, :, DEPARTURE] * ignored_side > 0] = 0
+    knots, floor = {}, np.zeros(len(edges))
+    for position, (name, share) in enumerate(zip(KNOT_FIELDS, KNOT_SHARES, strict=True)):
+        floor = np.fmin(np.fmax(robust.quantile(strangeness, 1 - share), floor + 1e-3), 0.97 + 0.01 * position)
+        knots[name] = floor
+    return knots
 
 
 @kernel
-def _follow_levels(states: Records, residuals: Floats, new_normal_windows: int, errors: Floats) -> None:
+def _play(
+    states: Records,
+    values: Floats,
+    outputs: Floats,
+    marks: Array,
+    new_normal_windows: int,
+    stride: int,
+    signals: Floats,
+    errors: Floats,
+    peaks: Array,
+    places: Ints,
+    excused: Floats,
+    sampled: Floats,
+) -> None:
+    """Note each excursion's peak at the next of its side's `places`, and every so often all the signals."""
     for group in range(len(states)):
         state, held_for = states[group], 0
-        for window in range(residuals.shape[1]):
-            error = errors[group, window] = residuals[group, window] - state.level
-            if np.isnan(error):
+        for window in range(values.shape[1]):
+            value, output = values[group, window], outputs[group, window]
+            if np.isnan(value - output):
                 continue
-            held_for = held_for + 1 if abs(error) > _HELD_BEYOND * state.spread_floor else 0
-            follow(state, residuals[group, window], state.spread_floor, held_for > 0)
+            if marks[group, window] == FEEDBACK_KIND_ACCEPT:
+                follow(state, value - output, spread_at(state, output), True)
+                state.level = state.held_level
+                restart(state, value, output)
+                continue
+            errors[group, window] = value - output - state.level
+            observe(state, value, output, signals)
+            held_for = held_for + 1 if abs(signals[DEPARTURE]) > _HELD_BEYOND else 0
+            follow(state, value - output, spread_at(state, output), held_for > 0)
             if held_for > new_normal_windows:
                 accept_held(state)
+                restart(state, value, output)
                 held_for = 0
-
-
-@kernel
-def _mark_peaks(distances: Floats, peaks: Floats) -> None:
-    """Write the signed peak of each run of errors on one side into the next free place of its row."""
-    for group in range(len(distances)):
-        place = 0
-        for window in range(distances.shape[1]):
-            distance = distances[group, window]
-            if np.isnan(distance):
-                continue
-            place += distance * peaks[group, place] < 0 or (distance == 0 and peaks[group, place] != 0)
-            if abs(distance) > abs(peaks[group, place]):
-                peaks[group, place] = distance
+            for signal in range(SIGNAL_COUNT):
+                for side in (ABOVE, BELOW):
+                    size, place = min(signals[signal] * (1 - 2 * side), 1e30), places[group, signal, side]
+                    if marks[group, window] == FEEDBACK_KIND_FALSE:
+                        excused[group, signal, side] = max(excused[group, signal, side], size)
+                    if size > peaks[group, signal, side, place]:
+                        peaks[group, signal, side, place] = size
+                    elif (size <= 0 or window % _LONGEST_EXCURSION == 0) and peaks[group, signal, side, place] > 0:
+                        places[group, signal, side] = place + 1
+            if window % stride == 0:
+                discount(state, signals)
+                for signal in range(SIGNAL_COUNT):
+                    sampled[group, window // stride, signal] = signals[signal]

@@ -1,25 +1,26 @@
 """Fitting a monitor's groups, a share at a time, and joining the shares into one version."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from askew import models
 from askew.data import robust
-from askew.data.arrays import Flags, Floats, Ints
+from askew.data.arrays import Array, Flags, Floats, Ints
 from askew.data.time import stamp
 from askew.data.wire import fill
 from askew.models.base import History
 from askew.specs.monitors import FEWEST_WINDOWS
 from askew.training.calibrate import calibrate
+from askew.training.feedback import Marks
 from askew.training.history import tabulate
+from askew.v1.feedback_pb2 import Feedback
 from askew.v1.model_pb2 import Fit, ModelVersion
-from askew.v1.spec_pb2 import MODEL_KIND_AUTO, MonitorSpec
+from askew.v1.spec_pb2 import MODEL_KIND_AUTO, MODEL_KIND_EXTERNAL, MonitorSpec
 from askew.windows import Grid, Windows
 from askew.windows.groups import Key
 
-_CELLS_AT_ONCE = 500_000
+_CELLS_AT_ONCE = 200_000
 # Drivers explain what has never been seen, such as a record surge, so they are kept unless they do clearly worse.
 _DRIVER_ALLOWANCE = 1.25
 
@@ -31,18 +32,25 @@ def fit_groups(
     *,
     until: int,
     open_incidents: Mapping[Key, int],
+    feedback: Sequence[Feedback] = (),
     hindsight: bool = False,
 ) -> ModelVersion:
     """Fit every group that has enough windows, leaving out those from the start of its open incident on."""
     grid = Grid(spec)
-    if open_incidents:
-        ends = np.array([grid.window_at(open_incidents.get(key, until)) for key in keys])
-        rows = replace(rows, values=np.where(rows.windows < ends[rows.groups], rows.values, np.nan))
+    marks = Marks(spec, keys, feedback)
+    rows = marks.strike(rows, open_incidents)
     counts = np.bincount(rows.groups[~np.isnan(rows.values)], minlength=len(keys))
     # Beside mature groups, a newcomer waits until it has seen a fair part of what the monitor needed.
     enough = max(FEWEST_WINDOWS, min(grid.windows_in(spec.min_history.ToNanoseconds()), counts.max(initial=0)) // 4)
     shares = (
-        _fit_share(spec, [keys[group] for group in groups], history, grid.window_at(until), hindsight)
+        _fit_share(
+            spec,
+            [keys[group] for group in groups],
+            history,
+            marks.at(groups[:, None], history.windows),
+            grid.window_at(until),
+            hindsight,
+        )
         for groups, history in _histories(spec, rows, counts >= enough)
     )
     return join_shares(spec, shares, until)
@@ -66,7 +74,8 @@ def join_shares(spec: MonitorSpec, shares: Iterable[ModelVersion], until: int) -
 
 def _kinds(spec: MonitorSpec) -> list[str]:
     """The kinds to fit, in the order in which they get to judge. The last needs no drivers and covers every group."""
-    return ["regression", "seasonal"] if spec.drivers else ["seasonal"]
+    driven = "external" if spec.model == MODEL_KIND_EXTERNAL else "regression"
+    return [driven, "seasonal"] if spec.drivers else ["seasonal"]
 
 
 def _histories(spec: MonitorSpec, rows: Windows, eligible: Flags) -> Iterator[tuple[Ints, History]]:
@@ -86,13 +95,14 @@ def _histories(spec: MonitorSpec, rows: Windows, eligible: Flags) -> Iterator[tu
             yield groups[first:end], tabulate(spec, share, groups[first:end])
 
 
-def _fit_share(spec: MonitorSpec, keys: list[Key], history: History, end_window: int, hindsight: bool) -> ModelVersion:
+def _fit_share(
+    spec: MonitorSpec, keys: list[Key], history: History, marks: Array, end_window: int, hindsight: bool
+) -> ModelVersion:
     share = ModelVersion(group_count=len(keys), group_labels=[label for key in keys for label in key])
-    new_normal_windows = spec.new_normal_after.ToNanoseconds() // history.width
     baseline_errors: Floats | None = None
     for kind in reversed(_kinds(spec)):
         fitted = models.fitter(kind)(history)
-        calibrated = calibrate(history.values, fitted.held_out, history.width, new_normal_windows, hindsight=hindsight)
+        calibrated = calibrate(history.values, fitted.held_out, marks, spec, hindsight=hindsight)
         errors = np.abs(calibrated.errors)
         chosen = ~np.isnan(robust.mean(errors))
         if baseline_errors is None:

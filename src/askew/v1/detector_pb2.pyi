@@ -347,6 +347,7 @@ class ReadScoresResponse(_message.Message):
     ALERT_FIELD_NUMBER: _builtins.int
     SEVERITY_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
+    ANOMALY_PROBABILITY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -383,6 +384,8 @@ class ReadScoresResponse(_message.Message):
     def status(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Numbers of WindowStatus."""
 
+    @_builtins.property
+    def anomaly_probability(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     def __init__(
         self,
         *,
@@ -399,10 +402,11 @@ class ReadScoresResponse(_message.Message):
         alert: _abc.Iterable[_builtins.bool] | None = ...,
         severity: _abc.Iterable[_builtins.int] | None = ...,
         status: _abc.Iterable[_builtins.int] | None = ...,
+        anomaly_probability: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alert", b"alert", "by", b"by", "expected", b"expected", "group", b"group", "group_labels", b"group_labels", "is_anomaly", b"is_anomaly", "lower_bound", b"lower_bound", "score", b"score", "severity", b"severity", "start_unix_nano", b"start_unix_nano", "status", b"status", "upper_bound", b"upper_bound", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alert", b"alert", "anomaly_probability", b"anomaly_probability", "by", b"by", "expected", b"expected", "group", b"group", "group_labels", b"group_labels", "is_anomaly", b"is_anomaly", "lower_bound", b"lower_bound", "score", b"score", "severity", b"severity", "start_unix_nano", b"start_unix_nano", "status", b"status", "upper_bound", b"upper_bound", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -181,17 +181,20 @@ class Judgement(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
     MISSING_DRIVERS_FIELD_NUMBER: _builtins.int
+    PATTERN_FIELD_NUMBER: _builtins.int
     value: _builtins.float
     """Absent, with the three fields after the bounds, when only the expected value was asked for."""
     expected: _builtins.float
     lower_bound: _builtins.float
     upper_bound: _builtins.float
     score: _builtins.float
-    """Minus the base-10 logarithm of the share of normal windows that look stranger."""
+    """Up to 1 inside what is normal. Beyond that, 2 is about as far as the group has ever gone."""
     anomaly_probability: _builtins.float
     """0 to 1: the share of normal windows that look less strange."""
     is_anomaly: _builtins.bool
     model: _spec_pb2.ModelKind.ValueType
+    pattern: _builtins.str
+    """In what way the window is anomalous, for people. Empty if it is simply outside the band, or is normal."""
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
         """They add up to `expected`."""
@@ -213,10 +216,11 @@ class Judgement(_message.Message):
         model: _spec_pb2.ModelKind.ValueType = ...,
         parts: _abc.Iterable[Global___Part] | None = ...,
         missing_drivers: _abc.Iterable[_builtins.str] | None = ...,
+        pattern: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_anomaly_probability", b"_anomaly_probability", "_is_anomaly", b"_is_anomaly", "_score", b"_score", "_value", b"_value", "anomaly_probability", b"anomaly_probability", "is_anomaly", b"is_anomaly", "score", b"score", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_anomaly_probability", b"_anomaly_probability", "_is_anomaly", b"_is_anomaly", "_score", b"_score", "_value", b"_value", "anomaly_probability", b"anomaly_probability", "expected", b"expected", "is_anomaly", b"is_anomaly", "lower_bound", b"lower_bound", "missing_drivers", b"missing_drivers", "model", b"model", "parts", b"parts", "score", b"score", "upper_bound", b"upper_bound", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_anomaly_probability", b"_anomaly_probability", "_is_anomaly", b"_is_anomaly", "_score", b"_score", "_value", b"_value", "anomaly_probability", b"anomaly_probability", "expected", b"expected", "is_anomaly", b"is_anomaly", "lower_bound", b"lower_bound", "missing_drivers", b"missing_drivers", "model", b"model", "parts", b"parts", "pattern", b"pattern", "score", b"score", "upper_bound", b"upper_bound", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__anomaly_probability: _TypeAlias = _typing.Literal["anomaly_probability"]  # noqa: Y015
     _WhichOneofArgType__anomaly_probability: _TypeAlias = _typing.Literal["_anomaly_probability", b"_anomaly_probability"]  # noqa: Y015

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from askew.v1 import feedback_pb2 as _feedback_pb2
 from askew.v1 import regression_pb2 as _regression_pb2
 from askew.v1 import seasonal_pb2 as _seasonal_pb2
 from askew.v1 import spec_pb2 as _spec_pb2
@@ -35,6 +36,7 @@ class ModelVersion(_message.Message):
     GROUP_LABELS_FIELD_NUMBER: _builtins.int
     FITS_FIELD_NUMBER: _builtins.int
     RECENT_DRIVERS_FIELD_NUMBER: _builtins.int
+    FEEDBACK_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     """Rises with each change of meaning that an older reader would get wrong."""
     group_count: _builtins.int
@@ -56,6 +58,10 @@ class ModelVersion(_message.Message):
     def recent_drivers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """For each group and driver, the windows of `max_lag` just before `trained_until`, oldest first; NaN if unknown."""
 
+    @_builtins.property
+    def feedback(self) -> _containers.RepeatedCompositeFieldContainer[_feedback_pb2.Feedback]:
+        """The feedback that it was trained with."""
+
     def __init__(
         self,
         *,
@@ -66,10 +72,11 @@ class ModelVersion(_message.Message):
         group_labels: _abc.Iterable[_builtins.str] | None = ...,
         fits: _abc.Iterable[Global___Fit] | None = ...,
         recent_drivers: _abc.Iterable[_builtins.float] | None = ...,
+        feedback: _abc.Iterable[_feedback_pb2.Feedback] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "trained_until", b"trained_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fits", b"fits", "format", b"format", "group_count", b"group_count", "group_labels", b"group_labels", "recent_drivers", b"recent_drivers", "spec", b"spec", "trained_until", b"trained_until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["feedback", b"feedback", "fits", b"fits", "format", b"format", "group_count", b"group_count", "group_labels", b"group_labels", "recent_drivers", b"recent_drivers", "spec", b"spec", "trained_until", b"trained_until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -86,6 +93,7 @@ class Fit(_message.Message):
     DESCRIPTIONS_FIELD_NUMBER: _builtins.int
     SEASONAL_FIELD_NUMBER: _builtins.int
     REGRESSION_FIELD_NUMBER: _builtins.int
+    EXTERNAL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Positions among the version's groups."""
@@ -100,6 +108,8 @@ class Fit(_message.Message):
     def seasonal(self) -> _seasonal_pb2.SeasonalParameters: ...
     @_builtins.property
     def regression(self) -> _regression_pb2.RegressionParameters: ...
+    @_builtins.property
+    def external(self) -> Global___ExternalParameters: ...
     def __init__(
         self,
         *,
@@ -108,34 +118,62 @@ class Fit(_message.Message):
         descriptions: _abc.Iterable[_builtins.str] | None = ...,
         seasonal: _seasonal_pb2.SeasonalParameters | None = ...,
         regression: _regression_pb2.RegressionParameters | None = ...,
+        external: Global___ExternalParameters | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "parameters", b"parameters", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "external", b"external", "parameters", b"parameters", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "descriptions", b"descriptions", "groups", b"groups", "parameters", b"parameters", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "descriptions", b"descriptions", "external", b"external", "groups", b"groups", "parameters", b"parameters", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["seasonal", "regression"]  # noqa: Y015
+    _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["seasonal", "regression", "external"]  # noqa: Y015
     _WhichOneofArgType_parameters: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_parameters) -> _WhichOneofReturnType_parameters | None: ...
 
 Global___Fit: _TypeAlias = Fit  # noqa: Y015
 
 @_typing.final
-class Calibration(_message.Message):
-    """Turns a model's output into an expected value, and a distance from it into a probability. One entry a group."""
+class ExternalParameters(_message.Message):
+    """The output is the driver's value, so there is nothing to fit."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    LEVEL_FIELD_NUMBER: _builtins.int
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExternalParameters: _TypeAlias = ExternalParameters  # noqa: Y015
+
+@_typing.final
+class Calibration(_message.Message):
+    """How a model's output is judged. Every column has one entry a group, unless it says otherwise."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
     LEVEL_GAIN_FIELD_NUMBER: _builtins.int
     SPREAD_FLOOR_FIELD_NUMBER: _builtins.int
     SPREAD_BASE_FIELD_NUMBER: _builtins.int
     SPREAD_SLOPE_FIELD_NUMBER: _builtins.int
-    ABOVE_FIELD_NUMBER: _builtins.int
-    BELOW_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def level(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Added to the model's output. The detector goes on adjusting it."""
-
+    LEVEL_FIELD_NUMBER: _builtins.int
+    NEAR_FIELD_NUMBER: _builtins.int
+    NEAR_ERROR_FIELD_NUMBER: _builtins.int
+    DRIFT_FIELD_NUMBER: _builtins.int
+    LAST_VALUE_FIELD_NUMBER: _builtins.int
+    LAST_RESIDUAL_FIELD_NUMBER: _builtins.int
+    QUICK_MEAN_FIELD_NUMBER: _builtins.int
+    SHORT_MEAN_FIELD_NUMBER: _builtins.int
+    LONG_MEAN_FIELD_NUMBER: _builtins.int
+    USUAL_STEP_FIELD_NUMBER: _builtins.int
+    ROUGHNESS_FIELD_NUMBER: _builtins.int
+    EDGES_FIELD_NUMBER: _builtins.int
+    RECORDS_FIELD_NUMBER: _builtins.int
+    STRANGENESS_P50_FIELD_NUMBER: _builtins.int
+    STRANGENESS_P90_FIELD_NUMBER: _builtins.int
+    STRANGENESS_P99_FIELD_NUMBER: _builtins.int
+    POSITIVE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def level_gain(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The share of a normal window's error that moves the level."""
@@ -149,60 +187,80 @@ class Calibration(_message.Message):
     @_builtins.property
     def spread_slope(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
-    def above(self) -> Global___Tail: ...
+    def level(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Where the running averages of askew.scoring.signals stood when training ended. The detector moves them on."""
+
     @_builtins.property
-    def below(self) -> Global___Tail: ...
+    def near(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def near_error(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def drift(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def last_value(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """NaN before the first window."""
+
+    @_builtins.property
+    def last_residual(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def quick_mean(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def short_mean(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def long_mean(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def usual_step(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def roughness(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def edges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each group and signal, above and then below: where an incident opens. Infinite if the signal is not used."""
+
+    @_builtins.property
+    def records(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Likewise, the farthest that the signal went in training."""
+
+    @_builtins.property
+    def strangeness_p50(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Percentiles of normal windows' largest signal, as a share of its edge."""
+
+    @_builtins.property
+    def strangeness_p90(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def strangeness_p99(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def positive(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """No value in training was below zero, so no band is either."""
+
     def __init__(
         self,
         *,
-        level: _abc.Iterable[_builtins.float] | None = ...,
         level_gain: _abc.Iterable[_builtins.float] | None = ...,
         spread_floor: _abc.Iterable[_builtins.float] | None = ...,
         spread_base: _abc.Iterable[_builtins.float] | None = ...,
         spread_slope: _abc.Iterable[_builtins.float] | None = ...,
-        above: Global___Tail | None = ...,
-        below: Global___Tail | None = ...,
+        level: _abc.Iterable[_builtins.float] | None = ...,
+        near: _abc.Iterable[_builtins.float] | None = ...,
+        near_error: _abc.Iterable[_builtins.float] | None = ...,
+        drift: _abc.Iterable[_builtins.float] | None = ...,
+        last_value: _abc.Iterable[_builtins.float] | None = ...,
+        last_residual: _abc.Iterable[_builtins.float] | None = ...,
+        quick_mean: _abc.Iterable[_builtins.float] | None = ...,
+        short_mean: _abc.Iterable[_builtins.float] | None = ...,
+        long_mean: _abc.Iterable[_builtins.float] | None = ...,
+        usual_step: _abc.Iterable[_builtins.float] | None = ...,
+        roughness: _abc.Iterable[_builtins.float] | None = ...,
+        edges: _abc.Iterable[_builtins.float] | None = ...,
+        records: _abc.Iterable[_builtins.float] | None = ...,
+        strangeness_p50: _abc.Iterable[_builtins.float] | None = ...,
+        strangeness_p90: _abc.Iterable[_builtins.float] | None = ...,
+        strangeness_p99: _abc.Iterable[_builtins.float] | None = ...,
+        positive: _abc.Iterable[_builtins.bool] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["above", b"above", "below", b"below"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["above", b"above", "below", b"below", "level", b"level", "level_gain", b"level_gain", "spread_base", b"spread_base", "spread_floor", b"spread_floor", "spread_slope", b"spread_slope"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drift", b"drift", "edges", b"edges", "last_residual", b"last_residual", "last_value", b"last_value", "level", b"level", "level_gain", b"level_gain", "long_mean", b"long_mean", "near", b"near", "near_error", b"near_error", "positive", b"positive", "quick_mean", b"quick_mean", "records", b"records", "roughness", b"roughness", "short_mean", b"short_mean", "spread_base", b"spread_base", "spread_floor", b"spread_floor", "spread_slope", b"spread_slope", "strangeness_p50", b"strangeness_p50", "strangeness_p90", b"strangeness_p90", "strangeness_p99", b"strangeness_p99", "usual_step", b"usual_step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Calibration: _TypeAlias = Calibration  # noqa: Y015
-
-@_typing.final
-class Tail(_message.Message):
-    """A generalised Pareto tail of held-out errors on one side, measured in spreads."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    START_FIELD_NUMBER: _builtins.int
-    START_SURPRISE_FIELD_NUMBER: _builtins.int
-    SCALE_FIELD_NUMBER: _builtins.int
-    SHAPE_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def start(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
-    @_builtins.property
-    def start_surprise(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Minus the natural logarithm of the share of that side's windows in which an excursion peaks beyond `start`."""
-
-    @_builtins.property
-    def scale(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
-    @_builtins.property
-    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
-    def __init__(
-        self,
-        *,
-        start: _abc.Iterable[_builtins.float] | None = ...,
-        start_surprise: _abc.Iterable[_builtins.float] | None = ...,
-        scale: _abc.Iterable[_builtins.float] | None = ...,
-        shape: _abc.Iterable[_builtins.float] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["scale", b"scale", "shape", b"shape", "start", b"start", "start_surprise", b"start_surprise"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Tail: _TypeAlias = Tail  # noqa: Y015

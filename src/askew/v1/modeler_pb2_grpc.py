@@ -65,6 +65,21 @@ class ModelerServiceStub:
                 request_serializer=askew_dot_v1_dot_modeler__pb2.FetchVersionRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_modeler__pb2.FetchVersionResponse.FromString,
                 _registered_method=True)
+        self.AddFeedback = channel.unary_unary(
+                '/askew.v1.ModelerService/AddFeedback',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.AddFeedbackRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.AddFeedbackResponse.FromString,
+                _registered_method=True)
+        self.ListFeedback = channel.unary_unary(
+                '/askew.v1.ModelerService/ListFeedback',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.ListFeedbackRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.ListFeedbackResponse.FromString,
+                _registered_method=True)
+        self.RemoveFeedback = channel.unary_unary(
+                '/askew.v1.ModelerService/RemoveFeedback',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.RemoveFeedbackRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.RemoveFeedbackResponse.FromString,
+                _registered_method=True)
         self.SyncDeployments = channel.unary_unary(
                 '/askew.v1.ModelerService/SyncDeployments',
                 request_serializer=askew_dot_v1_dot_modeler__pb2.SyncDeploymentsRequest.SerializeToString,
@@ -118,6 +133,27 @@ class ModelerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AddFeedback(self, request, context):
+        """Stores feedback, and queues a training job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFeedback(self, request, context):
+        """Lists a monitor's feedback, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveFeedback(self, request, context):
+        """Takes feedback back, and queues a training job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SyncDeployments(self, request, context):
         """The detector reports what it runs and learns what it should.
         """
@@ -157,6 +193,21 @@ def add_ModelerServiceServicer_to_server(servicer, server):
                     servicer.FetchVersion,
                     request_deserializer=askew_dot_v1_dot_modeler__pb2.FetchVersionRequest.FromString,
                     response_serializer=askew_dot_v1_dot_modeler__pb2.FetchVersionResponse.SerializeToString,
+            ),
+            'AddFeedback': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddFeedback,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.AddFeedbackRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.AddFeedbackResponse.SerializeToString,
+            ),
+            'ListFeedback': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFeedback,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.ListFeedbackRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.ListFeedbackResponse.SerializeToString,
+            ),
+            'RemoveFeedback': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveFeedback,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.RemoveFeedbackRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.RemoveFeedbackResponse.SerializeToString,
             ),
             'SyncDeployments': grpc.unary_unary_rpc_method_handler(
                     servicer.SyncDeployments,
@@ -327,6 +378,87 @@ class ModelerService:
             '/askew.v1.ModelerService/FetchVersion',
             askew_dot_v1_dot_modeler__pb2.FetchVersionRequest.SerializeToString,
             askew_dot_v1_dot_modeler__pb2.FetchVersionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddFeedback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.ModelerService/AddFeedback',
+            askew_dot_v1_dot_modeler__pb2.AddFeedbackRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.AddFeedbackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListFeedback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.ModelerService/ListFeedback',
+            askew_dot_v1_dot_modeler__pb2.ListFeedbackRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.ListFeedbackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveFeedback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.ModelerService/RemoveFeedback',
+            askew_dot_v1_dot_modeler__pb2.RemoveFeedbackRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.RemoveFeedbackResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,12 @@ class ModelerServiceStub:
     """Lists a monitor's versions, oldest first."""
     FetchVersion: _grpc.UnaryStreamMultiCallable[_modeler_pb2.FetchVersionRequest, _modeler_pb2.FetchVersionResponse]
     """Streams the bytes of a ModelVersion, in pieces."""
+    AddFeedback: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.AddFeedbackRequest, _modeler_pb2.AddFeedbackResponse]
+    """Stores feedback, and queues a training job."""
+    ListFeedback: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListFeedbackRequest, _modeler_pb2.ListFeedbackResponse]
+    """Lists a monitor's feedback, oldest first."""
+    RemoveFeedback: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.RemoveFeedbackRequest, _modeler_pb2.RemoveFeedbackResponse]
+    """Takes feedback back, and queues a training job."""
     SyncDeployments: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.SyncDeploymentsRequest, _modeler_pb2.SyncDeploymentsResponse]
     """The detector reports what it runs and learns what it should."""
 
@@ -65,6 +71,12 @@ class ModelerServiceAsyncStub(ModelerServiceStub):
     """Lists a monitor's versions, oldest first."""
     FetchVersion: _aio.UnaryStreamMultiCallable[_modeler_pb2.FetchVersionRequest, _modeler_pb2.FetchVersionResponse]  # type: ignore[assignment]
     """Streams the bytes of a ModelVersion, in pieces."""
+    AddFeedback: _aio.UnaryUnaryMultiCallable[_modeler_pb2.AddFeedbackRequest, _modeler_pb2.AddFeedbackResponse]  # type: ignore[assignment]
+    """Stores feedback, and queues a training job."""
+    ListFeedback: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListFeedbackRequest, _modeler_pb2.ListFeedbackResponse]  # type: ignore[assignment]
+    """Lists a monitor's feedback, oldest first."""
+    RemoveFeedback: _aio.UnaryUnaryMultiCallable[_modeler_pb2.RemoveFeedbackRequest, _modeler_pb2.RemoveFeedbackResponse]  # type: ignore[assignment]
+    """Takes feedback back, and queues a training job."""
     SyncDeployments: _aio.UnaryUnaryMultiCallable[_modeler_pb2.SyncDeploymentsRequest, _modeler_pb2.SyncDeploymentsResponse]  # type: ignore[assignment]
     """The detector reports what it runs and learns what it should."""
 
@@ -118,6 +130,30 @@ class ModelerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_modeler_pb2.FetchVersionResponse], _abc.AsyncIterator[_modeler_pb2.FetchVersionResponse]]:
         """Streams the bytes of a ModelVersion, in pieces."""
+
+    @_abc_1.abstractmethod
+    def AddFeedback(
+        self,
+        request: _modeler_pb2.AddFeedbackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_modeler_pb2.AddFeedbackResponse, _abc.Awaitable[_modeler_pb2.AddFeedbackResponse]]:
+        """Stores feedback, and queues a training job."""
+
+    @_abc_1.abstractmethod
+    def ListFeedback(
+        self,
+        request: _modeler_pb2.ListFeedbackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_modeler_pb2.ListFeedbackResponse, _abc.Awaitable[_modeler_pb2.ListFeedbackResponse]]:
+        """Lists a monitor's feedback, oldest first."""
+
+    @_abc_1.abstractmethod
+    def RemoveFeedback(
+        self,
+        request: _modeler_pb2.RemoveFeedbackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_modeler_pb2.RemoveFeedbackResponse, _abc.Awaitable[_modeler_pb2.RemoveFeedbackResponse]]:
+        """Takes feedback back, and queues a training job."""
 
     @_abc_1.abstractmethod
     def SyncDeployments(

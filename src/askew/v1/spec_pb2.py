@@ -25,41 +25,43 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61skew/v1/spec.proto\x12\x08\x61skew.v1\x1a\x1egoogle/protobuf/duration.proto\"y\n\x06\x43onfig\x12\'\n\x08monitors\x18\x01 \x03(\x0b\x32\x15.askew.v1.MonitorSpec\x12%\n\treceivers\x18\x02 \x03(\x0b\x32\x12.askew.v1.Receiver\x12\x1f\n\x06routes\x18\x03 \x03(\x0b\x32\x0f.askew.v1.Route\"\x94\x07\n\x0bMonitorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06metric\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x03(\t\x12)\n\x06window\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\taggregate\x18\x05 \x01(\x0e\x32\x13.askew.v1.Aggregate\x12 \n\x06\x61\x63ross\x18\x06 \x01(\x0e\x32\x10.askew.v1.Across\x12%\n\x07\x64rivers\x18\x07 \x03(\x0b\x32\x14.askew.v1.DriverSpec\x12\"\n\x05model\x18\x08 \x01(\x0e\x32\x13.askew.v1.ModelKind\x12&\n\tdirection\x18\t \x01(\x0e\x32\x13.askew.v1.Direction\x12\x10\n\x08timezone\x18\n \x01(\t\x12+\n\x08lateness\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1e\n\x05\x63lose\x18\x0c \x01(\x0e\x32\x0f.askew.v1.Close\x12\'\n\x04idle\x18\r \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nstall_hold\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x0estall_severity\x18\x0f \x01(\x0e\x32\x12.askew.v1.Severity\x12/\n\x0c\x66orget_after\x18\x10 \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0b\x64river_wait\x18\x11 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x07history\x18\x12 \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0bmin_history\x18\x13 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x07retrain\x18\x14 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x07max_lag\x18\x15 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x34\n\x11\x66\x61lse_alarm_every\x18\x16 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x33\n\x10new_normal_after\x18\x17 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08holidays\x18\x18 \x03(\t\"\x8a\x01\n\nDriverSpec\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12&\n\taggregate\x18\x02 \x01(\x0e\x32\x13.askew.v1.Aggregate\x12 \n\x06\x61\x63ross\x18\x03 \x01(\x0e\x32\x10.askew.v1.Across\x12\"\n\x07missing\x18\x04 \x01(\x0e\x32\x11.askew.v1.Missing\"t\n\x08Receiver\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x05slack\x18\x02 \x01(\x0b\x32\x17.askew.v1.SlackSettingsH\x00\x12(\n\x05\x65mail\x18\x03 \x01(\x0b\x32\x17.askew.v1.EmailSettingsH\x00\x42\x06\n\x04kind\"$\n\rSlackSettings\x12\x13\n\x0bwebhook_url\x18\x01 \x01(\t\"\x85\x01\n\rEmailSettings\x12\n\n\x02to\x18\x01 \x03(\t\x12\x0c\n\x04\x66rom\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\r\x12\x1a\n\x03tls\x18\x05 \x01(\x0e\x32\r.askew.v1.Tls\x12\x10\n\x08username\x18\x06 \x01(\t\x12\x10\n\x08password\x18\x07 \x01(\t\"h\n\x05Route\x12\n\n\x02to\x18\x01 \x03(\t\x12-\n\ngroup_wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12$\n\x08severity\x18\x03 \x01(\x0e\x32\x12.askew.v1.Severity*\xb0\x01\n\tAggregate\x12\x19\n\x15\x41GGREGATE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41GGREGATE_MEAN\x10\x01\x12\x11\n\rAGGREGATE_SUM\x10\x02\x12\x13\n\x0f\x41GGREGATE_COUNT\x10\x03\x12\x11\n\rAGGREGATE_MIN\x10\x04\x12\x11\n\rAGGREGATE_MAX\x10\x05\x12\x12\n\x0e\x41GGREGATE_LAST\x10\x06\x12\x12\n\x0e\x41GGREGATE_RATE\x10\x07*a\n\x06\x41\x63ross\x12\x16\n\x12\x41\x43ROSS_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43ROSS_MEAN\x10\x01\x12\x0e\n\nACROSS_SUM\x10\x02\x12\x0e\n\nACROSS_MIN\x10\x03\x12\x0e\n\nACROSS_MAX\x10\x04*I\n\x07Missing\x12\x17\n\x13MISSING_UNSPECIFIED\x10\x00\x12\x13\n\x0fMISSING_UNKNOWN\x10\x01\x12\x10\n\x0cMISSING_ZERO\x10\x02*p\n\tModelKind\x12\x1a\n\x16MODEL_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fMODEL_KIND_AUTO\x10\x01\x12\x17\n\x13MODEL_KIND_SEASONAL\x10\x02\x12\x19\n\x15MODEL_KIND_REGRESSION\x10\x03*`\n\tDirection\x12\x19\n\x15\x44IRECTION_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44IRECTION_BOTH\x10\x01\x12\x10\n\x0c\x44IRECTION_UP\x10\x02\x12\x12\n\x0e\x44IRECTION_DOWN\x10\x03*A\n\x05\x43lose\x12\x15\n\x11\x43LOSE_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x43LOSE_CLOCK\x10\x01\x12\x10\n\x0c\x43LOSE_WRITER\x10\x02*Q\n\x08Severity\x12\x18\n\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x14\n\x10SEVERITY_WARNING\x10\x01\x12\x15\n\x11SEVERITY_CRITICAL\x10\x02*G\n\x03Tls\x12\x13\n\x0fTLS_UNSPECIFIED\x10\x00\x12\x10\n\x0cTLS_STARTTLS\x10\x01\x12\x0b\n\x07TLS_TLS\x10\x02\x12\x0c\n\x08TLS_NONE\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61skew/v1/spec.proto\x12\x08\x61skew.v1\x1a\x1egoogle/protobuf/duration.proto\"y\n\x06\x43onfig\x12\'\n\x08monitors\x18\x01 \x03(\x0b\x32\x15.askew.v1.MonitorSpec\x12%\n\treceivers\x18\x02 \x03(\x0b\x32\x12.askew.v1.Receiver\x12\x1f\n\x06routes\x18\x03 \x03(\x0b\x32\x0f.askew.v1.Route\"\xa8\t\n\x0bMonitorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06metric\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x03(\t\x12)\n\x06window\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\taggregate\x18\x05 \x01(\x0e\x32\x13.askew.v1.Aggregate\x12 \n\x06\x61\x63ross\x18\x06 \x01(\x0e\x32\x10.askew.v1.Across\x12%\n\x07\x64rivers\x18\x07 \x03(\x0b\x32\x14.askew.v1.DriverSpec\x12\"\n\x05model\x18\x08 \x01(\x0e\x32\x13.askew.v1.ModelKind\x12&\n\tdirection\x18\t \x01(\x0e\x32\x13.askew.v1.Direction\x12\x10\n\x08timezone\x18\n \x01(\t\x12+\n\x08lateness\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1e\n\x05\x63lose\x18\x0c \x01(\x0e\x32\x0f.askew.v1.Close\x12\'\n\x04idle\x18\r \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nstall_hold\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x0estall_severity\x18\x0f \x01(\x0e\x32\x12.askew.v1.Severity\x12/\n\x0c\x66orget_after\x18\x10 \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0b\x64river_wait\x18\x11 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x07history\x18\x12 \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0bmin_history\x18\x13 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x07retrain\x18\x14 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x07max_lag\x18\x15 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x34\n\x11\x66\x61lse_alarm_every\x18\x16 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x33\n\x10new_normal_after\x18\x17 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08holidays\x18\x18 \x03(\t\x12\x12\n\nmin_effect\x18\x19 \x01(\x01\x12\x1b\n\x13min_relative_effect\x18\x1a \x01(\x01\x12\x30\n\rresolve_after\x18\x1b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\x05\x61\x62ove\x18\x1c \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x62\x65low\x18\x1d \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x0b\x63lear_above\x18\x1e \x01(\x01H\x02\x88\x01\x01\x12\x18\n\x0b\x63lear_below\x18\x1f \x01(\x01H\x03\x88\x01\x01\x12\x1f\n\x06\x63hecks\x18  \x03(\x0e\x32\x0f.askew.v1.CheckB\x08\n\x06_aboveB\x08\n\x06_belowB\x0e\n\x0c_clear_aboveB\x0e\n\x0c_clear_below\"\x8a\x01\n\nDriverSpec\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12&\n\taggregate\x18\x02 \x01(\x0e\x32\x13.askew.v1.Aggregate\x12 \n\x06\x61\x63ross\x18\x03 \x01(\x0e\x32\x10.askew.v1.Across\x12\"\n\x07missing\x18\x04 \x01(\x0e\x32\x11.askew.v1.Missing\"t\n\x08Receiver\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x05slack\x18\x02 \x01(\x0b\x32\x17.askew.v1.SlackSettingsH\x00\x12(\n\x05\x65mail\x18\x03 \x01(\x0b\x32\x17.askew.v1.EmailSettingsH\x00\x42\x06\n\x04kind\"$\n\rSlackSettings\x12\x13\n\x0bwebhook_url\x18\x01 \x01(\t\"\x85\x01\n\rEmailSettings\x12\n\n\x02to\x18\x01 \x03(\t\x12\x0c\n\x04\x66rom\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\r\x12\x1a\n\x03tls\x18\x05 \x01(\x0e\x32\r.askew.v1.Tls\x12\x10\n\x08username\x18\x06 \x01(\t\x12\x10\n\x08password\x18\x07 \x01(\t\"h\n\x05Route\x12\n\n\x02to\x18\x01 \x03(\t\x12-\n\ngroup_wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12$\n\x08severity\x18\x03 \x01(\x0e\x32\x12.askew.v1.Severity*\xb0\x01\n\tAggregate\x12\x19\n\x15\x41GGREGATE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41GGREGATE_MEAN\x10\x01\x12\x11\n\rAGGREGATE_SUM\x10\x02\x12\x13\n\x0f\x41GGREGATE_COUNT\x10\x03\x12\x11\n\rAGGREGATE_MIN\x10\x04\x12\x11\n\rAGGREGATE_MAX\x10\x05\x12\x12\n\x0e\x41GGREGATE_LAST\x10\x06\x12\x12\n\x0e\x41GGREGATE_RATE\x10\x07*a\n\x06\x41\x63ross\x12\x16\n\x12\x41\x43ROSS_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43ROSS_MEAN\x10\x01\x12\x0e\n\nACROSS_SUM\x10\x02\x12\x0e\n\nACROSS_MIN\x10\x03\x12\x0e\n\nACROSS_MAX\x10\x04*I\n\x07Missing\x12\x17\n\x13MISSING_UNSPECIFIED\x10\x00\x12\x13\n\x0fMISSING_UNKNOWN\x10\x01\x12\x10\n\x0cMISSING_ZERO\x10\x02*\xa3\x01\n\tModelKind\x12\x1a\n\x16MODEL_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fMODEL_KIND_AUTO\x10\x01\x12\x17\n\x13MODEL_KIND_SEASONAL\x10\x02\x12\x19\n\x15MODEL_KIND_REGRESSION\x10\x03\x12\x18\n\x14MODEL_KIND_THRESHOLD\x10\x04\x12\x17\n\x13MODEL_KIND_EXTERNAL\x10\x05*\xf2\x01\n\x05\x43heck\x12\x15\n\x11\x43HECK_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x43HECK_NELSON_1\x10\x01\x12\x12\n\x0e\x43HECK_NELSON_2\x10\x02\x12\x12\n\x0e\x43HECK_NELSON_3\x10\x03\x12\x12\n\x0e\x43HECK_NELSON_4\x10\x04\x12\x12\n\x0e\x43HECK_NELSON_5\x10\x05\x12\x12\n\x0e\x43HECK_NELSON_6\x10\x06\x12\x12\n\x0e\x43HECK_NELSON_7\x10\x07\x12\x12\n\x0e\x43HECK_NELSON_8\x10\x08\x12\x0f\n\x0b\x43HECK_STUCK\x10\t\x12\x0f\n\x0b\x43HECK_SHAPE\x10\n\x12\x10\n\x0c\x43HECK_NELSON\x10\x0b*`\n\tDirection\x12\x19\n\x15\x44IRECTION_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44IRECTION_BOTH\x10\x01\x12\x10\n\x0c\x44IRECTION_UP\x10\x02\x12\x12\n\x0e\x44IRECTION_DOWN\x10\x03*A\n\x05\x43lose\x12\x15\n\x11\x43LOSE_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x43LOSE_CLOCK\x10\x01\x12\x10\n\x0c\x43LOSE_WRITER\x10\x02*Q\n\x08Severity\x12\x18\n\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x14\n\x10SEVERITY_WARNING\x10\x01\x12\x15\n\x11SEVERITY_CRITICAL\x10\x02*G\n\x03Tls\x12\x13\n\x0fTLS_UNSPECIFIED\x10\x00\x12\x10\n\x0cTLS_STARTTLS\x10\x01\x12\x0b\n\x07TLS_TLS\x10\x02\x12\x0c\n\x08TLS_NONE\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.spec_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_AGGREGATE']._serialized_start=1647
-  _globals['_AGGREGATE']._serialized_end=1823
-  _globals['_ACROSS']._serialized_start=1825
-  _globals['_ACROSS']._serialized_end=1922
-  _globals['_MISSING']._serialized_start=1924
-  _globals['_MISSING']._serialized_end=1997
-  _globals['_MODELKIND']._serialized_start=1999
-  _globals['_MODELKIND']._serialized_end=2111
-  _globals['_DIRECTION']._serialized_start=2113
-  _globals['_DIRECTION']._serialized_end=2209
-  _globals['_CLOSE']._serialized_start=2211
-  _globals['_CLOSE']._serialized_end=2276
-  _globals['_SEVERITY']._serialized_start=2278
-  _globals['_SEVERITY']._serialized_end=2359
-  _globals['_TLS']._serialized_start=2361
-  _globals['_TLS']._serialized_end=2432
+  _globals['_AGGREGATE']._serialized_start=1923
+  _globals['_AGGREGATE']._serialized_end=2099
+  _globals['_ACROSS']._serialized_start=2101
+  _globals['_ACROSS']._serialized_end=2198
+  _globals['_MISSING']._serialized_start=2200
+  _globals['_MISSING']._serialized_end=2273
+  _globals['_MODELKIND']._serialized_start=2276
+  _globals['_MODELKIND']._serialized_end=2439
+  _globals['_CHECK']._serialized_start=2442
+  _globals['_CHECK']._serialized_end=2684
+  _globals['_DIRECTION']._serialized_start=2686
+  _globals['_DIRECTION']._serialized_end=2782
+  _globals['_CLOSE']._serialized_start=2784
+  _globals['_CLOSE']._serialized_end=2849
+  _globals['_SEVERITY']._serialized_start=2851
+  _globals['_SEVERITY']._serialized_end=2932
+  _globals['_TLS']._serialized_start=2934
+  _globals['_TLS']._serialized_end=3005
   _globals['_CONFIG']._serialized_start=65
   _globals['_CONFIG']._serialized_end=186
   _globals['_MONITORSPEC']._serialized_start=189
-  _globals['_MONITORSPEC']._serialized_end=1105
-  _globals['_DRIVERSPEC']._serialized_start=1108
-  _globals['_DRIVERSPEC']._serialized_end=1246
-  _globals['_RECEIVER']._serialized_start=1248
-  _globals['_RECEIVER']._serialized_end=1364
-  _globals['_SLACKSETTINGS']._serialized_start=1366
-  _globals['_SLACKSETTINGS']._serialized_end=1402
-  _globals['_EMAILSETTINGS']._serialized_start=1405
-  _globals['_EMAILSETTINGS']._serialized_end=1538
-  _globals['_ROUTE']._serialized_start=1540
-  _globals['_ROUTE']._serialized_end=1644
+  _globals['_MONITORSPEC']._serialized_end=1381
+  _globals['_DRIVERSPEC']._serialized_start=1384
+  _globals['_DRIVERSPEC']._serialized_end=1522
+  _globals['_RECEIVER']._serialized_start=1524
+  _globals['_RECEIVER']._serialized_end=1640
+  _globals['_SLACKSETTINGS']._serialized_start=1642
+  _globals['_SLACKSETTINGS']._serialized_end=1678
+  _globals['_EMAILSETTINGS']._serialized_start=1681
+  _globals['_EMAILSETTINGS']._serialized_end=1814
+  _globals['_ROUTE']._serialized_start=1816
+  _globals['_ROUTE']._serialized_end=1920
 # @@protoc_insertion_point(module_scope)

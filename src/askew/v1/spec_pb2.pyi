@@ -99,6 +99,10 @@ class _ModelKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ModelKind.V
     """Chosen for each group on held-out time."""
     MODEL_KIND_SEASONAL: _ModelKind.ValueType  # 2
     MODEL_KIND_REGRESSION: _ModelKind.ValueType  # 3
+    MODEL_KIND_THRESHOLD: _ModelKind.ValueType  # 4
+    """No training: only `above` and `below` judge."""
+    MODEL_KIND_EXTERNAL: _ModelKind.ValueType  # 5
+    """The single driver is the expected value, written by the user's own model."""
 
 class ModelKind(_ModelKind, metaclass=_ModelKindEnumTypeWrapper): ...
 
@@ -107,7 +111,49 @@ MODEL_KIND_AUTO: ModelKind.ValueType  # 1
 """Chosen for each group on held-out time."""
 MODEL_KIND_SEASONAL: ModelKind.ValueType  # 2
 MODEL_KIND_REGRESSION: ModelKind.ValueType  # 3
+MODEL_KIND_THRESHOLD: ModelKind.ValueType  # 4
+"""No training: only `above` and `below` judge."""
+MODEL_KIND_EXTERNAL: ModelKind.ValueType  # 5
+"""The single driver is the expected value, written by the user's own model."""
 Global___ModelKind: _TypeAlias = ModelKind  # noqa: Y015
+
+class _Check:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CheckEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Check.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CHECK_UNSPECIFIED: _Check.ValueType  # 0
+    CHECK_NELSON_1: _Check.ValueType  # 1
+    CHECK_NELSON_2: _Check.ValueType  # 2
+    CHECK_NELSON_3: _Check.ValueType  # 3
+    CHECK_NELSON_4: _Check.ValueType  # 4
+    CHECK_NELSON_5: _Check.ValueType  # 5
+    CHECK_NELSON_6: _Check.ValueType  # 6
+    CHECK_NELSON_7: _Check.ValueType  # 7
+    CHECK_NELSON_8: _Check.ValueType  # 8
+    CHECK_STUCK: _Check.ValueType  # 9
+    CHECK_SHAPE: _Check.ValueType  # 10
+    CHECK_NELSON: _Check.ValueType  # 11
+    """All eight of Nelson's rules."""
+
+class Check(_Check, metaclass=_CheckEnumTypeWrapper):
+    """Patterns in the errors that open an incident even inside the band."""
+
+CHECK_UNSPECIFIED: Check.ValueType  # 0
+CHECK_NELSON_1: Check.ValueType  # 1
+CHECK_NELSON_2: Check.ValueType  # 2
+CHECK_NELSON_3: Check.ValueType  # 3
+CHECK_NELSON_4: Check.ValueType  # 4
+CHECK_NELSON_5: Check.ValueType  # 5
+CHECK_NELSON_6: Check.ValueType  # 6
+CHECK_NELSON_7: Check.ValueType  # 7
+CHECK_NELSON_8: Check.ValueType  # 8
+CHECK_STUCK: Check.ValueType  # 9
+CHECK_SHAPE: Check.ValueType  # 10
+CHECK_NELSON: Check.ValueType  # 11
+"""All eight of Nelson's rules."""
+Global___Check: _TypeAlias = Check  # noqa: Y015
 
 class _Direction:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -251,6 +297,14 @@ class MonitorSpec(_message.Message):
     FALSE_ALARM_EVERY_FIELD_NUMBER: _builtins.int
     NEW_NORMAL_AFTER_FIELD_NUMBER: _builtins.int
     HOLIDAYS_FIELD_NUMBER: _builtins.int
+    MIN_EFFECT_FIELD_NUMBER: _builtins.int
+    MIN_RELATIVE_EFFECT_FIELD_NUMBER: _builtins.int
+    RESOLVE_AFTER_FIELD_NUMBER: _builtins.int
+    ABOVE_FIELD_NUMBER: _builtins.int
+    BELOW_FIELD_NUMBER: _builtins.int
+    CLEAR_ABOVE_FIELD_NUMBER: _builtins.int
+    CLEAR_BELOW_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     metric: _builtins.str
     aggregate: Global___Aggregate.ValueType
@@ -264,6 +318,15 @@ class MonitorSpec(_message.Message):
     close: Global___Close.ValueType
     stall_severity: Global___Severity.ValueType
     """The severity of a stalled metric."""
+    min_effect: _builtins.float
+    """A window is not anomalous unless it is this far from its usual value, and by this share of it."""
+    min_relative_effect: _builtins.float
+    above: _builtins.float
+    """A value beyond these is a critical incident whatever the model says."""
+    below: _builtins.float
+    clear_above: _builtins.float
+    """That incident lasts until the value is back inside these. Absent: the limits themselves."""
+    clear_below: _builtins.float
     @_builtins.property
     def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Series that agree on these labels form a group. Each group is modelled and judged apart."""
@@ -322,6 +385,12 @@ class MonitorSpec(_message.Message):
     def holidays(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Countries such as "US" or "DE-BY", and dates such as "2026-12-24"."""
 
+    @_builtins.property
+    def resolve_after(self) -> _duration_pb2.Duration:
+        """How long a group must be calm before its incident is resolved. Absent: it depends on the window."""
+
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedScalarFieldContainer[Global___Check.ValueType]: ...
     def __init__(
         self,
         *,
@@ -349,12 +418,35 @@ class MonitorSpec(_message.Message):
         false_alarm_every: _duration_pb2.Duration | None = ...,
         new_normal_after: _duration_pb2.Duration | None = ...,
         holidays: _abc.Iterable[_builtins.str] | None = ...,
+        min_effect: _builtins.float = ...,
+        min_relative_effect: _builtins.float = ...,
+        resolve_after: _duration_pb2.Duration | None = ...,
+        above: _builtins.float | None = ...,
+        below: _builtins.float | None = ...,
+        clear_above: _builtins.float | None = ...,
+        clear_below: _builtins.float | None = ...,
+        checks: _abc.Iterable[Global___Check.ValueType] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["driver_wait", b"driver_wait", "false_alarm_every", b"false_alarm_every", "forget_after", b"forget_after", "history", b"history", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "min_history", b"min_history", "new_normal_after", b"new_normal_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "window", b"window"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "below", b"below", "clear_above", b"clear_above", "clear_below", b"clear_below", "driver_wait", b"driver_wait", "false_alarm_every", b"false_alarm_every", "forget_after", b"forget_after", "history", b"history", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "min_history", b"min_history", "new_normal_after", b"new_normal_after", "resolve_after", b"resolve_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["across", b"across", "aggregate", b"aggregate", "by", b"by", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "false_alarm_every", b"false_alarm_every", "forget_after", b"forget_after", "history", b"history", "holidays", b"holidays", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "metric", b"metric", "min_history", b"min_history", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "across", b"across", "aggregate", b"aggregate", "below", b"below", "by", b"by", "checks", b"checks", "clear_above", b"clear_above", "clear_below", b"clear_below", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "false_alarm_every", b"false_alarm_every", "forget_after", b"forget_after", "history", b"history", "holidays", b"holidays", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "metric", b"metric", "min_effect", b"min_effect", "min_history", b"min_history", "min_relative_effect", b"min_relative_effect", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "resolve_after", b"resolve_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__above: _TypeAlias = _typing.Literal["above"]  # noqa: Y015
+    _WhichOneofArgType__above: _TypeAlias = _typing.Literal["_above", b"_above"]  # noqa: Y015
+    _WhichOneofReturnType__below: _TypeAlias = _typing.Literal["below"]  # noqa: Y015
+    _WhichOneofArgType__below: _TypeAlias = _typing.Literal["_below", b"_below"]  # noqa: Y015
+    _WhichOneofReturnType__clear_above: _TypeAlias = _typing.Literal["clear_above"]  # noqa: Y015
+    _WhichOneofArgType__clear_above: _TypeAlias = _typing.Literal["_clear_above", b"_clear_above"]  # noqa: Y015
+    _WhichOneofReturnType__clear_below: _TypeAlias = _typing.Literal["clear_below"]  # noqa: Y015
+    _WhichOneofArgType__clear_below: _TypeAlias = _typing.Literal["_clear_below", b"_clear_below"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__above) -> _WhichOneofReturnType__above | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__below) -> _WhichOneofReturnType__below | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__clear_above) -> _WhichOneofReturnType__clear_above | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__clear_below) -> _WhichOneofReturnType__clear_below | None: ...
 
 Global___MonitorSpec: _TypeAlias = MonitorSpec  # noqa: Y015
 

@@ -1,15 +1,18 @@
 """Opt-in checks for patterns that the band lets through, over one flat record for each group."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from askew.data.arrays import Record
+from askew.data.enums import word
 from askew.data.kernel import kernel
 from askew.data.state import record_type
 from askew.scoring.checks.nelson import NELSON_FIELDS, step_nelson
 from askew.scoring.checks.shape import SHAPE_FIELDS, step_shape
 from askew.scoring.checks.stuck import STUCK_FIELDS, step_stuck
+from askew.v1.spec_pb2 import Check
 
 # All zeros is a group that has seen nothing.
 CHECK_STATE = record_type(
@@ -65,3 +68,9 @@ def describe(mask: int) -> str:
     'nine windows in a row lie on one side of the expected value; the value used to vary and is now stuck'
     """
     return "; ".join(phrase for bit, phrase in enumerate(_PHRASES.values()) if mask >> bit & 1)
+
+
+def mask_of(checks: Iterable[int]) -> int:
+    """Turn a spec's checks into a mask. `nelson` stands for all eight rules."""
+    chosen = {word(Check, check) for check in checks}
+    return sum(1 << bit for bit, name in enumerate(NAMES) if {name, name.partition("_")[0]} & chosen)

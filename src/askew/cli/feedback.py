@@ -1,0 +1,72 @@
+"""`askew feedback`."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from askew.cli.common import Address, Json, connect, say, show
+from askew.cli.monitors import Monitor
+from askew.errors import InvalidInput
+
+Note = Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever reads this later.")]
+
+feedback = typer.Typer(help="Tell a monitor what you know. It trains again at once.", no_args_is_help=True)
+
+
+def _about_an_incident(kind: str) -> Callable[..., None]:
+    def command(
+        incident: Annotated[str, typer.Argument(help="Its id, from a message or `askew findings`.")],
+        note: Note = "",
+        address: Address = None,
+    ) -> None:
+        with connect(address) as client:
+            stored = client.mark(incident, kind, note=note)
+        say(f"Noted as feedback {stored.id}. {stored.monitor} is training again.")
+
+    return command
+
+
+for _kind, _help in {
+    "real": "An incident was real: leave it out of training.",
+    "false": "An incident was a false alarm: widen the band to hold it.",
+    "accept": "An incident's level is the new normal: resolve it.",
+}.items():
+    feedback.command(_kind, help=_help)(_about_an_incident(_kind))
+
+
+@feedback.command()
+def strike(
+    monitor: Monitor,
+    since: Annotated[str, typer.Option(metavar="TIME")],
+    until: Annotated[str, typer.Option(metavar="TIME")],
+    label: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only such groups. Repeatable.")] = None,
+    note: Note = "",
+    address: Address = None,
+) -> None:
+    """Train as if a period had no samples."""
+    if any("=" not in pair for pair in label or ()):
+        raise InvalidInput("Write --label as NAME=VALUE, such as host=web-a.")
+    with connect(address) as client:
+        stored = client.strike(monitor, since, until, dict(pair.split("=", 1) for pair in label or ()), note=note)
+    say(f"Noted as feedback {stored.id}. {monitor} is training again.")
+
+
+@feedback.command("list")
+def list_feedback(monitor: Monitor, json: Json = False, address: Address = None) -> None:
+    """List a monitor's feedback."""
+    from askew.client.results import to_json
+
+    with connect(address) as client:
+        for one in client.feedback(monitor):
+            groups = " ".join(f"{name}={value}" for name, value in one.labels.items()) or "all groups"
+            span = f"{one.start.isoformat()} to {one.end.isoformat()}".replace("+00:00", "Z")
+            show(to_json(one) if json else f"{one.id:>4}  {one.kind:<7} {span}  {groups}  {one.note}".rstrip())
+
+
+@feedback.command()
+def remove(monitor: Monitor, id: Annotated[int, typer.Argument(min=1, max=1 << 62)], address: Address = None) -> None:
+    """Take feedback back."""
+    with connect(address) as client:
+        client.remove_feedback(monitor, id)
+    say(f"Removed feedback {id}. {monitor} is training again.")

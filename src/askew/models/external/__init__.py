@@ -1,0 +1,1 @@
+"""An expected value that the user's own model writes as a metric."""
