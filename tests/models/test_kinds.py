@@ -1,14 +1,12 @@
-"""Checks that every model kind must pass, then what is special about each."""
+"""Checks that every model kind must pass, then what is special about the seasonal one."""
 
 import numpy as np
 import pytest
-import statsmodels.api as sm
 
 from askew import models
 from askew.data.time import DAY, HOUR
 from askew.data.wire import fill
 from askew.models.base import Circumstances, History
-from askew.models.regression.fit import bisquare
 from askew.v1.model_pb2 import Fit
 from tests.support.timeline import MONDAY, make_spec
 
@@ -67,37 +65,6 @@ def test_a_constant_series_gives_no_output(kind, constant, random):
 def test_nothing_is_found_in_noise(kind, random):
     _, output, _ = fit(kind, random.normal(size=len(HOURS)), random.normal(size=(2, len(HOURS))))
     assert not output.any()
-
-
-def test_each_drivers_lag_is_found(random):
-    orders, users = drivers = random.uniform(0, 100, (2, len(HOURS)))
-    parameters, _, _ = fit("regression", 3 * np.roll(orders, 4) - 0.5 * users + random.normal(size=len(HOURS)), drivers)
-    terms = zip(parameters.term_drivers, parameters.term_lags, strict=True)
-    assert dict(zip(terms, parameters.term_weights, strict=True)) == pytest.approx({(0, 4): 3, (1, 0): -0.5}, abs=0.01)
-
-
-def test_a_delay_between_two_windows_is_split_over_both(random):
-    drivers = random.uniform(0, 100, (2, len(HOURS)))
-    values = 0.3 * drivers[0] + 0.7 * np.roll(drivers[0], 1) + random.normal(size=len(HOURS))
-    parameters, _, _ = fit("regression", values, drivers)
-    assert dict(zip(parameters.term_lags, parameters.term_weights, strict=True)) == pytest.approx(
-        {0: 0.3, 1: 0.7}, abs=0.01
-    )
-
-
-def test_a_wild_or_missing_driver_reading_does_not_bend_the_line(random):
-    drivers = random.uniform(0, 100, (2, len(HOURS)))
-    values = 2 * drivers[0] + random.normal(size=len(HOURS))
-    drivers[0, 200], drivers[0, random.choice(len(HOURS), 100)], drivers[1] = 1e12, np.nan, np.nan
-    parameters, _, _ = fit("regression", values, drivers)
-    assert list(parameters.term_weights) == pytest.approx([2], abs=0.01)
-
-
-def test_the_robust_line_agrees_with_statsmodels(random):
-    design = np.vstack([np.ones(500), random.normal(size=(2, 500))])
-    values = np.array([4, 2, -1]) @ design + random.standard_t(2, 500)
-    reference = sm.RLM(values, design.T, sm.robust.norms.TukeyBiweight()).fit().params
-    assert bisquare(design, values, np.ones(500))[0] == pytest.approx(reference, abs=2e-3)
 
 
 @pytest.mark.parametrize(

@@ -22,15 +22,16 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from askew.v1 import seasonal_pb2 as askew_dot_v1_dot_seasonal__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x61skew/v1/regression.proto\x12\x08\x61skew.v1\"j\n\x14RegressionParameters\x12\x13\n\x0bterm_counts\x18\x01 \x03(\x0f\x12\x14\n\x0cterm_drivers\x18\x02 \x03(\x0f\x12\x11\n\tterm_lags\x18\x03 \x03(\x0f\x12\x14\n\x0cterm_weights\x18\x04 \x03(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x61skew/v1/regression.proto\x12\x08\x61skew.v1\x1a\x17\x61skew/v1/seasonal.proto\"\xdb\x03\n\x14RegressionParameters\x12\x13\n\x0bterm_counts\x18\x01 \x03(\x0f\x12\x14\n\x0cterm_drivers\x18\x02 \x03(\x0f\x12\x11\n\tterm_lags\x18\x03 \x03(\x0f\x12\x14\n\x0cterm_weights\x18\x04 \x03(\x01\x12\x12\n\nterm_spans\x18\x05 \x03(\x0f\x12\x13\n\x0b\x62\x65nd_counts\x18\x06 \x03(\x0f\x12\x12\n\nbend_forms\x18\x07 \x03(\x0f\x12\x12\n\nbend_terms\x18\x08 \x03(\x0f\x12\x12\n\nbend_knots\x18\t \x03(\x01\x12\x15\n\rbend_partners\x18\n \x03(\x0f\x12\x1a\n\x12\x62\x65nd_partner_knots\x18\x0b \x03(\x01\x12\x14\n\x0c\x62\x65nd_weights\x18\x0c \x03(\x01\x12\x13\n\x0btree_counts\x18\r \x03(\x0f\x12\x12\n\ntree_sizes\x18\x0e \x03(\x11\x12\x12\n\nnode_terms\x18\x0f \x03(\x11\x12\x13\n\x0bnode_values\x18\x10 \x03(\x02\x12\x18\n\x10split_thresholds\x18\x11 \x03(\x01\x12\x13\n\x0bsplit_skips\x18\x12 \x03(\x11\x12\x12\n\nhas_season\x18\x13 \x03(\x08\x12,\n\x06season\x18\x14 \x01(\x0b\x32\x1c.askew.v1.SeasonalParametersb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.regression_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_REGRESSIONPARAMETERS']._serialized_start=39
-  _globals['_REGRESSIONPARAMETERS']._serialized_end=145
+  _globals['_REGRESSIONPARAMETERS']._serialized_start=65
+  _globals['_REGRESSIONPARAMETERS']._serialized_end=540
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from askew.v1 import seasonal_pb2 as _seasonal_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -20,7 +21,9 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class RegressionParameters(_message.Message):
-    """A weighted sum of drivers' windows."""
+    """The sum of a line, its bends, boosted trees and a season. Each `_counts` field has an element for each group, and
+    says how many elements of the fields after it belong to that group.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -28,9 +31,25 @@ class RegressionParameters(_message.Message):
     TERM_DRIVERS_FIELD_NUMBER: _builtins.int
     TERM_LAGS_FIELD_NUMBER: _builtins.int
     TERM_WEIGHTS_FIELD_NUMBER: _builtins.int
+    TERM_SPANS_FIELD_NUMBER: _builtins.int
+    BEND_COUNTS_FIELD_NUMBER: _builtins.int
+    BEND_FORMS_FIELD_NUMBER: _builtins.int
+    BEND_TERMS_FIELD_NUMBER: _builtins.int
+    BEND_KNOTS_FIELD_NUMBER: _builtins.int
+    BEND_PARTNERS_FIELD_NUMBER: _builtins.int
+    BEND_PARTNER_KNOTS_FIELD_NUMBER: _builtins.int
+    BEND_WEIGHTS_FIELD_NUMBER: _builtins.int
+    TREE_COUNTS_FIELD_NUMBER: _builtins.int
+    TREE_SIZES_FIELD_NUMBER: _builtins.int
+    NODE_TERMS_FIELD_NUMBER: _builtins.int
+    NODE_VALUES_FIELD_NUMBER: _builtins.int
+    SPLIT_THRESHOLDS_FIELD_NUMBER: _builtins.int
+    SPLIT_SKIPS_FIELD_NUMBER: _builtins.int
+    HAS_SEASON_FIELD_NUMBER: _builtins.int
+    SEASON_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def term_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """How many of the terms below belong to each group."""
+        """A term reads one driver. Bends and trees name a term by its position within the group."""
 
     @_builtins.property
     def term_drivers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
@@ -42,6 +61,60 @@ class RegressionParameters(_message.Message):
 
     @_builtins.property
     def term_weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def term_spans(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """How many windows are averaged, from the lag backward. If absent, one."""
+
+    @_builtins.property
+    def bend_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """A bend adds its weight times a function of x, a term's reading less the knot. If absent, there are none."""
+
+    @_builtins.property
+    def bend_forms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """0: max(x, 0). 1: max(-x, 0). 2: one if x > 0. 3: x times the partner's reading less the partner's knot."""
+
+    @_builtins.property
+    def bend_terms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def bend_knots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def bend_partners(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Another term for a product, and otherwise the same one."""
+
+    @_builtins.property
+    def bend_partner_knots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def bend_weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def tree_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """A tree adds the value of the leaf that the readings lead to. If absent, there are none."""
+
+    @_builtins.property
+    def tree_sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """In nodes, of which the first is the root."""
+
+    @_builtins.property
+    def node_terms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each node: the term that it splits on, or -1 for a leaf."""
+
+    @_builtins.property
+    def node_values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each node. Those of splits serve only to share the output among drivers."""
+
+    @_builtins.property
+    def split_thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each node that splits: a reading up to the threshold leads to the next node, and a higher one `skip` nodes on."""
+
+    @_builtins.property
+    def split_skips(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def has_season(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """For each group: whether it is one of the groups of `season`. If absent, none is."""
+
+    @_builtins.property
+    def season(self) -> _seasonal_pb2.SeasonalParameters:
+        """A model of what the drivers leave."""
+
     def __init__(
         self,
         *,
@@ -49,10 +122,26 @@ class RegressionParameters(_message.Message):
         term_drivers: _abc.Iterable[_builtins.int] | None = ...,
         term_lags: _abc.Iterable[_builtins.int] | None = ...,
         term_weights: _abc.Iterable[_builtins.float] | None = ...,
+        term_spans: _abc.Iterable[_builtins.int] | None = ...,
+        bend_counts: _abc.Iterable[_builtins.int] | None = ...,
+        bend_forms: _abc.Iterable[_builtins.int] | None = ...,
+        bend_terms: _abc.Iterable[_builtins.int] | None = ...,
+        bend_knots: _abc.Iterable[_builtins.float] | None = ...,
+        bend_partners: _abc.Iterable[_builtins.int] | None = ...,
+        bend_partner_knots: _abc.Iterable[_builtins.float] | None = ...,
+        bend_weights: _abc.Iterable[_builtins.float] | None = ...,
+        tree_counts: _abc.Iterable[_builtins.int] | None = ...,
+        tree_sizes: _abc.Iterable[_builtins.int] | None = ...,
+        node_terms: _abc.Iterable[_builtins.int] | None = ...,
+        node_values: _abc.Iterable[_builtins.float] | None = ...,
+        split_thresholds: _abc.Iterable[_builtins.float] | None = ...,
+        split_skips: _abc.Iterable[_builtins.int] | None = ...,
+        has_season: _abc.Iterable[_builtins.bool] | None = ...,
+        season: _seasonal_pb2.SeasonalParameters | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["season", b"season"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["term_counts", b"term_counts", "term_drivers", b"term_drivers", "term_lags", b"term_lags", "term_weights", b"term_weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bend_counts", b"bend_counts", "bend_forms", b"bend_forms", "bend_knots", b"bend_knots", "bend_partner_knots", b"bend_partner_knots", "bend_partners", b"bend_partners", "bend_terms", b"bend_terms", "bend_weights", b"bend_weights", "has_season", b"has_season", "node_terms", b"node_terms", "node_values", b"node_values", "season", b"season", "split_skips", b"split_skips", "split_thresholds", b"split_thresholds", "term_counts", b"term_counts", "term_drivers", b"term_drivers", "term_lags", b"term_lags", "term_spans", b"term_spans", "term_weights", b"term_weights", "tree_counts", b"tree_counts", "tree_sizes", b"tree_sizes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,1 +1,1 @@
-"""Robust linear regression on drivers, with their lags found from the data."""
+"""Robust regression on drivers: a line with lags found from the data, then bends, trees and a season where needed."""
