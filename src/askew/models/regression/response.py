@@ -17,6 +17,7 @@ _LEAST_BENDS_GAIN = 0.02
 _LEAST_TREES_GAIN = 0.1
 _FEWEST_ROWS_TO_BEND = 72
 _MOST_BENT = 5
+_MOST_DEPLOYS = 2
 # Trying bends costs milliseconds, and trying trees up to a second.
 _EVIDENCE_FOR_BENDS, _EVIDENCE_FOR_TREES = 0.3, 1.0
 _NO_BENDS = np.zeros(0, BEND)
@@ -62,7 +63,10 @@ def find_response(search: Search, terms: Records, present: Ints) -> Response | N
 
 def _line(search: Search) -> tuple[Search, Solution]:
     trust = np.ones(len(search.values))
-    search = replace(search, controls=search.controls.cut_at_steps(search.values))
+    # A step or two that a driver shares may be a deploy that moved both. More of them are evidence.
+    cut = search.controls.cut_at_steps(search.values)
+    if 0 < cut.stretch_count - search.controls.stretch_count <= _MOST_DEPLOYS:
+        search = replace(search, controls=cut)
     line = search.run(_LEAST_TERM_GAIN, trust)
     # A step that is small beside the drivers' effect shows only in the errors.
     if (finer := search.controls.cut_at_steps(line.held_out)) is not search.controls:

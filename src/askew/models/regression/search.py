@@ -82,7 +82,7 @@ class Search:
             table, leverage = self._load(columns, np.inf)
             complete, trust, width = leverage > 0, start * leverage, table.shape[1]
             if len(columns) and np.count_nonzero(complete) < _fewest_rows(count):
-                columns = columns[:-1]
+                columns = np.delete(columns, np.argmax(np.isnan(self.candidates[:, columns]).sum(axis=0)))
                 continue
             errors, products = np.zeros(count), np.empty((width + 1, width))
             scratch = np.empty((max(controls.slot_count, controls.stretch_count), width + 1)), np.empty(count)
