@@ -27,8 +27,8 @@ def bisquare(
 ) -> float:
     """Refine `trust` and return the errors' deviation. `products` ends as `solve` leaves it.
 
-    Rows whose `values` stand still or at the median do not set the deviation, or a metric that is mostly idle would have
-    all its activity rejected.
+    Rows whose `values` stand still or at the median do not set the deviation, or a metric that is mostly idle would
+    have all its activity rejected.
     """
     slots, slot_count, stretches, stretch_count = controls
     last, deviation = table.shape[1] - 1, 0.0

@@ -111,7 +111,7 @@ def _find_step(series: Floats, first: int, end: int) -> int:
 
 @kernel
 def remove_means(table: Floats, trust: Floats, labels: Ints, label_count: int, sums: Floats) -> float:
-    """Return the mean size of what the last column lost. `sums` has a row for each label, and a column more than `table`."""
+    """Return the mean size of what the last column lost. `sums` is by label, and a column wider than `table`."""
     if label_count == 0:
         return 0.0
     width, lost = table.shape[1], 0.0
