@@ -5,10 +5,10 @@ from typing import Any
 
 from askew.errors import AskewError, InvalidInput, NotFound, NotReady, Unavailable
 
-__all__ = ["AskewError", "Client", "InvalidInput", "NotFound", "NotReady", "Unavailable", "detect"]
+__all__ = ["AskewError", "Client", "InvalidInput", "NotFound", "NotReady", "Unavailable", "detect", "forecast"]
 
 # Loaded on first use, so that the command line starts without grpc, polars or numba.
-_HOMES = {"Client": "askew.client", "detect": "askew.offline"}
+_HOMES = {"Client": "askew.client", "detect": "askew.offline", "forecast": "askew.offline.forecast"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from askew.cli import data, detect, feedback, monitors, services
+from askew.cli import data, detect, feedback, forecast, monitors, services
 from askew.cli.common import say
 from askew.errors import AskewError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     services.demo,
     detect.detect,
+    forecast.forecast,
     services.serve,
     services.status,
     monitors.check,

@@ -1,0 +1,92 @@
+"""`askew forecast`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from askew.cli.common import DateOrder, Holidays, TimeColumn, Timezone, counted, say, show
+from askew.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from askew.offline.forecast import Forecasts
+
+_ROWS_SHOWN = 14
+_KINDS_SHOWN = 5
+
+
+def forecast(
+    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or Parquet.")],
+    horizon: Annotated[str, typer.Option(metavar="COUNT|DURATION", help="How far ahead, such as 7 windows or 36h.")],
+    time: TimeColumn = None,
+    value: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to forecast. Repeatable.")] = None,
+    id: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="A column that names the series. Repeatable.")
+    ] = None,
+    window: Annotated[str | None, typer.Option(metavar="DURATION", help="[default: each series' own interval]")] = None,
+    aggregate: Annotated[str | None, typer.Option(metavar="NAME", help="Such as mean, sum, count or max.")] = None,
+    timezone: Timezone = "UTC",
+    date_order: DateOrder = None,
+    holidays: Holidays = None,
+    probability: Annotated[
+        float | None, typer.Option(metavar="P", help="The share of values expected inside the bounds. [default: 0.95]")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME|today", help="Ignore later rows, and forecast from here.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write every window: .csv, .parquet or .jsonl.")
+    ] = None,
+) -> None:
+    """Forecast the series in a file, with no server."""
+    from askew.data.files import check_writable, read_table, write_table
+    from askew.offline import Options
+    from askew.offline.forecast import run_forecast
+
+    options = Options(
+        time=time,
+        value=value or (),
+        id=id or (),
+        window=window,
+        aggregate=aggregate,
+        timezone=timezone,
+        date_order=date_order,
+        holidays=holidays or (),
+        probability=probability,
+        until=until,
+    )
+    if out:
+        check_writable(out)
+        if out.exists() and file.exists() and out.samefile(file):
+            raise InvalidInput(f"--out would overwrite the input, {out}. Choose another name.")
+    forecasts = run_forecast(read_table(file), options, horizon)
+    _summarise(file, forecasts)
+    if out:
+        say(f"Wrote {counted(write_table([forecasts.table], out), 'row')} to {out}.")
+
+
+def _summarise(path: Path, forecasts: "Forecasts") -> None:
+    from askew.data.time import format_duration
+    from askew.offline.forecast import BAND
+
+    made = forecasts.table.filter(status="forecast").drop("status", "reason")
+    lengths = ", ".join(map(format_duration, sorted(forecasts.window_lengths)))
+    series = counted(forecasts.descriptions.total(), "series")
+    show(f"{path}: {series} forecast, {counted(len(made), 'window')} of {lengths}.")
+    for description, count in forecasts.descriptions.most_common(_KINDS_SHOWN):
+        show(f"  {counted(count, 'series')}: {description}")
+    for row in made.head(_ROWS_SHOWN).iter_rows(named=True):
+        expected, lower, upper = (_number(row.pop(name)) for name in BAND)
+        when = row.pop("timestamp").isoformat().replace("+00:00", "Z")
+        labels = "".join(f" {name}={label}" for name, label in row.items())
+        show(f"  {when}{labels}: {expected} ({lower} to {upper})")
+    if len(made) > _ROWS_SHOWN:
+        show(f"  These are the first {_ROWS_SHOWN}. --out writes every window.")
+    if forecasts.rows_left_out:
+        say(f"Left out {counted(forecasts.rows_left_out, 'row')} with no time or no finite value.")
+    for reason, count in forecasts.reasons.most_common(_KINDS_SHOWN):
+        say(f"No forecast for {counted(count, 'series')}. {reason}")
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:,.5g}"
