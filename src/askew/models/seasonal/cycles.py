@@ -9,7 +9,7 @@ from askew.data.kernel import kernel
 from askew.data.time import DAY, HOUR, MONTH, WEEK, format_duration
 from askew.data.wire import fill
 from askew.models.seasonal.calendar import turn_and_phase
-from askew.models.seasonal.folding import cell_means, compared_windows, medians, simplest_good, unfold
+from askew.models.seasonal.folding import cell_means, medians, simplest_good, some_windows, unfold
 from askew.models.seasonal.periods import FEWEST_TURNS, propose_periods
 from askew.models.seasonal.timeline import Timeline, joined
 from askew.v1.seasonal_pb2 import Cycles
@@ -18,7 +18,7 @@ _YEAR = 12 * MONTH
 _YEARS_NEEDED = 1.9
 _MOST_FOUND = 3
 _MOST_SLOTS = 720
-_FEWEST_UNEVEN_SLOTS = 12
+_FEWEST_UNEVEN_SLOTS = 36
 _MOST_REPEATS = 16
 _HARMONICS = (1, 4, 12, 36)
 
@@ -104,7 +104,7 @@ def _best_cycles(
 
     # A slow cycle is worth only what the level, which follows the series anyway, would miss of it.
     gain = 1 / max(10, periods[0] / timeline.width / 12)
-    some = compared_windows(values.shape[1])
+    some = some_windows(values.shape[1])
     errors = np.empty((len(candidates), len(values), len(some)))
     for (_, _, outputs), row in zip(candidates, errors, strict=True):
         rest = values - outputs

@@ -10,7 +10,7 @@ from askew.data.arrays import Flags, Floats
 from askew.data.time import DAY
 from askew.models.base import Fitted, History
 from askew.models.seasonal.cycles import fit_cycles
-from askew.models.seasonal.folding import compared_windows
+from askew.models.seasonal.folding import some_known
 from askew.models.seasonal.holidays import fit_holidays
 from askew.models.seasonal.months import Edge, fit_month_edges
 from askew.models.seasonal.timeline import Timeline
@@ -87,12 +87,12 @@ def fit(history: History) -> Fitted:
 
 def _centred(values: Floats) -> tuple[Floats, Floats]:
     """Return the values around their median, and the size below which a difference is only rounding."""
-    some = values[:, compared_windows(values.shape[1])]
-    centres = np.nan_to_num(robust.median(some), posinf=0, neginf=0)
+    centres = np.nan_to_num(robust.median(some_known(values, 32)), posinf=0, neginf=0)
     centred = np.ascontiguousarray(values - centres[:, None])
-    centred[np.abs(centred) > _LARGEST] = np.nan
-    sizes = np.fmin(np.nan_to_num(robust.quantile(np.abs(some - centres[:, None]), 0.9)), _LARGEST)
-    return centred, 1e-13 * np.abs(centres) + 1e-6 * sizes + 1e-30
+    sizes = np.abs(centred)
+    if (wild := sizes > _LARGEST).any():
+        centred[wild] = sizes[wild] = np.nan
+    return centred, 1e-13 * (np.abs(centres) + np.fmax.reduce(sizes, axis=1, initial=0)) + 1e-30
 
 
 def _describe(seasons: list[str], others: list[str]) -> str:

@@ -3,6 +3,8 @@
 Cells are by group, slot and repeat. Medians shrug off past incidents, and slots keep sharp edges.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from askew.data import robust
@@ -10,10 +12,9 @@ from askew.data.arrays import Floats, Ints
 from askew.data.kernel import kernel
 from askew.models.seasonal.calendar import read, slot_at
 
-MEDIAN_DEVIATION = 0.6745  # of the standard normal
+_MEDIAN_DEVIATION = 0.6745  # of the standard normal
 _WINDOWS_COMPARED = 4096
-# Steps of the golden ratio spread evenly and keep time with no season.
-_SPREAD = np.sort(np.arange(_WINDOWS_COMPARED) * 0.6180339887 % 1)
+_WINDOWS_FOR_A_SCALE = 256
 # Errors count squared up to here, in standard deviations, so that a narrow spike that recurs is worth a finer table.
 _SQUARED_UP_TO = 3.0
 # A richer candidate must cut the held-out variance by this share.
@@ -44,13 +45,14 @@ def write_medians(cells: Floats, first: int, end: int, fewest: int, table: Float
 def unfold(cells: Floats, repeats: Ints, phases: Floats, stepped: bool) -> Floats:
     """Read cells at each window."""
     values = np.empty((len(cells), len(repeats)))
-    _unfold(np.ascontiguousarray(cells).reshape(-1), *cells.shape[1:], repeats, phases, stepped, values)
+    _, slots, stride = cells.shape
+    _unfold(np.ascontiguousarray(cells).reshape(-1), slots, stride, repeats, phases, stepped, values)
     return values
 
 
 def deviation(errors: Floats) -> Floats:
     """Estimate the standard deviation of each row around zero."""
-    return robust.median(np.abs(errors)) / MEDIAN_DEVIATION
+    return robust.median(np.abs(errors)) / _MEDIAN_DEVIATION
 
 
 def repeatable(cells: Floats, noise: Floats, fewest: int = 2) -> tuple[Floats, Floats]:
@@ -65,20 +67,43 @@ def repeatable(cells: Floats, noise: Floats, fewest: int = 2) -> tuple[Floats, F
     return np.where(kept, table, 0), np.where(kept[..., None], held_out, 0)
 
 
-def compared_windows(count: int) -> Ints:
-    return np.arange(count) if count <= _WINDOWS_COMPARED else (_SPREAD * count).astype(np.int64)
+@lru_cache(maxsize=16)
+def some_windows(count: int, most: int = _WINDOWS_COMPARED) -> Ints:
+    """Pick windows by steps of the golden ratio, which spread evenly and keep time with no season."""
+    return np.arange(count) if count <= most else np.sort((np.arange(most) * 0.6180339887 % 1 * count).astype(np.int64))
+
+
+def some_known(values: Floats, most: int = _WINDOWS_FOR_A_SCALE) -> Floats:
+    """Thin each row out to numbers spread over it, which tell a median well enough and are quick to sort."""
+    if values.shape[1] <= most:
+        return values
+    some = np.full((len(values), most), np.nan)
+    _next_known(np.ascontiguousarray(values), some_windows(values.shape[1], most), some)
+    return some
 
 
 def simplest_good(errors: Floats, finest: Floats) -> Ints:
     """Give each group the first candidate that is about as good as any. Errors are by candidate, group and window."""
     losses = np.empty(errors.shape[:2])
     _huber_losses(errors, np.zeros(len(finest)), losses)
-    best = errors[np.argmin(losses, axis=0), np.arange(len(finest))]
+    best = some_known(errors[np.argmin(losses, axis=0), np.arange(len(finest))])
     noise = np.fmax(deviation(best - robust.median(best)[:, None]), finest)
     _huber_losses(errors, _SQUARED_UP_TO * noise, losses)
     # Incidents add the same to every loss, so the margin is set by the typical error.
     good_enough = losses.min(axis=0) + _WORTHWHILE_GAIN * noise / (2 * _SQUARED_UP_TO)
     return np.asarray(np.argmax(losses <= good_enough, axis=0))
+
+
+@kernel
+def _next_known(values: Floats, windows: Ints, some: Floats) -> None:
+    for group in range(len(values)):
+        window = -1
+        for place in range(len(windows)):
+            window = max(window + 1, windows[place])
+            while window < values.shape[1] and np.isnan(values[group, window]):
+                window += 1
+            if window < values.shape[1]:
+                some[group, place] = values[group, window]
 
 
 @kernel

@@ -55,7 +55,7 @@ def fit_holidays(timeline: Timeline, day_names: Ints, week: Week, errors: Floats
     def by_holiday(values: Floats) -> Floats:
         return cell_means(values, repeats, phases, 1, len(holidays))
 
-    noise = np.fmax(deviation(timeline.by_day(errors)[:, :, day_names == 0]), finest[:, None])
+    noise = np.fmax(deviation(np.where(day_names == 0, timeline.by_day(errors), np.nan)), finest[:, None])
     seen = errors[:, windows]
     squares = by_holiday(contrasts**2 + 0 * seen)
     telling = squares > (_LEAST_CONTRAST * noise[..., None]) ** 2

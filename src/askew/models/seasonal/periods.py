@@ -67,7 +67,8 @@ def _summit(signal: Array, peak: int) -> float:
     angles = (2 * np.pi * (peak * times % 1)).astype(np.float32)
     sums = np.add.reduceat(signal * np.cos(angles), starts) - 1j * np.add.reduceat(signal * np.sin(angles), starts)
     shifts = np.linspace(-1, 1, 201)
-    return float(peak + shifts[np.argmax(np.abs(np.exp(-2j * np.pi * np.outer(shifts, times[starts])) @ sums))])
+    heights = np.abs((np.exp(-2j * np.pi * np.outer(shifts, times[starts])) * sums).sum(axis=1))
+    return float(peak + shifts[np.argmax(heights)])
 
 
 @kernel

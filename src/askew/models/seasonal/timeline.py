@@ -37,4 +37,6 @@ class Timeline:
 
 def joined(rows: Sequence[Array], chosen: Flags) -> Array:
     """Lay the chosen groups' entries end to end, as a ragged column."""
-    return np.concatenate([np.empty(0, np.int64), *(rows[group] for group in np.flatnonzero(chosen))], axis=None)
+    return np.concatenate(
+        [np.empty(0, np.int64), *(rows[group] for group in np.flatnonzero(chosen).tolist())], axis=None
+    )

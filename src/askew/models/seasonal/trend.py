@@ -11,10 +11,11 @@ from askew.data import robust
 from askew.data.arrays import Flags, Floats
 from askew.data.time import DAY
 from askew.data.wire import fill
-from askew.models.seasonal.folding import compared_windows, deviation, medians
+from askew.models.seasonal.folding import deviation, medians, some_windows
 from askew.models.seasonal.timeline import Timeline
 from askew.v1.seasonal_pb2 import Trend
 
+_WINDOWS_USED = 1024
 _STRETCHES = 8
 _FEWEST_RATES = 5
 # The rates of the other stretches must predict each one with at most this share of the error of no trend.
@@ -38,7 +39,7 @@ class Line:
 def fit_trend(timeline: Timeline, values: Floats, finest: Floats) -> Line:
     """`values` have no season left in them."""
     origin, first = timeline.local_starts[-1] / DAY, timeline.local_starts[0] / DAY
-    some = compared_windows(values.shape[1])
+    some = some_windows(values.shape[1], _WINDOWS_USED)
     some = some[len(some) % _STRETCHES :]
     # Within two days, a slope is more likely a part of the daily season.
     if len(some) < 2 * _STRETCHES or origin - first < 2:
@@ -46,14 +47,16 @@ def fit_trend(timeline: Timeline, values: Floats, finest: Floats) -> Line:
     stretches = values[:, some].reshape(len(values), _STRETCHES, -1)
     times = (timeline.local_starts[some] / DAY - origin).reshape(_STRETCHES, -1) + 0 * stretches
     levels = robust.median(stretches)
-    rates = np.diff(levels) / np.diff(robust.median(times))
+    rates = np.diff(levels) / np.diff(robust.mean(times))
     slopes, of_others = (result[:, 0] for result in medians(rates[:, None], _FEWEST_RATES))
     # One step is forgiven, since it would add the same large error with and without a trend.
     misses, moves = np.abs(rates - of_others), np.abs(rates)
     counted = misses < np.fmax.reduce(misses, axis=1)[:, None]
     counted |= ~counted.any(axis=1)[:, None]
     helps = np.nansum(misses * counted, axis=1) < _ERROR_LEFT * np.nansum(moves * counted, axis=1)
-    noise = np.fmax(deviation((stretches - levels[..., None]).reshape(len(values), -1)), finest)
-    slopes = np.where(helps & (np.abs(slopes) * (origin - first) > 2 * noise), slopes, 0)
+    if helps.any():
+        noise = deviation((stretches - levels[..., None]).reshape(len(values), -1)[helps])
+        helps[helps] = np.abs(slopes[helps]) * (origin - first) > 2 * np.fmax(noise, finest[helps])
+    slopes = np.where(helps, slopes, 0)
     held_out = slopes[:, None] * (timeline.local_starts / DAY - origin) if slopes.any() else 0.0
     return Line(slopes, origin, origin - first, held_out)

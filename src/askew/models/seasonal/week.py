@@ -5,6 +5,7 @@ A kind of day must have been seen twice before it can be told from the others.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -14,11 +15,22 @@ from askew.data.arrays import Flags, Floats, Ints
 from askew.data.time import DAY
 from askew.data.wire import fill
 from askew.models.seasonal.calendar import KIND_OF_DAY, weekday_of
-from askew.models.seasonal.folding import cell_means, compared_windows, simplest_good, unfold, write_medians
+from askew.models.seasonal.folding import (
+    cell_means,
+    deviation,
+    medians,
+    simplest_good,
+    some_known,
+    some_windows,
+    unfold,
+    write_medians,
+)
 from askew.models.seasonal.timeline import Timeline, joined
 from askew.v1.seasonal_pb2 import SeasonalParameters
 
 _SLOTS = (1, 24, 96, 288, 1440)
+_ALWAYS_TRIED = 3  # of those
+_DAYS_FOR_EVENING_OUT = 28
 _LARGEST_TABLE = 2 * 1440
 
 
@@ -44,6 +56,10 @@ class _Candidate:
     table: Floats  # by kind of day, group and slot
     held_out: Floats  # by group, slot and day
     stepped: bool
+    errors: Floats  # by group, on the windows compared
+
+    def of(self, groups: Ints) -> Self:
+        return type(self)(self.table[:, groups], self.held_out[groups], self.stepped, self.errors[groups])
 
 
 def fit_week(timeline: Timeline, values: Floats, finest: Floats) -> Week:
@@ -51,43 +67,73 @@ def fit_week(timeline: Timeline, values: Floats, finest: Floats) -> Week:
     if timeline.width > DAY or day_count < 2:
         nothing = np.zeros_like(values)
         return Week([np.zeros((1, 1))] * group_count, np.ones(group_count, np.bool_), nothing, nothing)
-    level = _weekly_level(timeline.by_day(values)[:, 0]).take(timeline.days, axis=1)
+    weekdays = weekday_of(timeline.calendar)
+    level = _weekly_level(timeline.by_day(values)[:, 0], weekdays).take(timeline.days, axis=1)
     values = values - level
 
     # With the days in order of weekday, each kind of day is one run of them.
-    weekdays = weekday_of(timeline.calendar)
     order = np.argsort(weekdays, kind="stable")
     days, phases = np.argsort(order)[timeline.days], timeline.phases
-    candidates = [_Candidate(np.zeros((1, group_count, 1)), np.zeros((group_count, 1, day_count)), True)]
     per_day = DAY // timeline.width
-    for slots in sorted({min(slots, per_day) for slots in _SLOTS}):
-        for table, held_out in _tables(cell_means(values, days, phases, slots, day_count), weekdays[order]):
-            if 1 < slots < per_day:
-                candidates.append(_Candidate(table, held_out, False))
-            candidates.append(_Candidate(table, held_out, True))
-    candidates.sort(key=lambda candidate: candidate.table.size)
-
-    some = compared_windows(len(days))
+    slot_counts = sorted({min(slots, per_day) for slots in _SLOTS})
+    some = some_windows(len(days))
     compared, places = values.take(some, axis=1), (days[some], phases[some])
-    errors = np.empty((len(candidates), *compared.shape))
-    for candidate, row in zip(candidates, errors, strict=True):
-        np.subtract(compared, unfold(candidate.held_out, *places, candidate.stepped), out=row)
-    choices = simplest_good(errors, finest)
+    tables, stepped, outputs = [np.empty(0)] * group_count, np.empty(group_count, np.bool_), np.empty_like(values)
 
-    outputs = np.empty_like(values)
-    for choice in set(choices.tolist()):
-        candidate = candidates[choice]
-        outputs[choices == choice] = unfold(candidate.held_out[choices == choice], days, phases, candidate.stepped)
-    tables = [candidates[choice].table[:, group] for group, choice in enumerate(choices.tolist())]
-    return Week(tables, np.array([candidate.stepped for candidate in candidates])[choices], outputs, level)
+    def choose(groups: Ints, candidates: list[_Candidate], slot_counts: list[int]) -> list[_Candidate]:
+        """Add the tables with these slots to the candidates, and give each of the groups its best."""
+        rows = values if len(groups) == group_count else values[groups]
+        for slots in slot_counts:
+            for table, held_out in _tables(cell_means(rows, days, phases, slots, day_count), weekdays[order]):
+                readings = (False, True) if 1 < slots < per_day else (True,)
+                for is_stepped in readings:
+                    errors = compared[groups] - unfold(held_out, *places, is_stepped)
+                    candidates.append(_Candidate(table, held_out, is_stepped, errors))
+        candidates.sort(key=lambda candidate: candidate.table.size)
+        choices = simplest_good(np.array([candidate.errors for candidate in candidates]), finest[groups])
+        for choice in set(choices.tolist()):
+            best, takers = candidates[choice], np.flatnonzero(choices == choice)
+            outputs[groups[takers]] = unfold(best.held_out[takers], days, phases, best.stepped)
+            stepped[groups[takers]] = best.stepped
+            for group, taker in zip(groups[takers].tolist(), takers.tolist(), strict=True):
+                tables[group] = best.table[:, taker]
+        return candidates
+
+    flat = _Candidate(np.zeros((1, group_count, 1)), np.zeros((group_count, 1, day_count)), True, compared)
+    coarse = choose(np.arange(group_count), [flat], slot_counts[:_ALWAYS_TRIED])
+    if fine := slot_counts[_ALWAYS_TRIED:]:
+        detailed = np.flatnonzero(_has_detail(values - outputs, phases, fine[-1], finest))
+        if len(detailed):
+            choose(detailed, [candidate.of(detailed) for candidate in coarse], fine)
+    return Week(tables, stepped, outputs, level)
 
 
-def _weekly_level(day_means: Floats) -> Floats:
-    """Follow trends and steps with the median of the surrounding week, which a weekly pattern does not move."""
+def _has_detail(errors: Floats, phases: Floats, slots: int, finest: Floats) -> Flags:
+    """Fine tables take most of the time, so first see whether errors agree from day to day, all over or in one slot."""
+    limits = 4 * np.fmax(deviation(some_known(errors)), finest)[:, None]
+    errors = np.clip(errors / limits, -1, 1)
+    squares = cell_means(errors, np.zeros(len(phases), np.int64), phases, slots, 1)[:, :, 0] ** 2
+    by_chance = robust.mean(errors**2) * slots / np.count_nonzero(~np.isnan(errors), axis=1)
+    return np.asarray((robust.mean(squares) > 1.5 * by_chance) | (np.fmax.reduce(squares, axis=1) > 20 * by_chance))
+
+
+def _weekly_level(day_means: Floats, weekdays: Ints) -> Floats:
+    """Follow trends and steps with the median of the surrounding week."""
     count = day_means.shape[1]
     width = min(count, 7)
-    medians = robust.median(sliding_window_view(day_means, width, axis=1))
-    return medians[:, np.clip(np.arange(count) - width // 2, 0, count - width)]
+    if count >= _DAYS_FOR_EVENING_OUT:
+        day_means = _evened_out(day_means, weekdays)
+    levels = robust.median(sliding_window_view(day_means, width, axis=1))
+    return levels[:, np.clip(np.arange(count) - width // 2, 0, count - width)]
+
+
+def _evened_out(day_means: Floats, weekdays: Ints) -> Floats:
+    """Take out a strong weekly pattern. On a slope it decides which day is the week's median, and so bends the level."""
+    swings = day_means[:, 3:-3] - robust.mean(sliding_window_view(day_means, 7, axis=1))
+    weeks = np.cumsum(np.diff(weekdays, prepend=0) <= 0)[3:-3]
+    usual = medians(cell_means(swings, weeks, (weekdays[3:-3] + 0.5) / 7, 7, weeks[-1] + 1))[0]
+    strong = deviation(some_known(swings - usual[:, weekdays[3:-3]])) < 0.6 * deviation(some_known(swings))
+    return np.asarray(day_means - strong[:, None] * np.nan_to_num(usual - robust.median(usual)[:, None])[:, weekdays])
 
 
 def _tables(cells: Floats, weekdays: Ints) -> Iterator[tuple[Floats, Floats]]:
