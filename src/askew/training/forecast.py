@@ -145,7 +145,10 @@ def _forecast(history: History, grid: Grid, windows: Ints, probability: float) -
 
 def _weights(misses: Floats) -> Floats:
     losses = np.nan_to_num(robust.mean(misses), nan=np.inf)
-    weights = np.exp(-np.nan_to_num(losses / losses.min() - 1) / _TOLERANCE)
+    best = misses[np.argmin(losses)]
+    # An incident adds the same to every loss, so differences are measured against ordinary errors.
+    ordinary = robust.mean(np.minimum(best, 3 * robust.quantile(best, 0.75)))
+    weights = np.exp(-np.nan_to_num((losses - losses.min()) / ordinary) / _TOLERANCE)
     return np.asarray(weights / weights.sum())
 
 
@@ -175,9 +178,9 @@ def _extrapolate(series: Floats, horizon: int, width: int, probability: float) -
 
     tried = origins[:, None] + steps
     weights = _weights(np.abs(trials - series[tried]).reshape(len(settings), -1))
-    predicted, path = np.tensordot(weights, trials, 1), weights @ paths
+    predicted, path = np.average(trials, 0, weights), np.average(paths, 0, weights)
     # The last factor stands for what the history was too short to show, such as a slow drift.
-    spreads = np.sqrt(weights @ np.cumsum(responses**2, axis=1) * (1 + np.arange(length) / len(known)))
+    spreads = np.sqrt(np.cumsum(np.average(responses**2, 0, weights)) * (1 + np.arange(length) / len(known)))
     margin = spreads * _reach_of(np.abs(predicted - series[tried]) / spreads[steps - 1], len(known), probability)
     return _Outlook(np.array([path, path - margin, path + margin])[:, :horizon], tried, predicted)
 
