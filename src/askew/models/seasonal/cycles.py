@@ -10,7 +10,7 @@ from askew.data.time import DAY, HOUR, MONTH, WEEK, format_duration
 from askew.data.wire import fill
 from askew.models.seasonal.calendar import turn_and_phase
 from askew.models.seasonal.folding import cell_means, medians, simplest_good, some_windows, unfold
-from askew.models.seasonal.periods import FEWEST_TURNS, propose_periods
+from askew.models.seasonal.periods import FEWEST_TURNS, drift, propose_periods
 from askew.models.seasonal.timeline import Timeline, joined
 from askew.v1.seasonal_pb2 import Cycles
 
@@ -62,8 +62,8 @@ def fit_cycles(timeline: Timeline, values: Floats, level: Floats, season: Floats
             found.by_group[group] += [cycle] if cycle else []
         return np.array([cycle is not None for cycle in cycles])
 
-    groups = np.arange(len(values))
-    if np.ptp(timeline.local_starts) + timeline.width >= _YEARS_NEEDED * _YEAR and 2 * timeline.width <= _YEAR:
+    groups, span = np.arange(len(values)), int(np.ptp(timeline.local_starts)) + timeline.width
+    if span >= _YEARS_NEEDED * _YEAR and 2 * timeline.width <= _YEAR:
         try_periods(groups, [_YEAR])
     # Steps are taken out with the level where that leaves room for cycles shorter than its week.
     errors = values - level if timeline.width < DAY else values
@@ -72,7 +72,7 @@ def fit_cycles(timeline: Timeline, values: Floats, level: Floats, season: Floats
         gained = []
         for row, periods in proposals.items():
             known = [cycle.period for cycle in found.by_group[groups[row]]]
-            fresh = [period for period in periods if period not in known]
+            fresh = [period for period in periods if all(drift(period, other, span) > 2 for other in known)]
             if fresh and try_periods(groups[row : row + 1], fresh)[0]:
                 gained.append(row)
         groups = groups[gained]

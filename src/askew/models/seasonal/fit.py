@@ -10,7 +10,7 @@ from askew.data.arrays import Flags, Floats
 from askew.data.time import DAY
 from askew.models.base import Fitted, History
 from askew.models.seasonal.cycles import fit_cycles
-from askew.models.seasonal.folding import some_known
+from askew.models.seasonal.folding import WINDOWS_FOR_A_CENTRE, some_known
 from askew.models.seasonal.holidays import fit_holidays
 from askew.models.seasonal.months import Edge, fit_month_edges
 from askew.models.seasonal.timeline import Timeline
@@ -87,7 +87,7 @@ def fit(history: History) -> Fitted:
 
 def _centred(values: Floats) -> tuple[Floats, Floats]:
     """Return the values around their median, and the size below which a difference is only rounding."""
-    centres = np.nan_to_num(robust.median(some_known(values, 32)), posinf=0, neginf=0)
+    centres = np.nan_to_num(robust.median(some_known(values, WINDOWS_FOR_A_CENTRE)), posinf=0, neginf=0)
     centred = np.ascontiguousarray(values - centres[:, None])
     sizes = np.abs(centred)
     if (wild := sizes > _LARGEST).any():

@@ -15,10 +15,12 @@ from askew.models.seasonal.calendar import read, slot_at
 _MEDIAN_DEVIATION = 0.6745  # of the standard normal
 _WINDOWS_COMPARED = 4096
 _WINDOWS_FOR_A_SCALE = 256
+WINDOWS_FOR_A_CENTRE = 32
 # Errors count squared up to here, in standard deviations, so that a narrow spike that recurs is worth a finer table.
 _SQUARED_UP_TO = 3.0
 # A richer candidate must cut the held-out variance by this share.
 _WORTHWHILE_GAIN = 0.06
+_ERROR_LEFT = 0.6  # at most, of the error made without an effect
 _CHANCE_REACH = 4.5  # in standard errors
 
 
@@ -62,7 +64,7 @@ def repeatable(cells: Floats, noise: Floats, fewest: int = 2) -> tuple[Floats, F
     """
     table, held_out = medians(cells, fewest)
     counts = np.count_nonzero(~np.isnan(cells), axis=2)
-    helps = np.nansum(np.abs(cells - held_out), axis=2) < 0.8 * np.nansum(np.abs(cells), axis=2)
+    helps = np.nansum(np.abs(cells - held_out), axis=2) < _ERROR_LEFT * np.nansum(np.abs(cells), axis=2)
     kept = helps & (np.abs(table) * np.sqrt(counts) > _CHANCE_REACH * noise)
     return np.where(kept, table, 0), np.where(kept[..., None], held_out, 0)
 
@@ -85,10 +87,11 @@ def some_known(values: Floats, most: int = _WINDOWS_FOR_A_SCALE) -> Floats:
 def simplest_good(errors: Floats, finest: Floats) -> Ints:
     """Give each group the first candidate that is about as good as any. Errors are by candidate, group and window."""
     losses = np.empty(errors.shape[:2])
-    _huber_losses(errors, np.zeros(len(finest)), losses)
+    centres = robust.median(some_known(errors.reshape(losses.size, -1), WINDOWS_FOR_A_CENTRE)).reshape(losses.shape)
+    _huber_losses(errors, centres, np.zeros(len(finest)), losses)
     best = some_known(errors[np.argmin(losses, axis=0), np.arange(len(finest))])
     noise = np.fmax(deviation(best - robust.median(best)[:, None]), finest)
-    _huber_losses(errors, _SQUARED_UP_TO * noise, losses)
+    _huber_losses(errors, centres, _SQUARED_UP_TO * noise, losses)
     # Incidents add the same to every loss, so the margin is set by the typical error.
     good_enough = losses.min(axis=0) + _WORTHWHILE_GAIN * noise / (2 * _SQUARED_UP_TO)
     return np.asarray(np.argmax(losses <= good_enough, axis=0))
@@ -155,18 +158,18 @@ def _unfold(cells: Floats, slots: int, stride: int, repeats: Ints, phases: Float
 
 
 @kernel
-def _huber_losses(errors: Floats, bends: Floats, losses: Floats) -> None:
-    """Average Huber's loss around the clipped mean, since the level takes up a constant error."""
+def _huber_losses(errors: Floats, centres: Floats, bends: Floats, losses: Floats) -> None:
+    """Average Huber's loss around a centre, refined from the one given, since the level takes up a constant error."""
     for candidate in range(len(errors)):
         for group in range(len(bends)):
             row, bend = errors[candidate, group], bends[group]
-            centre, total, count, curve = 0.0, 0.0, 0, 0.5 / max(bend, 1e-300)
+            centre, shift, total, count, curve = centres[candidate, group], 0.0, 0.0, 0, 0.5 / max(bend, 1e-300)
             if bend > 0:
                 for window in range(len(row)):
                     if not np.isnan(row[window]):
-                        centre += min(max(row[window], -bend), bend)
+                        shift += min(max(row[window] - centre, -bend), bend)
                         count += 1
-            centre, count = centre / max(count, 1), 0
+            centre, count = centre + shift / max(count, 1), 0
             for window in range(len(row)):
                 size = abs(row[window] - centre)
                 if not np.isnan(size):

@@ -46,15 +46,15 @@ def propose_periods(timeline: Timeline, errors: Floats, finest: Floats) -> dict[
         lengths: list[float] = [int(np.argmax(echoes[group]))] if echoed[group] else []
         if peaked[group]:
             length = size / _summit(signals[group], int(peaks[group]))
-            if _drift(length, round(length), span) < 0.3 and round(length) not in lengths:
+            if drift(length, round(length), span) < 0.3 and round(length) not in lengths:
                 lengths.append(round(length))
-            if _drift(length, round(length), span) > 0.02:
+            if all(drift(length, whole / max(round(whole / length), 1), span) > 0.1 for whole in lengths):
                 lengths.append(length)
         proposals[group] = [round(length * timeline.width) for length in lengths]
     return proposals
 
 
-def _drift(length: float, other: float, span: int) -> float:
+def drift(length: float, other: float, span: int) -> float:
     """Say by how many turns two periods part over the history."""
     return abs(span / length - span / other)
 
