@@ -1,9 +1,9 @@
 import sys
 
-from benchmarks import interfaces, latency, memory, throughput
+from benchmarks import interfaces, latency, memory, models, throughput
 
 BENCHMARKS = {
-    module.__name__.removeprefix("benchmarks."): module for module in (throughput, latency, memory, interfaces)
+    module.__name__.removeprefix("benchmarks."): module for module in (throughput, latency, memory, models, interfaces)
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -27,7 +27,7 @@ def cache_folder() -> Path:
 def kernel(function: Function) -> Function:
     """Compile a function on first use. It runs without the GIL, and cannot allocate arrays."""
     # Without numba's runtime, passing an array to a helper costs no atomic reference count.
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False}
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "forceinline": True}
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))

@@ -26,7 +26,7 @@ from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD
 from askew.windows import Grid, Windows, lag_count
 from askew.windows.groups import Key
 
-_MOVING = (*TRACKS, "held_level", "held")
+_MOVING = (*TRACKS, "held_level", "held", "beat_record")
 _MOST_FITS = 64
 
 

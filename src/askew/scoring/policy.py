@@ -39,7 +39,7 @@ NO_CHANGE, OPENED, ESCALATED, RECOVERED, NEW_NORMAL, RETIRED = range(6)
 
 # A window counts toward recovery only up to this strangeness, so that a value near the edge does not flap.
 CALM_STRANGENESS = 0.7
-_CALM_TIME = 40 * MINUTE
+_CALM_TIME = 80 * MINUTE
 # Each further window outside the band makes chance at least twice as unlikely.
 _PERSISTENCE = math.log(2)
 

@@ -37,6 +37,7 @@ TRACKER = record_type(
     **dict.fromkeys([*SETTINGS, *TRACKS], np.float64),
     held_level=np.float64,  # where the level would be if the present incident were normal
     held=np.bool_,
+    beat_record=np.bool_,
 )
 
 _LARGEST_PULL = 3.0  # in spreads

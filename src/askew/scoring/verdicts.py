@@ -65,7 +65,7 @@ VERDICT = record_type(
     is_anomaly=np.bool_,
 )
 # How much a new record in each signal says. A departure is often only the season being a little off.
-_RECORD_WEIGHTS = (1.0, 0.45, 0.45, 0.9, 0.95, 1.1, 0.9)
+_RECORD_WEIGHTS = (0.67, 1.2, 0.94, 0.89, 0.6, 1.35, 0.53)
 _HIGHEST = 1e30
 
 
@@ -165,27 +165,38 @@ def _weigh(
     signals: Floats,
     verdict: Record,
 ) -> None:
-    usual, novelty = output + state.level, 0.0
-    watched = policy.direction != (DIRECTION_DOWN if value > usual else DIRECTION_UP)
-    counts = watched and abs(value - usual) >= _least_effect(policy, usual)
+    usual = output + state.level
     for signal in range(SIGNAL_COUNT):
-        limit = limits[signal, BELOW if signals[signal] < 0 else ABOVE]
-        limit.pending = max(limit.pending, min(abs(signals[signal]), _HIGHEST))
+        limit, size = limits[signal, int(signals[signal] < 0)], abs(signals[signal])
+        if size > limit.record:
+            limit.pending, state.beat_record = max(limit.pending, min(size, _HIGHEST)), True
     discount(state, signals)
-    for signal in range(SIGNAL_COUNT if counts else 0):
-        limit, size = limits[signal, BELOW if signals[signal] < 0 else ABOVE], min(abs(signals[signal]), _HIGHEST)
-        if limit.edge >= _HIGHEST or (signal == ROUGHNESS and policy.direction != DIRECTION_BOTH):
-            continue
-        novelty = max(novelty, _RECORD_WEIGHTS[signal] * size / limit.record)
-        # The averages go on showing a sudden incident long after it is over.
-        lingering = signal >= SUDDEN_COUNT and incident.severity > 0 and incident.sudden
-        # A single window that is outside the band is the plainest reason that can be given.
-        outranked = signal >= SUDDEN_COUNT and verdict.reason < SUDDEN_COUNT and verdict.strangeness > 1
-        if size / limit.edge > verdict.strangeness and not lingering and not outranked:
-            verdict.strangeness, verdict.reason = size / limit.edge, signal
+    signals[ROUGHNESS] *= policy.direction == DIRECTION_BOTH
+    watched = policy.direction != (DIRECTION_DOWN if value > usual else DIRECTION_UP)
+    strangeness, reason = 0.0, DEPARTURE
+    if watched and abs(value - usual) >= _least_effect(policy, usual):
+        for signal in range(SIGNAL_COUNT):
+            # A window that is plainly outside needs no subtler reason, and the averages go on showing a sudden
+            # incident long after it is over.
+            if signal == SUDDEN_COUNT and (strangeness > 1 or (incident.severity > 0 and incident.sudden)):
+                break
+            share = min(abs(signals[signal]), _HIGHEST) / limits[signal, int(signals[signal] < 0)].edge
+            strangeness, reason = (share, signal) if share > strangeness else (strangeness, reason)
+    verdict.strangeness, verdict.reason = strangeness, reason
     verdict.surprise = surprise_at(rarity, policy.alarm_surprise, verdict.strangeness)
     verdict.anomaly_probability = -math.expm1(-verdict.surprise)
-    verdict.score = verdict.strangeness if verdict.strangeness <= 1 else 1 + novelty
+    verdict.score = verdict.strangeness if verdict.strangeness <= 1 else 1 + _novelty(limits, signals)
+
+
+@kernel
+def _novelty(limits: Records, signals: Floats) -> float:
+    """Compare a window with the farthest that its group has gone before."""
+    novelty = 0.0
+    for signal in range(SIGNAL_COUNT):
+        limit = limits[signal, int(signals[signal] < 0)]
+        if limit.edge < _HIGHEST:
+            novelty = max(novelty, _RECORD_WEIGHTS[signal] * min(abs(signals[signal]), _HIGHEST) / limit.record)
+    return novelty
 
 
 @kernel
@@ -217,7 +228,8 @@ def _learn(state: Record, limits: Records, incident: Record, value: float, outpu
     if change >= RECOVERED:
         state.held = False
         restart(state, value, output)
-    if incident.severity == 0 or change >= RECOVERED:
+    if state.beat_record and (incident.severity == 0 or change >= RECOVERED):
+        state.beat_record = False
         for signal in range(SIGNAL_COUNT):
             for side in (ABOVE, BELOW):
                 limit = limits[signal, side]

@@ -18,24 +18,25 @@ from askew.v1.spec_pb2 import DIRECTION_BOTH, MonitorSpec
 
 # By signal: spike, departure, fall, jump, swing, drift, roughness. The spike spends most of the budget of false
 # alarms; the others are set back so that they add little to it.
-_TAIL_MARGINS = np.array([0.9, 2.0, 2.0, 1.6, 1.8, 4.0, 0.9])[:, None]
+_TAIL_MARGINS = np.array([1.05, 0.81, 2.2, 2.1, 5.4, 12.0, 0.99])[:, None]
 # However heavy the tail, beating the record by this factor is news.
-_RECORD_MARGINS = np.array([1.65, 1.6, 1.6, 2.9, 1.15, 1.5, 1.15])[:, None]
+_RECORD_MARGINS = np.array([1.8, 1.7, 1.85, 4.4, 1.05, 1.45, 1.3])[:, None]
 
 # A side on which nothing has ever happened still needs room. The fall is a logarithm, and the rest are in spreads.
-_LEAST_EDGES = np.array([3.0, 3.0, 0.05, 3.0, 1.5, 1.2, 1.5])[:, None]
+_LEAST_EDGES = np.array([3.0, 3.0, 0.05, 3.0, 1.5, 1.2, 1.9])[:, None]
 
-_MOST_PEAKS, _PEAK_SHARE = 512, 0.2
-_HEAVINESS_GAIN, _MOST_HEAVINESS = 1.5, 0.3
+_MOST_PEAKS, _PEAK_SHARE = 512, 0.47
+_NORMAL_MARGIN = 0.8
+_HEAVINESS_GAIN, _MOST_HEAVINESS = 1.3, 0.3
 # Incidents that come daily make a tail look heavier than any noise. Seen from the median peak, it is cut to this.
-_HEAVIEST, _HEAVIEST_MARGIN = 0.4, 2.2
+_HEAVIEST, _HEAVIEST_MARGIN = 0.4, 1.8
 # What happens about this often is routine, and an edge must clear it well.
-_ROUTINE_PER_DAY, _ROUTINE_MARGIN = 3.0, 2.2
+_ROUTINE_PER_DAY, _ROUTINE_MARGIN = 2.9, 2.8
 _FEWEST_ROUTINE = 6
 # Whole numbers tie at the top, which makes their tail look shorter than it is.
 _WHOLE_NUMBER_EDGES = np.where(np.arange(len(_TAIL_MARGINS)) < SUDDEN_COUNT, 4.0, 1.6)[:, None]
 # A side on which little has happened borrows from the other.
-_OTHER_SIDE = 0.4
+_OTHER_SIDE = 0.54
 _LEAST = 1e-3
 
 
@@ -67,9 +68,8 @@ def fit_edges(
     # The peaks of normal noise have a Rayleigh tail. Anything heavier is carried on as a power law.
     normal_heaviness = np.log1p(math.log(3) / depth) / 2 / math.log(3)
     heaviness = np.log(at(np.maximum(used / 3, 1.5)) / at(used)) / math.log(3) - normal_heaviness
-    tail = (
-        at(used) * np.sqrt(1 + reach / depth) * np.exp(np.clip(_HEAVINESS_GAIN * heaviness, 0, _MOST_HEAVINESS) * reach)
-    )
+    normal_tail = at(used) * np.sqrt(1 + reach / depth)
+    tail = normal_tail * np.exp(np.clip(_HEAVINESS_GAIN * heaviness, 0, _MOST_HEAVINESS) * reach)
     middle = np.clip(counts / 2, 1, _MOST_PEAKS)
     tail = np.minimum(tail, _HEAVIEST_MARGIN * at(middle) * np.maximum(middle / allowed, 1) ** _HEAVIEST)
 
@@ -77,6 +77,8 @@ def fit_edges(
     records = np.maximum(records, _OTHER_SIDE * records[..., ::-1])
     strictness = max(budget / usual_false_alarm_every(width), 1) ** _HEAVIEST
     edges = np.minimum(_TAIL_MARGINS * tail, _RECORD_MARGINS * records * strictness)
+    # A young record is soon beaten, even by normal noise.
+    edges = np.maximum(edges, _NORMAL_MARGIN * normal_tail)
     routine = np.maximum(windows * width / DAY * _ROUTINE_PER_DAY, np.maximum(16 * allowed, _FEWEST_ROUTINE))
     routine_edges = np.where(routine < np.minimum(counts, _MOST_PEAKS), _ROUTINE_MARGIN * at(routine), 0)
     least = np.maximum(_LEAST_EDGES * min(budget / width / 100, 1), _WHOLE_NUMBER_EDGES * grains[:, None, None])
