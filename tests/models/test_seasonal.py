@@ -101,6 +101,12 @@ def test_square_waves_and_spikes_without_noise_are_exact(window, per_day):
     axis.check(spiked, spiked, "daily season", 1e-3)
 
 
+def test_bursts_at_random_times_are_no_season():
+    axis = Axis("5m", "2025-06-02", 8 * 288, 0)
+    bursts = np.repeat(np.random.default_rng(4).random((20, 8 * 48)) < 0.08, 6, axis=1)
+    assert axis.fit(60 * bursts + axis.noise(20)).descriptions.count("flat") >= 18
+
+
 def test_a_narrow_daily_spike_is_learned_through_noise():
     axis = Axis("5m", "2025-06-02", 14 * 288, 288)
     signal = 20 * axis.wave + 15 * (axis.hours == 3)
@@ -164,6 +170,12 @@ def test_a_series_that_worked_through_holidays_is_expected_to_again():
     axis = Axis("1h", "2025-05-01", 91 * 24, 40 * 24, ("US",))
     signal = np.where(axis.weekend, 300, 1000 + 400 * axis.wave)
     axis.check(signal, signal + 10 * axis.noise(), "daily and weekly seasons", 20)
+
+
+def test_a_history_that_is_all_holiday_is_still_learned():
+    axis = Axis("10s", "2025-12-25", 1000, 100, ("US",))
+    signal = 30.0 * (axis.times % MINUTE == 0)
+    axis.check(signal, signal + axis.noise(), "1m season", 1)
 
 
 def test_holidays_are_told_apart_by_name():

@@ -35,7 +35,7 @@ _DAMPING = 0.95
 _ORIGINS = 160
 _STEPS_TRIED = 8
 # A candidate's weight falls by a factor of e with each such share that its error exceeds the least.
-_TOLERANCE = 0.03
+_TOLERANCE = 0.06
 # Rows of the smoothing's state, which has a column for each window.
 _LEVEL, _SLOPE, _SEASON, _ERROR, _PREDICTED = range(5)
 

@@ -42,6 +42,8 @@ def fit(history: History) -> Fitted:
     values, finest = _centred(history.values)
     has_holidays = bool(history.spec.holidays) and history.width <= DAY
     day_names = timeline.holidays(history.spec.holidays if has_holidays else ())
+    if 2 * np.count_nonzero(day_names) >= len(day_names):
+        day_names[:] = 0  # A history that is mostly holiday has no ordinary days to compare them with.
     ordinary = np.where(day_names[timeline.days] > 0, np.nan, values) if day_names.any() else values
 
     calendar = _Calendar.fit(timeline, ordinary, finest)

@@ -159,7 +159,7 @@ def _unfold(cells: Floats, slots: int, stride: int, repeats: Ints, phases: Float
 
 @kernel
 def _huber_losses(errors: Floats, centres: Floats, bends: Floats, losses: Floats) -> None:
-    """Average Huber's loss around a centre, refined from the one given, since the level takes up a constant error."""
+    """Average Huber's loss around a refined centre, since the level takes up a constant error."""
     for candidate in range(len(errors)):
         for group in range(len(bends)):
             row, bend = errors[candidate, group], bends[group]
