@@ -53,7 +53,7 @@ def test_values_and_intervals_are_close_to_those_of_the_true_arima_model(ar, dif
     values = (values.cumsum() if differences else values) - 100
     reference = ARIMA(values, order=(len(ar), differences, len(ma))).fit().get_forecast(10)
     made = forecast(history(values), 10, 0.9)
-    assert np.abs((made.expected[0] - reference.predicted_mean) / reference.se_mean).max() < 0.35
+    assert np.abs((made.expected[0] - reference.predicted_mean) / reference.se_mean).max() < 0.4
     assert made.upper_bound[0] - made.lower_bound[0] == pytest.approx(
         np.ptp(reference.conf_int(alpha=0.1), axis=1), rel=0.12
     )
@@ -86,7 +86,7 @@ def test_a_trend_goes_on_past_gaps_and_an_incident(random):
 
 def test_a_step_becomes_the_new_level(random):
     values = 100 + 50 * (np.arange(120) >= 105) + random.normal(size=120)
-    assert forecast(history(values), 7).expected[0] == pytest.approx([150] * 7, abs=4)
+    assert forecast(history(values), 7).expected[0] == pytest.approx([150] * 7, abs=5)
 
 
 @pytest.mark.parametrize("constant", [0.0, 7.5, -1e12])

@@ -130,7 +130,7 @@ def _weekly_level(day_means: Floats, weekdays: Ints) -> Floats:
 def _evened_out(day_means: Floats, weekdays: Ints) -> Floats:
     """Take out a strong weekly pattern. On a slope it decides which day is the week's median, and bends the level."""
     swings = day_means[:, 3:-3] - robust.mean(sliding_window_view(day_means, 7, axis=1))
-    weeks = np.cumsum(np.diff(weekdays, prepend=0) <= 0)[3:-3]
+    weeks = np.cumsum(np.diff(weekdays, prepend=0) <= 0, dtype=np.int64)[3:-3]
     usual = medians(cell_means(swings, weeks, (weekdays[3:-3] + 0.5) / 7, 7, weeks[-1] + 1))[0]
     strong = deviation(some_known(swings - usual[:, weekdays[3:-3]])) < 0.6 * deviation(some_known(swings))
     return np.asarray(day_means - strong[:, None] * np.nan_to_num(usual - robust.median(usual)[:, None])[:, weekdays])
