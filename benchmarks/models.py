@@ -85,16 +85,16 @@ def run():
         rate = per_cpu_second(count, lambda width=width, values=values: train(width, values))
         report(f"series fitted, {name}", rate, peer_rates("fit", values[: max(count // 10, 5)], *seasons))
 
-    count, past, step = 10_000, 336, 24
-    values = seasonal_series(HOUR, past + step * (ROUNDS + 1), count)
-    version, engine = train(HOUR, values[:, :past]), Engine()
+    width, count, past, step = 5 * MINUTE, 10_000, 864, 24
+    values = seasonal_series(width, past + step * (ROUNDS + 1), count)
+    version, engine = train(width, values[:, :past]), Engine()
     engine.deploy(Judge(Deployment(spec=version.spec, version=1), version))
     labels, series = [{"id": str(number)} for number in range(count)], np.arange(count)
     batches = iter(
         [
-            Batch(now, {"plain": MetricSamples(labels, Samples(series, np.full(count, now), values[:, hour].copy()))})
-            for hour in range(past, values.shape[1])
-            if (now := START + hour * HOUR)
+            Batch(now, {"plain": MetricSamples(labels, Samples(series, np.full(count, now), values[:, window].copy()))})
+            for window in range(past, values.shape[1])
+            if (now := START + window * width)
         ]
     )
     rate = per_cpu_second(count * step, lambda: [engine.step(next(batches), lambda _: None) for _ in range(step)])

@@ -1,7 +1,9 @@
 import os
 
 import pytest
+from polars.testing import assert_frame_equal
 
+import askew
 from askew.errors import AskewError, InvalidInput, NotFound, NotReady
 from askew.training.executor import LocalExecutor
 from askew.v1 import modeler_pb2 as pb
@@ -67,6 +69,21 @@ def test_fixed_limits_replace_a_trained_version_and_are_never_trained(stack):
     eventually(lambda: sorted(stack.timeline()) == [("opened", "web-a", 0), ("opened", "web-b", 0)])
     with pytest.raises(InvalidInput, match="fixed limits"):
         stack.client.train("cpu")
+
+
+def test_a_monitors_forecast_is_that_of_a_file(stack):
+    story = Story()
+    stack.start().apply(f"monitors: [{story.MONITOR}]")
+    stack.client.write_samples(story.rows(0, 400), backfill=True)
+    live = stack.client.forecast("cpu", 6, probability=0.8)
+    rows = story.rows(0, 400).filter(metric="cpu_usage")
+    assert_frame_equal(live.sort("host"), askew.forecast(rows, horizon=6, id="host", probability=0.8))
+    assert stack.client.forecast("cpu", 2, {"host": "web-b"})["timestamp"].to_list() == [
+        story.time(400),
+        story.time(401),
+    ]
+    with pytest.raises(NotFound, match="No group of cpu"):
+        stack.client.forecast("cpu", 2, {"host": "web-z"})
 
 
 def test_a_label_that_no_series_has_is_named(stack):

@@ -10,6 +10,8 @@ from askew.models.base import Circumstances, History
 from askew.v1.model_pb2 import Fit
 from tests.support.timeline import MONDAY, make_spec
 
+# An outside model learns nothing here.
+LEARNED = [kind for kind in models.KINDS if kind != "external"]
 SPEC = make_spec(window="1h", drivers=["orders", "users"], max_lag="5h")
 HOURS = np.arange(28 * 24)
 WAVE, WEEKEND = np.sin(HOURS * 2 * np.pi / 24), HOURS // 24 % 7 >= 5
@@ -42,7 +44,7 @@ def explained_by_both(random):
     return 20 * WAVE, drivers
 
 
-@pytest.mark.parametrize("kind", models.KINDS)
+@pytest.mark.parametrize("kind", LEARNED)
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-9, 0), (1e9, 0), (-1, 1e9)])
 def test_a_fit_holds_in_any_units_despite_gaps_and_past_incidents(kind, scale, offset, random):
     signal, drivers = explained_by_both(random)
@@ -54,14 +56,14 @@ def test_a_fit_holds_in_any_units_despite_gaps_and_past_incidents(kind, scale, o
     assert np.nanstd(held_out / scale - signal) < 0.6
 
 
-@pytest.mark.parametrize("kind", models.KINDS)
+@pytest.mark.parametrize("kind", LEARNED)
 @pytest.mark.parametrize("constant", [0, 7.5])
 def test_a_constant_series_gives_no_output(kind, constant, random):
     _, output, _ = fit(kind, np.full(len(HOURS), constant), explained_by_both(random)[1])
     assert not output.any()
 
 
-@pytest.mark.parametrize("kind", models.KINDS)
+@pytest.mark.parametrize("kind", LEARNED)
 def test_nothing_is_found_in_noise(kind, random):
     _, output, _ = fit(kind, random.normal(size=len(HOURS)), random.normal(size=(2, len(HOURS))))
     assert not output.any()

@@ -27,8 +27,10 @@ _SYNC_SECONDS = 5
 
 
 class Modeler(ModelerServiceServicer):
-    def __init__(self, registry: Registry, feedback: FeedbackStore, jobs: Jobs, scheduler: Scheduler) -> None:
-        self._feedback = feedback
+    def __init__(
+        self, registry: Registry, feedback: FeedbackStore, trainer: Trainer, jobs: Jobs, scheduler: Scheduler
+    ) -> None:
+        self._feedback, self._trainer = feedback, trainer
         self.registry, self._jobs, self._scheduler = registry, jobs, scheduler
 
     def ApplyMonitors(
@@ -76,6 +78,9 @@ class Modeler(ModelerServiceServicer):
     ) -> pb.SyncDeploymentsResponse:
         return pb.SyncDeploymentsResponse(deployments=self.registry.sync(request, _SYNC_SECONDS if request.wait else 0))
 
+    def Forecast(self, request: pb.ForecastRequest, context: grpc.ServicerContext) -> Iterator[pb.ForecastResponse]:
+        return self._trainer.forecast(request)
+
     def AddFeedback(self, request: pb.AddFeedbackRequest, context: grpc.ServicerContext) -> pb.AddFeedbackResponse:
         stored = self._feedback.add(request.feedback, self._trainable(request.feedback.monitor))
         self._jobs.submit(stored.monitor)
@@ -115,7 +120,7 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Modeler:
     trainer = Trainer(registry, feedback, executor, ingest, detector, clock)
     jobs = Jobs(database, trainer, service.stopping)
     scheduler = Scheduler(registry, jobs, trainer, clock)
-    modeler = Modeler(registry, feedback, jobs, scheduler)
+    modeler = Modeler(registry, feedback, trainer, jobs, scheduler)
     service.repeat(jobs.work, wake=jobs.wake.set)
     service.on_close(executor.rest)
     service.repeat(scheduler.start_due_jobs, pause=1)

@@ -18,7 +18,7 @@ from askew.v1.feedback_pb2 import Feedback
 from askew.v1.ingest_pb2 import ListSeriesRequest, ReadSamplesRequest
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
 from askew.v1.spec_pb2 import MonitorSpec
-from askew.windows import Batch
+from askew.windows import Batch, Windows
 from askew.windows.drivers import project
 from askew.windows.groups import Key, key_of, labels_of
 
@@ -46,7 +46,12 @@ class Share:
 
 
 def plan_shares(
-    ingest: Peer, spec: MonitorSpec, span: Span, open_incidents: Mapping[Key, int], feedback: Sequence[Feedback]
+    ingest: Peer,
+    spec: MonitorSpec,
+    span: Span,
+    open_incidents: Mapping[Key, int],
+    feedback: Sequence[Feedback],
+    only: Labels | None = None,
 ) -> list[Share]:
     targets, labels = _handles_by_key(ingest, spec, spec.metric)
     for name in spec.by:
@@ -56,7 +61,7 @@ def plan_shares(
             )
     drivers = {driver.metric: _handles_by_key(ingest, spec, driver.metric)[0] for driver in spec.drivers}
     shapes = {metric: {tuple(map(bool, key)) for key in handles} for metric, handles in drivers.items()}
-    keys = list(targets)
+    keys = [key for key in targets if not only or only.items() <= labels_of(spec.by, key).items()]
     series_per_group = max(sum(map(len, targets.values())) // max(len(keys), 1), 1) + len(drivers)
     windows_per_group = series_per_group * ((span.until - span.start) // spec.window.ToNanoseconds() + 1)
     size = min(max(_WINDOWS_PER_SHARE // windows_per_group, 1), _MOST_GROUPS_PER_SHARE)
@@ -75,10 +80,14 @@ def plan_shares(
     return shares
 
 
-def fit_share(share: Share) -> bytes:
+def read_share(share: Share) -> tuple[list[Key], Windows]:
     spec = MonitorSpec.FromString(share.spec)
     with closing(Peer("ingest", share.ingest_address)) as ingest, ingest.errors():
-        keys, rows = stored_windows(spec, _batches(IngestServiceStub(ingest.channel), share), share.span.complete)
+        return stored_windows(spec, _batches(IngestServiceStub(ingest.channel), share), share.span.complete)
+
+
+def fit_share(share: Share) -> bytes:
+    spec, (keys, rows) = MonitorSpec.FromString(share.spec), read_share(share)
     return fit_groups(
         spec,
         keys,

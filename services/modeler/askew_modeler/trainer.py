@@ -15,10 +15,12 @@ from askew.v1.detector_pb2_grpc import DetectorServiceStub
 from askew.v1.ingest_pb2 import DescribeMetricRequest, DescribeMetricResponse
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
 from askew.v1.model_pb2 import ModelVersion
+from askew.v1.modeler_pb2 import ForecastRequest, ForecastResponse
 from askew.v1.spec_pb2 import MISSING_ZERO, MonitorSpec
 from askew.windows import Grid
 from askew.windows.groups import Key, key_of
 from askew_modeler.feedback import FeedbackStore
+from askew_modeler.forecasts import forecast
 from askew_modeler.registry import Registry
 from askew_modeler.shares import Span, fit_share, plan_shares
 
@@ -53,6 +55,11 @@ class Trainer:
         until = grid.start(grid.window_at(min(stored.newest.ToNanoseconds(), now)) + 1)
         start = grid.start(grid.window_at(max(stored.oldest.ToNanoseconds(), until - spec.history.ToNanoseconds())))
         return Span(start, min(until, grid.start(grid.window_at(now - spec.lateness.ToNanoseconds()))), until)
+
+    def forecast(self, request: ForecastRequest) -> Iterator[ForecastResponse]:
+        spec = self._registry.spec(request.monitor)
+        span = self.span(spec, self.describe(spec.metric))
+        return forecast(request, spec, span, self._feedback.of(spec.name), self._ingest)
 
     def train(self, name: str, progress: Callable[[int, int], None]) -> int:
         """Store a new version and return its number. `progress` hears of groups done and groups in all."""

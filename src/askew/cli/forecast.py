@@ -67,7 +67,7 @@ def forecast(
 
 def _summarise(path: Path, forecasts: "Forecasts") -> None:
     from askew.data.time import format_duration
-    from askew.offline.forecast import BAND
+    from askew.data.tables import BAND
 
     made = forecasts.table.filter(status="forecast").drop("status", "reason")
     lengths = ", ".join(map(format_duration, sorted(forecasts.window_lengths)))

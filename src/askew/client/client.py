@@ -133,6 +133,17 @@ class Client:
         pages = link.pages("modeler", link.modeler.ListVersions, modeler_pb2.ListVersionsRequest(monitor=monitor))
         return [Version.decode(version) for page in pages for version in page.versions]
 
+    def forecast(
+        self, monitor: str, horizon: int, labels: Mapping[str, str] | None = None, *, probability: float | None = None
+    ) -> "pl.DataFrame":
+        """Forecast the next windows of the groups that have these labels, with the columns of `askew.forecast`."""
+        from askew.client.reading import forecast_frame
+
+        if not isinstance(horizon, int) or not 0 < horizon < 1 << 31:
+            raise InvalidInput(f"The horizon is a count of windows, not {horizon!r}.")
+        request = modeler_pb2.ForecastRequest(monitor=monitor, labels=labels, horizon=horizon, probability=probability)
+        return forecast_frame(self.connection, request)
+
     def mark(self, incident: str, kind: str, *, note: str = "") -> Feedback:
         """Say that an incident was `real` or `false`, or `accept` its level. The start of its id is enough."""
         findings = [finding for finding in self.findings() if finding.incident.startswith(incident)]

@@ -6,10 +6,12 @@ import numpy as np
 import polars as pl
 
 from askew.client.connection import Connection
+from askew.data.arrays import Array
 from askew.data.samples import Samples
-from askew.data.tables import beside, label_table, score_table, time_column
+from askew.data.tables import BAND, beside, forecast_table, label_table, score_table, time_column
 from askew.v1.detector_pb2 import ReadScoresRequest, ReadScoresResponse
 from askew.v1.ingest_pb2 import DescribeMetricRequest, ListSeriesRequest, ReadSamplesRequest
+from askew.v1.modeler_pb2 import ForecastRequest, ForecastResponse
 
 _SCORE_COLUMNS = [
     field.name for field in ReadScoresResponse.DESCRIPTOR.fields if field.name not in ("by", "group_labels")
@@ -36,6 +38,20 @@ def sample_frames(connection: Connection, request: ReadSamplesRequest) -> Iterat
     yield frame(Samples.join([]))
     for reply in connection.stream("ingest", connection.ingest.ReadSamples, request):
         yield frame(Samples.decode(reply.samples))
+
+
+def forecast_frame(connection: Connection, request: ForecastRequest) -> pl.DataFrame:
+    replies = list(connection.stream("modeler", connection.modeler.Forecast, request))
+    labels = [reply.labels for reply in replies]
+    ids = label_table(sorted({name for one in labels for name in one}), labels)
+    each = np.repeat(np.arange(len(replies)), request.horizon)
+
+    def joined(name: str) -> Array:
+        return np.concatenate([np.asarray(getattr(one, name)) for one in (ForecastResponse(), *replies)])
+
+    band = np.array([joined(name) for name in BAND])
+    table = forecast_table(joined("start_unix_nano"), band, [reply.reason for reply in replies], each)
+    return beside(ids[each] if ids.width else ids, table)
 
 
 def score_frames(connection: Connection, request: ReadScoresRequest) -> Iterator[pl.DataFrame]:

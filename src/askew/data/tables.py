@@ -10,6 +10,8 @@ from askew.data.enums import words
 from askew.v1.detector_pb2 import WindowStatus
 from askew.v1.spec_pb2 import Severity
 
+BAND = ("expected", "lower_bound", "upper_bound")
+
 
 def number_rows(table: pl.DataFrame) -> tuple[Ints, Ints]:
     """Number the distinct rows in sorted order. Return each row's number, and a row for each number."""
@@ -38,6 +40,22 @@ def score_table(columns: Mapping[str, Array], timezone: str = "UTC") -> pl.DataF
         pl.Series("alert", columns["alert"], pl.Boolean),
         named("severity", words(Severity.DESCRIPTOR)),
         named("status", words(WindowStatus.DESCRIPTOR)),
+    )
+
+
+def forecast_table(
+    starts: Ints, band: Array, reasons: Sequence[str], series: Ints, timezone: str = "UTC"
+) -> pl.DataFrame:
+    """`band` is by column and row. `series` says which of the reasons belongs to each row."""
+    return pl.DataFrame(
+        [
+            time_column(starts, timezone),
+            *(pl.Series(name, column, nan_to_null=True) for name, column in zip(BAND, band, strict=True)),
+            pl.Series("status", ["no_forecast" if reason else "forecast" for reason in reasons], pl.String).gather(
+                series
+            ),
+            pl.Series("reason", [reason or None for reason in reasons], pl.String).gather(series),
+        ]
     )
 
 

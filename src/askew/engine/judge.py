@@ -18,7 +18,7 @@ from askew.scoring.signals import SETTINGS, SIGNAL_COUNT, TRACKER, TRACKS
 from askew.scoring.verdicts import VERDICT, judge
 from askew.specs import complete_monitor
 from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING
-from askew.v1.feedback_pb2 import FEEDBACK_KIND_ACCEPT, Feedback
+from askew.v1.feedback_pb2 import FEEDBACK_KIND_ACCEPT
 from askew.v1.finding_pb2 import Judgement, Part
 from askew.v1.model_pb2 import Fit, ModelVersion
 from askew.v1.modeler_pb2 import Deployment
@@ -46,9 +46,10 @@ class Judge:
         require_sound(len(version.fits) <= _MOST_FITS, "fits")
         self.members = {tuple(labels[member * width : (member + 1) * width]): member for member in range(count)}
         self._members_by_group = Table(record_type(member=np.int64))
-        # Copied, since a part of a message keeps all of it in memory.
-        self.accepted = [
-            Feedback.FromString(one.SerializeToString()) for one in version.feedback if one.kind == FEEDBACK_KIND_ACCEPT
+        self._accepted = [
+            (dict(one.labels), one.start.ToNanoseconds(), one.end.ToNanoseconds())
+            for one in version.feedback
+            if one.kind == FEEDBACK_KIND_ACCEPT
         ]
         self._policy = policy_for(self.spec, count, modelled=self.spec.model != MODEL_KIND_THRESHOLD)
 
@@ -75,6 +76,17 @@ class Judge:
         """Give verdicts, moving the tracks and the groups' incidents and checks on."""
         self._recall_drivers(members, windows)
         return self._judge((self._trackers, self._limits, self._rarities, incidents, checks), members, members, windows)
+
+    def accepts(self, labels: Mapping[str, str], start: int) -> bool:
+        """Say whether a user has accepted the level of the incident that began then."""
+        return any(own.items() <= labels.items() and first <= start < end for own, first, end in self._accepted)
+
+    def inherit(self, earlier: "Judge", key: Key) -> None:
+        """Go on learning where a group's open incident has settled, in case that becomes its new normal."""
+        if key in self.members and key in earlier.members:
+            own, old = self._trackers[:, self.members[key]], earlier._trackers[:, earlier.members[key]]
+            old = old[np.argmax(old["held"] > 0)]
+            own["held"], own["held_level"] = old["held"], own["level"] + old["held_level"] - old["level"]
 
     def appraise(self, member: int, window: int, value: float, drivers: Floats) -> Judgement:
         """Judge one imagined window, and change nothing."""

@@ -46,16 +46,15 @@ class Monitor:
         if judge.spec != self.spec:
             saved, self.windower = self.windower.save(), Windower(judge.spec)
             self.windower.load(saved)
+        for labels, start, _ in self.open_incidents():
+            key = key_of(self.spec.by, labels)
+            if judge.accepts(labels, start):
+                self._incidents.rows["accepted"][self.windower.target.keys.numbers[key]] = True
+            else:
+                judge.inherit(self.judges[-1], key)
         earlier = [old for old in self.judges if old.deployment.version and old.first_window < judge.first_window]
         # The oldest is the one that the slowest group still needs.
         self.judges = [*earlier[: _MOST_JUDGES - 1], judge]
-        for labels, start, _ in self.open_incidents() if judge.accepted else ():
-            if any(
-                dict(one.labels).items() <= labels.items()
-                and one.start.ToNanoseconds() <= start < one.end.ToNanoseconds()
-                for one in judge.accepted
-            ):
-                self._incidents.rows["accepted"][self.windower.target.keys.numbers[key_of(self.spec.by, labels)]] = True
 
     def step(self, batch: Batch, keep: Callable[[Scores], object], *, tick: bool) -> Iterator[Finding]:
         yield from (findings.about_metric(self.spec, notice) for notice in self.windower.step(batch, tick=tick))

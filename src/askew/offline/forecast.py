@@ -10,7 +10,7 @@ import polars as pl
 
 from askew.data.arrays import Floats, Ints
 from askew.data.frames import like, to_polars
-from askew.data.tables import beside, time_column
+from askew.data.tables import BAND, beside, forecast_table
 from askew.data.time import MONTH, parse_duration
 from askew.errors import InvalidInput, suggest
 from askew.offline.detection import _end_of_data, _samples
@@ -18,12 +18,11 @@ from askew.offline.layout import Layout, lay_out, windows_by_series
 from askew.offline.options import Options
 from askew.training import forecast as forecasting
 from askew.training.history import stored_windows
-from askew.training.versions import _histories
+from askew.training.versions import histories
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Batch, Grid
 from askew.windows.groups import key_of
 
-BAND = ("expected", "lower_bound", "upper_bound")
 _OPTIONS = ("time", "value", "id", "window", "aggregate", "timezone", "date_order", "holidays", "probability", "until")
 
 
@@ -83,7 +82,7 @@ def _forecast_series(
 
     bands: Floats = np.full((len(BAND), len(series), count), np.nan)
     reasons = [forecasting.too_short(0)] * len(series)
-    for groups, history in _histories(spec, rows, np.bincount(rows.groups, minlength=len(keys)) > 0):
+    for groups, history in histories(spec, rows, np.bincount(rows.groups, minlength=len(keys)) > 0):
         made = forecasting.forecast(history, count, probability, first_window=first)
         members = [places[keys[group]] for group in groups]
         bands[:, members] = made.expected, made.lower_bound, made.upper_bound
@@ -93,14 +92,8 @@ def _forecast_series(
     result.reasons.update(filter(None, reasons))
 
     each = np.repeat(np.arange(len(series)), count)
-    return pl.DataFrame(
-        [
-            time_column(np.tile(grid.starts(first + np.arange(count)), len(series)), spec.timezone),
-            *(pl.Series(name, band.reshape(-1), nan_to_null=True) for name, band in zip(BAND, bands, strict=True)),
-            pl.Series("status", ["no_forecast" if reason else "forecast" for reason in reasons]).gather(each),
-            pl.Series("reason", [reason or None for reason in reasons], pl.String).gather(each),
-        ]
-    )
+    starts = np.tile(grid.starts(first + np.arange(count)), len(series))
+    return forecast_table(starts, bands.reshape(len(BAND), -1), reasons, each, spec.timezone)
 
 
 def _window_count(horizon: int | str, width: int) -> int:

@@ -36,17 +36,19 @@ TRACKS = (
 TRACKER = record_type(
     **dict.fromkeys([*SETTINGS, *TRACKS], np.float64),
     held_level=np.float64,  # where the level would be if the present incident were normal
-    held=np.bool_,
+    held=np.int32,  # for how many windows
     beat_record=np.bool_,
 )
 
 _LARGEST_PULL = 3.0  # in spreads
-_HELD_GAIN = 0.2
+_HELD_GAIN = 0.03
 _NEAR_GAIN, _NEAR_ERROR_GAIN, _NEAR_PULL, _NEAR_LEAK = 0.15, 0.03, 4.0, 0.02
 _QUICK_GAIN, _SHORT_GAIN, _DRIFT_GAIN, _LONG_GAIN = 0.3, 1 / 6, 1 / 16, 1 / 48
 _DEEPEST_FALL = 1e-3
 # A move of the value itself counts only so far as the model leaves it unexplained.
 _UNEXPLAINED = 2.0
+# A spike counts from at most this many spreads on the far side of the level.
+REBOUND = 1.0
 
 
 @kernel
@@ -83,15 +85,15 @@ def observe(state: Record, value: float, output: float, signals: Floats) -> None
 
 
 @kernel
-def discount(state: Record, signals: Floats) -> None:
+def discount(signals: Floats) -> None:
     """Drop what is only the rebound from an earlier departure, or what the model expected."""
     departure = signals[DEPARTURE]
     for signal in (SPIKE, JUMP, SWING, DRIFT):
         if signals[signal] * departure <= 0:
             signals[signal] = 0.0
     for signal in (SPIKE, JUMP, SWING):
-        if signal != SPIKE or state.held:
-            signals[signal] = math.copysign(min(abs(signals[signal]), _UNEXPLAINED * abs(departure)), departure)
+        most = abs(departure) + REBOUND if signal == SPIKE else _UNEXPLAINED * abs(departure)
+        signals[signal] = math.copysign(min(abs(signals[signal]), most), departure)
     signals[ROUGHNESS] = max(signals[ROUGHNESS], 0.0)
 
 
@@ -101,17 +103,15 @@ def follow(state: Record, residual: float, spread: float, hold: bool) -> None:
     if not hold:
         pull = _LARGEST_PULL * spread
         state.level += state.level_gain * min(max(residual - state.level, -pull), pull)
-    elif state.held:
-        state.held_level += _HELD_GAIN * (residual - state.held_level)
     else:
-        state.held_level = residual
-    state.held = hold
+        state.held_level += max(1 / (state.held + 1), _HELD_GAIN) * (residual - state.held_level)
+    state.held = state.held + 1 if hold else 0
 
 
 @kernel
 def accept_held(state: Record) -> None:
     if state.held:
-        state.level, state.held = state.held_level, False
+        state.level, state.held = state.held_level, 0
 
 
 @kernel

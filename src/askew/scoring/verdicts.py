@@ -24,6 +24,7 @@ from askew.scoring.signals import (
     BELOW,
     DEPARTURE,
     FALL,
+    REBOUND,
     ROUGHNESS,
     SIGNAL_COUNT,
     SPIKE,
@@ -144,8 +145,8 @@ def _draw_band(
         lower = max(lower, usual * math.exp(-limits[FALL, BELOW].edge))
     verdict.expected = min(max(output + near, lower), upper)
     if not state.held:
-        upper = min(upper, max(output + near + limits[SPIKE, ABOVE].edge * spread, usual))
-        lower = max(lower, min(output + near - limits[SPIKE, BELOW].edge * spread, usual))
+        upper = min(upper, max(output + near, usual - REBOUND * spread) + limits[SPIKE, ABOVE].edge * spread)
+        lower = max(lower, min(output + near, usual + REBOUND * spread) - limits[SPIKE, BELOW].edge * spread)
     effect = _least_effect(policy, usual)
     verdict.upper_bound, verdict.lower_bound = max(upper, usual + effect), min(lower, usual - effect)
     if rarity.positive:
@@ -170,9 +171,12 @@ def _weigh(
         limit, size = limits[signal, int(signals[signal] < 0)], abs(signals[signal])
         if size > limit.record:
             limit.pending, state.beat_record = max(limit.pending, min(size, _HIGHEST)), True
-    discount(state, signals)
+    discount(signals)
     signals[ROUGHNESS] *= policy.direction == DIRECTION_BOTH
     watched = policy.direction != (DIRECTION_DOWN if value > usual else DIRECTION_UP)
+    if not watched and abs(signals[DEPARTURE]) > limits[DEPARTURE, int(value < usual)].edge:
+        # It is no incident, but its end must not look like one.
+        restart(state, value, output)
     strangeness, reason = 0.0, DEPARTURE
     if watched and abs(value - usual) >= _least_effect(policy, usual):
         for signal in range(SIGNAL_COUNT):
@@ -226,7 +230,7 @@ def _learn(state: Record, limits: Records, incident: Record, value: float, outpu
     if change == NEW_NORMAL:
         accept_held(state)
     if change >= RECOVERED:
-        state.held = False
+        state.held = 0
         restart(state, value, output)
     if state.beat_record and (incident.severity == 0 or change >= RECOVERED):
         state.beat_record = False

@@ -33,10 +33,10 @@ from askew.v1.spec_pb2 import DIRECTION_DOWN, DIRECTION_UP, MonitorSpec
 
 _UPPER_QUARTILE = 1.15  # of the absolute value of a standard normal
 _HELD_BEYOND = 6.0  # spreads; in training this stands in for an open incident
-_QUIETEST = 1.0
 _EXCUSE_MARGIN = 1.25
 # A signal that hardly ever changes sides would leave too few peaks to learn from.
 _LONGEST_EXCURSION = 128
+_ECHO_WINDOWS = 64
 _STRETCHES = 16
 _WINDOWS_FOR_A_SLOPE = 80
 _WINDOWS_SAMPLED = 2000
@@ -138,7 +138,7 @@ def _spread_line(errors: Floats, outputs: Floats, counts: Ints, finest: Floats) 
     grows = (busy > 1.25 * quiet) & (busy_at - quiet_at > busy - quiet) & (counts >= _WINDOWS_FOR_A_SLOPE)
     slope = np.where(grows, (busy - quiet) / np.where(grows, busy_at - quiet_at, 1), 0)
     return {
-        "spread_floor": np.where(grows, np.maximum(quiet, _QUIETEST * overall), overall),
+        "spread_floor": overall,
         "spread_base": np.where(grows, quiet - slope * quiet_at, 0),
         "spread_slope": slope,
     }
@@ -173,7 +173,7 @@ def _play(
 ) -> None:
     """Note each excursion's peak at the next of its side's `places`, and every so often all the signals."""
     for group in range(len(states)):
-        state, held_for = states[group], 0
+        state = states[group]
         for window in range(values.shape[1]):
             value, output = values[group, window], outputs[group, window]
             if np.isnan(value - output):
@@ -185,12 +185,14 @@ def _play(
                 continue
             errors[group, window] = value - output - state.level
             observe(state, value, output, signals)
-            held_for = held_for + 1 if abs(signals[DEPARTURE]) > _HELD_BEYOND else 0
-            follow(state, value - output, spread_at(state, output), held_for > 0)
-            if held_for > new_normal_windows:
+            was_held = state.held > 0
+            follow(state, value - output, spread_at(state, output), abs(signals[DEPARTURE]) > _HELD_BEYOND)
+            if state.held > new_normal_windows:
                 accept_held(state)
                 restart(state, value, output)
-                held_for = 0
+            elif was_held and not state.held and window >= values.shape[1] - _ECHO_WINDOWS:
+                # The version must not take up the echo of an incident that the detector has put behind it.
+                restart(state, value, output)
             for signal in range(SIGNAL_COUNT):
                 for side in (ABOVE, BELOW):
                     size, place = min(signals[signal] * (1 - 2 * side), 1e30), places[group, signal, side]
@@ -201,6 +203,6 @@ def _play(
                     elif (size <= 0 or window % _LONGEST_EXCURSION == 0) and peaks[group, signal, side, place] > 0:
                         places[group, signal, side] = place + 1
             if window % stride == 0:
-                discount(state, signals)
+                discount(signals)
                 for signal in range(SIGNAL_COUNT):
                     sampled[group, window // stride, signal] = signals[signal]

@@ -23,7 +23,7 @@ _TAIL_MARGINS = np.array([1.05, 0.81, 2.2, 2.1, 5.4, 12.0, 0.99])[:, None]
 _RECORD_MARGINS = np.array([1.8, 1.7, 1.85, 4.4, 1.05, 1.45, 1.3])[:, None]
 
 # A side on which nothing has ever happened still needs room. The fall is a logarithm, and the rest are in spreads.
-_LEAST_EDGES = np.array([3.0, 3.0, 0.05, 3.0, 1.5, 1.2, 1.9])[:, None]
+_LEAST_EDGES = np.array([3.3, 3.3, 0.05, 3.3, 1.5, 1.2, 1.9])[:, None]
 
 _MOST_PEAKS, _PEAK_SHARE = 512, 0.47
 _NORMAL_MARGIN = 0.8
@@ -81,5 +81,8 @@ def fit_edges(
     edges = np.maximum(edges, _NORMAL_MARGIN * normal_tail)
     routine = np.maximum(windows * width / DAY * _ROUTINE_PER_DAY, np.maximum(16 * allowed, _FEWEST_ROUTINE))
     routine_edges = np.where(routine < np.minimum(counts, _MOST_PEAKS), _ROUTINE_MARGIN * at(routine), 0)
-    least = np.maximum(_LEAST_EDGES * min(budget / width / 100, 1), _WHOLE_NUMBER_EDGES * grains[:, None, None])
+    least = np.maximum(
+        _LEAST_EDGES * min(budget / width / 100, 1) * (1 + 2 / np.sqrt(windows)),
+        _WHOLE_NUMBER_EDGES * grains[:, None, None],
+    )
     return np.maximum(np.maximum(edges, routine_edges), least), np.maximum(records, least / 2)

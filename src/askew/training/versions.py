@@ -51,7 +51,7 @@ def fit_groups(
             grid.window_at(until),
             hindsight,
         )
-        for groups, history in _histories(spec, rows, counts >= enough)
+        for groups, history in histories(spec, rows, counts >= enough)
     )
     return join_shares(spec, shares, until)
 
@@ -78,7 +78,7 @@ def _kinds(spec: MonitorSpec) -> list[str]:
     return [driven, "seasonal"] if spec.drivers else ["seasonal"]
 
 
-def _histories(spec: MonitorSpec, rows: Windows, eligible: Flags) -> Iterator[tuple[Ints, History]]:
+def histories(spec: MonitorSpec, rows: Windows, eligible: Flags) -> Iterator[tuple[Ints, History]]:
     """Split the groups so that no table grows large, even if groups lived at different times."""
     rows = rows[eligible[rows.groups]]
     rows = rows[np.argsort(rows.groups, kind="stable")]

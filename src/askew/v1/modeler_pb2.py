@@ -27,17 +27,21 @@ from askew.v1 import spec_pb2 as askew_dot_v1_dot_spec__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/modeler.proto\x12\x08\x61skew.v1\x1a\x17\x61skew/v1/feedback.proto\x1a\x13\x61skew/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"?\n\x14\x41pplyMonitorsRequest\x12\'\n\x08monitors\x18\x01 \x03(\x0b\x32\x15.askew.v1.MonitorSpec\"[\n\x15\x41pplyMonitorsResponse\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x01 \x03(\t\x12\x0f\n\x07\x63hanged\x18\x02 \x03(\t\x12\x0f\n\x07removed\x18\x03 \x03(\t\x12\x11\n\tunchanged\x18\x04 \x03(\t\"<\n\x13ListMonitorsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"X\n\x14ListMonitorsResponse\x12\'\n\x08monitors\x18\x01 \x03(\x0b\x32\x15.askew.v1.MonitorInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"k\n\x0bMonitorInfo\x12#\n\x04spec\x18\x01 \x01(\x0b\x32\x15.askew.v1.MonitorSpec\x12\x14\n\x0clive_version\x18\x02 \x01(\r\x12\x0c\n\x04note\x18\x03 \x01(\t\x12\x13\n\x0bgroup_count\x18\x04 \x01(\r\"\x1f\n\x0cTrainRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\"+\n\rTrainResponse\x12\x1a\n\x03job\x18\x01 \x01(\x0b\x32\r.askew.v1.Job\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\x04\",\n\x0eGetJobResponse\x12\x1a\n\x03job\x18\x01 \x01(\x0b\x32\r.askew.v1.Job\"\x90\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0f\n\x07monitor\x18\x02 \x01(\t\x12!\n\x05state\x18\x03 \x01(\x0e\x32\x12.askew.v1.JobState\x12\x13\n\x0bgroups_done\x18\x04 \x01(\r\x12\x14\n\x0cgroups_total\x18\x05 \x01(\r\x12\x0f\n\x07version\x18\x06 \x01(\r\x12\r\n\x05\x65rror\x18\x07 \x01(\t\"M\n\x13ListVersionsRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"X\n\x14ListVersionsResponse\x12\'\n\x08versions\x18\x01 \x03(\x0b\x32\x15.askew.v1.VersionInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x92\x03\n\x0bVersionInfo\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.askew.v1.VersionState\x12\x0e\n\x06sha256\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0ctrained_from\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rtrained_until\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bgroup_count\x18\x08 \x01(\r\x12\x0f\n\x07summary\x18\t \x01(\t\x12\x0f\n\x07refusal\x18\n \x01(\t\x12\x0e\n\x06\x66ormat\x18\x0b \x01(\r\x12(\n\x0bmodel_kinds\x18\x0c \x03(\x0e\x32\x13.askew.v1.ModelKind\x12#\n\x04spec\x18\r \x01(\x0b\x32\x15.askew.v1.MonitorSpec\"7\n\x13\x46\x65tchVersionRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\"%\n\x14\x46\x65tchVersionResponse\x12\r\n\x05piece\x18\x01 \x01(\x0c\":\n\x12\x41\x64\x64\x46\x65\x65\x64\x62\x61\x63kRequest\x12$\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x01(\x0b\x32\x12.askew.v1.Feedback\";\n\x13\x41\x64\x64\x46\x65\x65\x64\x62\x61\x63kResponse\x12$\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x01(\x0b\x32\x12.askew.v1.Feedback\"M\n\x13ListFeedbackRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"U\n\x14ListFeedbackResponse\x12$\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x03(\x0b\x32\x12.askew.v1.Feedback\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"4\n\x15RemoveFeedbackRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\"\x18\n\x16RemoveFeedbackResponse\"R\n\nDeployment\x12#\n\x04spec\x18\x01 \x01(\x0b\x32\x15.askew.v1.MonitorSpec\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0e\n\x06sha256\x18\x03 \x01(\t\"\xba\x01\n\x16SyncDeploymentsRequest\x12%\n\x07running\x18\x01 \x03(\x0b\x32\x14.askew.v1.Deployment\x12\x15\n\rnewest_format\x18\x02 \x01(\r\x12(\n\x0bmodel_kinds\x18\x03 \x03(\x0e\x32\x13.askew.v1.ModelKind\x12*\n\x08refusals\x18\x04 \x03(\x0b\x32\x18.askew.v1.VersionRefusal\x12\x0c\n\x04wait\x18\x05 \x01(\x08\"B\n\x0eVersionRefusal\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0e\n\x06reason\x18\x03 \x01(\t\"D\n\x17SyncDeploymentsResponse\x12)\n\x0b\x64\x65ployments\x18\x01 \x03(\x0b\x32\x14.askew.v1.Deployment*\x81\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n\x11JOB_STATE_RUNNING\x10\x02\x12\x17\n\x13JOB_STATE_SUCCEEDED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04*\x96\x01\n\x0cVersionState\x12\x1d\n\x19VERSION_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15VERSION_STATE_PENDING\x10\x01\x12\x16\n\x12VERSION_STATE_LIVE\x10\x02\x12\x19\n\x15VERSION_STATE_RETIRED\x10\x03\x12\x19\n\x15VERSION_STATE_REFUSED\x10\x04\x32\x90\x06\n\x0eModelerService\x12P\n\rApplyMonitors\x12\x1e.askew.v1.ApplyMonitorsRequest\x1a\x1f.askew.v1.ApplyMonitorsResponse\x12M\n\x0cListMonitors\x12\x1d.askew.v1.ListMonitorsRequest\x1a\x1e.askew.v1.ListMonitorsResponse\x12\x38\n\x05Train\x12\x16.askew.v1.TrainRequest\x1a\x17.askew.v1.TrainResponse\x12;\n\x06GetJob\x12\x17.askew.v1.GetJobRequest\x1a\x18.askew.v1.GetJobResponse\x12M\n\x0cListVersions\x12\x1d.askew.v1.ListVersionsRequest\x1a\x1e.askew.v1.ListVersionsResponse\x12O\n\x0c\x46\x65tchVersion\x12\x1d.askew.v1.FetchVersionRequest\x1a\x1e.askew.v1.FetchVersionResponse0\x01\x12J\n\x0b\x41\x64\x64\x46\x65\x65\x64\x62\x61\x63k\x12\x1c.askew.v1.AddFeedbackRequest\x1a\x1d.askew.v1.AddFeedbackResponse\x12M\n\x0cListFeedback\x12\x1d.askew.v1.ListFeedbackRequest\x1a\x1e.askew.v1.ListFeedbackResponse\x12S\n\x0eRemoveFeedback\x12\x1f.askew.v1.RemoveFeedbackRequest\x1a .askew.v1.RemoveFeedbackResponse\x12V\n\x0fSyncDeployments\x12 .askew.v1.SyncDeploymentsRequest\x1a!.askew.v1.SyncDeploymentsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/modeler.proto\x12\x08\x61skew.v1\x1a\x17\x61skew/v1/feedback.proto\x1a\x13\x61skew/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"?\n\x14\x41pplyMonitorsRequest\x12\'\n\x08monitors\x18\x01 \x03(\x0b\x32\x15.askew.v1.MonitorSpec\"[\n\x15\x41pplyMonitorsResponse\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x01 \x03(\t\x12\x0f\n\x07\x63hanged\x18\x02 \x03(\t\x12\x0f\n\x07removed\x18\x03 \x03(\t\x12\x11\n\tunchanged\x18\x04 \x03(\t\"<\n\x13ListMonitorsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"X\n\x14ListMonitorsResponse\x12\'\n\x08monitors\x18\x01 \x03(\x0b\x32\x15.askew.v1.MonitorInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"k\n\x0bMonitorInfo\x12#\n\x04spec\x18\x01 \x01(\x0b\x32\x15.askew.v1.MonitorSpec\x12\x14\n\x0clive_version\x18\x02 \x01(\r\x12\x0c\n\x04note\x18\x03 \x01(\t\x12\x13\n\x0bgroup_count\x18\x04 \x01(\r\"\x1f\n\x0cTrainRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\"+\n\rTrainResponse\x12\x1a\n\x03job\x18\x01 \x01(\x0b\x32\r.askew.v1.Job\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\x04\",\n\x0eGetJobResponse\x12\x1a\n\x03job\x18\x01 \x01(\x0b\x32\r.askew.v1.Job\"\x90\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0f\n\x07monitor\x18\x02 \x01(\t\x12!\n\x05state\x18\x03 \x01(\x0e\x32\x12.askew.v1.JobState\x12\x13\n\x0bgroups_done\x18\x04 \x01(\r\x12\x14\n\x0cgroups_total\x18\x05 \x01(\r\x12\x0f\n\x07version\x18\x06 \x01(\r\x12\r\n\x05\x65rror\x18\x07 \x01(\t\"M\n\x13ListVersionsRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"X\n\x14ListVersionsResponse\x12\'\n\x08versions\x18\x01 \x03(\x0b\x32\x15.askew.v1.VersionInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x92\x03\n\x0bVersionInfo\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.askew.v1.VersionState\x12\x0e\n\x06sha256\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0ctrained_from\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rtrained_until\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bgroup_count\x18\x08 \x01(\r\x12\x0f\n\x07summary\x18\t \x01(\t\x12\x0f\n\x07refusal\x18\n \x01(\t\x12\x0e\n\x06\x66ormat\x18\x0b \x01(\r\x12(\n\x0bmodel_kinds\x18\x0c \x03(\x0e\x32\x13.askew.v1.ModelKind\x12#\n\x04spec\x18\r \x01(\x0b\x32\x15.askew.v1.MonitorSpec\"7\n\x13\x46\x65tchVersionRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\"%\n\x14\x46\x65tchVersionResponse\x12\r\n\x05piece\x18\x01 \x01(\x0c\"\xc3\x01\n\x0f\x46orecastRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x35\n\x06labels\x18\x02 \x03(\x0b\x32%.askew.v1.ForecastRequest.LabelsEntry\x12\x0f\n\x07horizon\x18\x03 \x01(\r\x12\x18\n\x0bprobability\x18\x04 \x01(\x01H\x00\x88\x01\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0e\n\x0c_probability\"\xde\x01\n\x10\x46orecastResponse\x12\x36\n\x06labels\x18\x01 \x03(\x0b\x32&.askew.v1.ForecastResponse.LabelsEntry\x12\x17\n\x0fstart_unix_nano\x18\x02 \x03(\x10\x12\x10\n\x08\x65xpected\x18\x03 \x03(\x01\x12\x13\n\x0blower_bound\x18\x04 \x03(\x01\x12\x13\n\x0bupper_bound\x18\x05 \x03(\x01\x12\x0e\n\x06reason\x18\x06 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x12\x41\x64\x64\x46\x65\x65\x64\x62\x61\x63kRequest\x12$\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x01(\x0b\x32\x12.askew.v1.Feedback\";\n\x13\x41\x64\x64\x46\x65\x65\x64\x62\x61\x63kResponse\x12$\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x01(\x0b\x32\x12.askew.v1.Feedback\"M\n\x13ListFeedbackRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"U\n\x14ListFeedbackResponse\x12$\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x03(\x0b\x32\x12.askew.v1.Feedback\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"4\n\x15RemoveFeedbackRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\"\x18\n\x16RemoveFeedbackResponse\"R\n\nDeployment\x12#\n\x04spec\x18\x01 \x01(\x0b\x32\x15.askew.v1.MonitorSpec\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0e\n\x06sha256\x18\x03 \x01(\t\"\xba\x01\n\x16SyncDeploymentsRequest\x12%\n\x07running\x18\x01 \x03(\x0b\x32\x14.askew.v1.Deployment\x12\x15\n\rnewest_format\x18\x02 \x01(\r\x12(\n\x0bmodel_kinds\x18\x03 \x03(\x0e\x32\x13.askew.v1.ModelKind\x12*\n\x08refusals\x18\x04 \x03(\x0b\x32\x18.askew.v1.VersionRefusal\x12\x0c\n\x04wait\x18\x05 \x01(\x08\"B\n\x0eVersionRefusal\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0e\n\x06reason\x18\x03 \x01(\t\"D\n\x17SyncDeploymentsResponse\x12)\n\x0b\x64\x65ployments\x18\x01 \x03(\x0b\x32\x14.askew.v1.Deployment*\x81\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n\x11JOB_STATE_RUNNING\x10\x02\x12\x17\n\x13JOB_STATE_SUCCEEDED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04*\x96\x01\n\x0cVersionState\x12\x1d\n\x19VERSION_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15VERSION_STATE_PENDING\x10\x01\x12\x16\n\x12VERSION_STATE_LIVE\x10\x02\x12\x19\n\x15VERSION_STATE_RETIRED\x10\x03\x12\x19\n\x15VERSION_STATE_REFUSED\x10\x04\x32\xd5\x06\n\x0eModelerService\x12P\n\rApplyMonitors\x12\x1e.askew.v1.ApplyMonitorsRequest\x1a\x1f.askew.v1.ApplyMonitorsResponse\x12M\n\x0cListMonitors\x12\x1d.askew.v1.ListMonitorsRequest\x1a\x1e.askew.v1.ListMonitorsResponse\x12\x38\n\x05Train\x12\x16.askew.v1.TrainRequest\x1a\x17.askew.v1.TrainResponse\x12;\n\x06GetJob\x12\x17.askew.v1.GetJobRequest\x1a\x18.askew.v1.GetJobResponse\x12M\n\x0cListVersions\x12\x1d.askew.v1.ListVersionsRequest\x1a\x1e.askew.v1.ListVersionsResponse\x12O\n\x0c\x46\x65tchVersion\x12\x1d.askew.v1.FetchVersionRequest\x1a\x1e.askew.v1.FetchVersionResponse0\x01\x12\x43\n\x08\x46orecast\x12\x19.askew.v1.ForecastRequest\x1a\x1a.askew.v1.ForecastResponse0\x01\x12J\n\x0b\x41\x64\x64\x46\x65\x65\x64\x62\x61\x63k\x12\x1c.askew.v1.AddFeedbackRequest\x1a\x1d.askew.v1.AddFeedbackResponse\x12M\n\x0cListFeedback\x12\x1d.askew.v1.ListFeedbackRequest\x1a\x1e.askew.v1.ListFeedbackResponse\x12S\n\x0eRemoveFeedback\x12\x1f.askew.v1.RemoveFeedbackRequest\x1a .askew.v1.RemoveFeedbackResponse\x12V\n\x0fSyncDeployments\x12 .askew.v1.SyncDeploymentsRequest\x1a!.askew.v1.SyncDeploymentsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.modeler_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_JOBSTATE']._serialized_start=2283
-  _globals['_JOBSTATE']._serialized_end=2412
-  _globals['_VERSIONSTATE']._serialized_start=2415
-  _globals['_VERSIONSTATE']._serialized_end=2565
+  _globals['_FORECASTREQUEST_LABELSENTRY']._loaded_options = None
+  _globals['_FORECASTREQUEST_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_FORECASTRESPONSE_LABELSENTRY']._loaded_options = None
+  _globals['_FORECASTRESPONSE_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_JOBSTATE']._serialized_start=2706
+  _globals['_JOBSTATE']._serialized_end=2835
+  _globals['_VERSIONSTATE']._serialized_start=2838
+  _globals['_VERSIONSTATE']._serialized_end=2988
   _globals['_APPLYMONITORSREQUEST']._serialized_start=115
   _globals['_APPLYMONITORSREQUEST']._serialized_end=178
   _globals['_APPLYMONITORSRESPONSE']._serialized_start=180
@@ -68,26 +72,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FETCHVERSIONREQUEST']._serialized_end=1463
   _globals['_FETCHVERSIONRESPONSE']._serialized_start=1465
   _globals['_FETCHVERSIONRESPONSE']._serialized_end=1502
-  _globals['_ADDFEEDBACKREQUEST']._serialized_start=1504
-  _globals['_ADDFEEDBACKREQUEST']._serialized_end=1562
-  _globals['_ADDFEEDBACKRESPONSE']._serialized_start=1564
-  _globals['_ADDFEEDBACKRESPONSE']._serialized_end=1623
-  _globals['_LISTFEEDBACKREQUEST']._serialized_start=1625
-  _globals['_LISTFEEDBACKREQUEST']._serialized_end=1702
-  _globals['_LISTFEEDBACKRESPONSE']._serialized_start=1704
-  _globals['_LISTFEEDBACKRESPONSE']._serialized_end=1789
-  _globals['_REMOVEFEEDBACKREQUEST']._serialized_start=1791
-  _globals['_REMOVEFEEDBACKREQUEST']._serialized_end=1843
-  _globals['_REMOVEFEEDBACKRESPONSE']._serialized_start=1845
-  _globals['_REMOVEFEEDBACKRESPONSE']._serialized_end=1869
-  _globals['_DEPLOYMENT']._serialized_start=1871
-  _globals['_DEPLOYMENT']._serialized_end=1953
-  _globals['_SYNCDEPLOYMENTSREQUEST']._serialized_start=1956
-  _globals['_SYNCDEPLOYMENTSREQUEST']._serialized_end=2142
-  _globals['_VERSIONREFUSAL']._serialized_start=2144
-  _globals['_VERSIONREFUSAL']._serialized_end=2210
-  _globals['_SYNCDEPLOYMENTSRESPONSE']._serialized_start=2212
-  _globals['_SYNCDEPLOYMENTSRESPONSE']._serialized_end=2280
-  _globals['_MODELERSERVICE']._serialized_start=2568
-  _globals['_MODELERSERVICE']._serialized_end=3352
+  _globals['_FORECASTREQUEST']._serialized_start=1505
+  _globals['_FORECASTREQUEST']._serialized_end=1700
+  _globals['_FORECASTREQUEST_LABELSENTRY']._serialized_start=1639
+  _globals['_FORECASTREQUEST_LABELSENTRY']._serialized_end=1684
+  _globals['_FORECASTRESPONSE']._serialized_start=1703
+  _globals['_FORECASTRESPONSE']._serialized_end=1925
+  _globals['_FORECASTRESPONSE_LABELSENTRY']._serialized_start=1639
+  _globals['_FORECASTRESPONSE_LABELSENTRY']._serialized_end=1684
+  _globals['_ADDFEEDBACKREQUEST']._serialized_start=1927
+  _globals['_ADDFEEDBACKREQUEST']._serialized_end=1985
+  _globals['_ADDFEEDBACKRESPONSE']._serialized_start=1987
+  _globals['_ADDFEEDBACKRESPONSE']._serialized_end=2046
+  _globals['_LISTFEEDBACKREQUEST']._serialized_start=2048
+  _globals['_LISTFEEDBACKREQUEST']._serialized_end=2125
+  _globals['_LISTFEEDBACKRESPONSE']._serialized_start=2127
+  _globals['_LISTFEEDBACKRESPONSE']._serialized_end=2212
+  _globals['_REMOVEFEEDBACKREQUEST']._serialized_start=2214
+  _globals['_REMOVEFEEDBACKREQUEST']._serialized_end=2266
+  _globals['_REMOVEFEEDBACKRESPONSE']._serialized_start=2268
+  _globals['_REMOVEFEEDBACKRESPONSE']._serialized_end=2292
+  _globals['_DEPLOYMENT']._serialized_start=2294
+  _globals['_DEPLOYMENT']._serialized_end=2376
+  _globals['_SYNCDEPLOYMENTSREQUEST']._serialized_start=2379
+  _globals['_SYNCDEPLOYMENTSREQUEST']._serialized_end=2565
+  _globals['_VERSIONREFUSAL']._serialized_start=2567
+  _globals['_VERSIONREFUSAL']._serialized_end=2633
+  _globals['_SYNCDEPLOYMENTSRESPONSE']._serialized_start=2635
+  _globals['_SYNCDEPLOYMENTSRESPONSE']._serialized_end=2703
+  _globals['_MODELERSERVICE']._serialized_start=2991
+  _globals['_MODELERSERVICE']._serialized_end=3844
 # @@protoc_insertion_point(module_scope)

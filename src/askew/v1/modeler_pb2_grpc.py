@@ -65,6 +65,11 @@ class ModelerServiceStub:
                 request_serializer=askew_dot_v1_dot_modeler__pb2.FetchVersionRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_modeler__pb2.FetchVersionResponse.FromString,
                 _registered_method=True)
+        self.Forecast = channel.unary_stream(
+                '/askew.v1.ModelerService/Forecast',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.ForecastRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.ForecastResponse.FromString,
+                _registered_method=True)
         self.AddFeedback = channel.unary_unary(
                 '/askew.v1.ModelerService/AddFeedback',
                 request_serializer=askew_dot_v1_dot_modeler__pb2.AddFeedbackRequest.SerializeToString,
@@ -133,6 +138,13 @@ class ModelerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Forecast(self, request, context):
+        """Forecasts a monitor's groups from their stored history. It needs no version, and does not use drivers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def AddFeedback(self, request, context):
         """Stores feedback, and queues a training job.
         """
@@ -193,6 +205,11 @@ def add_ModelerServiceServicer_to_server(servicer, server):
                     servicer.FetchVersion,
                     request_deserializer=askew_dot_v1_dot_modeler__pb2.FetchVersionRequest.FromString,
                     response_serializer=askew_dot_v1_dot_modeler__pb2.FetchVersionResponse.SerializeToString,
+            ),
+            'Forecast': grpc.unary_stream_rpc_method_handler(
+                    servicer.Forecast,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.ForecastRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.ForecastResponse.SerializeToString,
             ),
             'AddFeedback': grpc.unary_unary_rpc_method_handler(
                     servicer.AddFeedback,
@@ -378,6 +395,33 @@ class ModelerService:
             '/askew.v1.ModelerService/FetchVersion',
             askew_dot_v1_dot_modeler__pb2.FetchVersionRequest.SerializeToString,
             askew_dot_v1_dot_modeler__pb2.FetchVersionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Forecast(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/askew.v1.ModelerService/Forecast',
+            askew_dot_v1_dot_modeler__pb2.ForecastRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.ForecastResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,8 @@ class ModelerServiceStub:
     """Lists a monitor's versions, oldest first."""
     FetchVersion: _grpc.UnaryStreamMultiCallable[_modeler_pb2.FetchVersionRequest, _modeler_pb2.FetchVersionResponse]
     """Streams the bytes of a ModelVersion, in pieces."""
+    Forecast: _grpc.UnaryStreamMultiCallable[_modeler_pb2.ForecastRequest, _modeler_pb2.ForecastResponse]
+    """Forecasts a monitor's groups from their stored history. It needs no version, and does not use drivers."""
     AddFeedback: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.AddFeedbackRequest, _modeler_pb2.AddFeedbackResponse]
     """Stores feedback, and queues a training job."""
     ListFeedback: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListFeedbackRequest, _modeler_pb2.ListFeedbackResponse]
@@ -71,6 +73,8 @@ class ModelerServiceAsyncStub(ModelerServiceStub):
     """Lists a monitor's versions, oldest first."""
     FetchVersion: _aio.UnaryStreamMultiCallable[_modeler_pb2.FetchVersionRequest, _modeler_pb2.FetchVersionResponse]  # type: ignore[assignment]
     """Streams the bytes of a ModelVersion, in pieces."""
+    Forecast: _aio.UnaryStreamMultiCallable[_modeler_pb2.ForecastRequest, _modeler_pb2.ForecastResponse]  # type: ignore[assignment]
+    """Forecasts a monitor's groups from their stored history. It needs no version, and does not use drivers."""
     AddFeedback: _aio.UnaryUnaryMultiCallable[_modeler_pb2.AddFeedbackRequest, _modeler_pb2.AddFeedbackResponse]  # type: ignore[assignment]
     """Stores feedback, and queues a training job."""
     ListFeedback: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListFeedbackRequest, _modeler_pb2.ListFeedbackResponse]  # type: ignore[assignment]
@@ -130,6 +134,14 @@ class ModelerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_modeler_pb2.FetchVersionResponse], _abc.AsyncIterator[_modeler_pb2.FetchVersionResponse]]:
         """Streams the bytes of a ModelVersion, in pieces."""
+
+    @_abc_1.abstractmethod
+    def Forecast(
+        self,
+        request: _modeler_pb2.ForecastRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_modeler_pb2.ForecastResponse], _abc.AsyncIterator[_modeler_pb2.ForecastResponse]]:
+        """Forecasts a monitor's groups from their stored history. It needs no version, and does not use drivers."""
 
     @_abc_1.abstractmethod
     def AddFeedback(
