@@ -1,6 +1,6 @@
 """Each test trains on the past, and compares the scorer's output on later windows with the signal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import holidays
 import numpy as np
@@ -23,9 +23,10 @@ class Axis:
     past: int
     future: int
     holidays: tuple = ()
+    options: dict = field(default_factory=dict)
 
     def __post_init__(self):
-        self.spec = make_spec(window=self.window, holidays=list(self.holidays))
+        self.spec = make_spec(window=self.window, holidays=list(self.holidays), **self.options)
         self.grid = Grid(self.spec)
         self.windows = self.grid.window_at(parse_time(self.first)) + np.arange(self.past + self.future)
         self.times = self.grid.local_starts(self.windows)
@@ -209,6 +210,20 @@ def test_a_job_on_the_last_weekday_of_the_month_is_learned_by_the_hour():
     last_weekdays = np.busday_offset(months.astype("datetime64[D]") - 1, 0, roll="backward")
     signal = 20 * axis.wave + 80 * (axis.on(last_weekdays) & (axis.hours == 22))
     axis.check(signal, signal + axis.noise(), "daily season, month ends", 2, {"season", "month end"})
+
+
+@pytest.mark.parametrize(("days", "share"), [(100, 1), (500, 1), (500, 0)])
+def test_daily_totals_allow_for_short_and_long_days(days, share):
+    axis = Axis("1d", "2025-04-01", days, 365, options={"aggregate": "sum", "timezone": "America/New_York"})
+    hours = (axis.grid.starts(axis.windows + 1) - axis.grid.starts(axis.windows)) / HOUR
+    signal = np.where(axis.weekend, 100, 300) * (24 + share * (hours - 24))
+    axis.check(signal, signal + axis.noise(), "weekly season", 3)
+
+
+def test_each_weekday_can_have_its_own_exact_shape():
+    axis = Axis("1m", "2025-06-02", 21 * 1440, 7 * 1440)
+    signal = 50.0 * (axis.times % (7 * DAY) // (5 * MINUTE) == 100)
+    axis.check(signal, signal, "daily and weekly seasons", 1e-3)
 
 
 def varied(axis):

@@ -105,6 +105,13 @@ def test_hours_follow_the_local_clock_across_its_change(random):
     assert result["expected"].to_numpy() == pytest.approx(signal[-72:], abs=8)
 
 
+def test_a_daily_total_is_smaller_on_a_short_day(random):
+    days = pl.date_range(pl.date(2026, 1, 1), pl.date(2026, 3, 7), eager=True)
+    totals = pl.DataFrame({"day": days, "total": 2400 + random.normal(size=len(days))})
+    result = askew.forecast(totals, horizon=2, aggregate="sum", timezone="America/New_York")
+    assert result["expected"].to_list() == pytest.approx([2300, 2400], abs=10)
+
+
 def test_months_and_pandas_come_back_as_they_went_in():
     months = pd.date_range("2020-01-01", periods=72, freq="MS", tz="UTC")
     sales = 100 * 1.01 ** np.arange(72) * np.where(months.month == 12, 1.5, 1)

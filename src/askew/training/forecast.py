@@ -114,7 +114,9 @@ def _forecast(history: History, grid: Grid, windows: Ints, probability: float) -
     # Seasons and noise often grow with the level. The shift keeps a rare zero from being an endless fall.
     logged = unsigned & (robust.quantile(values, 0.05) > 0)
     shifts = robust.median(values) / 10
-    scales = np.vstack([values, np.log(values + shifts[:, None])[logged]])
+    # In these units a usual logarithm is 1, so that a day's extra hour adds the same share to it as to the value.
+    units = 11 * shifts / math.e
+    scales = np.vstack([values, np.log((values + shifts[:, None]) / units[:, None])[logged]])
     fitted = models.fitter("seasonal")(replace(history, values=scales, drivers=np.empty((len(scales), 0, 0))))
     scorer = Scorer(fitted.export(np.ones(len(scales), np.bool_)).seasonal, len(scales), history.spec)
     ahead = Circumstances(starts, np.empty((len(starts), 0, 1)))
@@ -134,7 +136,7 @@ def _forecast(history: History, grid: Grid, windows: Ints, probability: float) -
     for group, log_row in enumerate(len(values) - 1 + np.cumsum(logged)):
         band, predicted, actual = outlook(group)
         if logged[group]:
-            log_band, log_predicted = (np.exp(logs) - shifts[group] for logs in outlook(log_row)[:2])
+            log_band, log_predicted = (np.exp(logs) * units[group] - shifts[group] for logs in outlook(log_row)[:2])
             weight = _weights(np.abs(np.array([predicted, log_predicted]) - actual).reshape(2, -1))[1]
             # Far ahead, a slope in logarithms compounds beyond anything that the trials could vouch for.
             band += weight * (np.minimum(log_band, 10 * np.fmax(band[2], np.nanmax(values[group]))) - band)

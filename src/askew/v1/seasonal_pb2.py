@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61skew/v1/seasonal.proto\x12\x08\x61skew.v1\"\x98\x02\n\x12SeasonalParameters\x12\x11\n\tday_kinds\x18\x01 \x03(\x0f\x12\r\n\x05slots\x18\x02 \x03(\x0f\x12\x0f\n\x07offsets\x18\x03 \x03(\x02\x12\x0f\n\x07stepped\x18\x04 \x03(\x08\x12 \n\x06\x63ycles\x18\x05 \x01(\x0b\x32\x10.askew.v1.Cycles\x12*\n\x08holidays\x18\x06 \x01(\x0b\x32\x18.askew.v1.HolidayEffects\x12&\n\tmonth_end\x18\x07 \x01(\x0b\x32\x13.askew.v1.MonthEdge\x12(\n\x0bmonth_start\x18\x08 \x01(\x0b\x32\x13.askew.v1.MonthEdge\x12\x1e\n\x05trend\x18\t \x01(\x0b\x32\x0f.askew.v1.Trend\"N\n\x06\x43ycles\x12\x0e\n\x06\x63ounts\x18\x01 \x03(\x0f\x12\x14\n\x0cperiod_nanos\x18\x02 \x03(\x10\x12\r\n\x05slots\x18\x03 \x03(\x0f\x12\x0f\n\x07offsets\x18\x04 \x03(\x02\"\x98\x01\n\x0eHolidayEffects\x12\x11\n\trest_days\x18\x01 \x03(\x0f\x12\x0f\n\x07weights\x18\x02 \x03(\x02\x12\x0f\n\x07offsets\x18\x03 \x03(\x02\x12\x14\n\x0cnamed_counts\x18\x04 \x03(\x0f\x12\r\n\x05names\x18\x05 \x03(\x0f\x12\x15\n\rnamed_weights\x18\x06 \x03(\x02\x12\x15\n\rnamed_offsets\x18\x07 \x03(\x02\"B\n\tMonthEdge\x12\r\n\x05slots\x18\x01 \x03(\x0f\x12\x15\n\rweekdays_only\x18\x02 \x03(\x08\x12\x0f\n\x07offsets\x18\x03 \x03(\x02\"H\n\x05Trend\x12\x16\n\x0eslopes_per_day\x18\x01 \x03(\x01\x12\x13\n\x0borigin_days\x18\x02 \x03(\x01\x12\x12\n\nreach_days\x18\x03 \x03(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61skew/v1/seasonal.proto\x12\x08\x61skew.v1\"\xac\x02\n\x12SeasonalParameters\x12\x11\n\tday_kinds\x18\x01 \x03(\x0f\x12\r\n\x05slots\x18\x02 \x03(\x0f\x12\x0f\n\x07offsets\x18\x03 \x03(\x02\x12\x0f\n\x07stepped\x18\x04 \x03(\x08\x12 \n\x06\x63ycles\x18\x05 \x01(\x0b\x32\x10.askew.v1.Cycles\x12*\n\x08holidays\x18\x06 \x01(\x0b\x32\x18.askew.v1.HolidayEffects\x12&\n\tmonth_end\x18\x07 \x01(\x0b\x32\x13.askew.v1.MonthEdge\x12(\n\x0bmonth_start\x18\x08 \x01(\x0b\x32\x13.askew.v1.MonthEdge\x12\x1e\n\x05trend\x18\t \x01(\x0b\x32\x0f.askew.v1.Trend\x12\x12\n\nhour_sizes\x18\n \x03(\x02\"N\n\x06\x43ycles\x12\x0e\n\x06\x63ounts\x18\x01 \x03(\x0f\x12\x14\n\x0cperiod_nanos\x18\x02 \x03(\x10\x12\r\n\x05slots\x18\x03 \x03(\x0f\x12\x0f\n\x07offsets\x18\x04 \x03(\x02\"\x98\x01\n\x0eHolidayEffects\x12\x11\n\trest_days\x18\x01 \x03(\x0f\x12\x0f\n\x07weights\x18\x02 \x03(\x02\x12\x0f\n\x07offsets\x18\x03 \x03(\x02\x12\x14\n\x0cnamed_counts\x18\x04 \x03(\x0f\x12\r\n\x05names\x18\x05 \x03(\x0f\x12\x15\n\rnamed_weights\x18\x06 \x03(\x02\x12\x15\n\rnamed_offsets\x18\x07 \x03(\x02\"B\n\tMonthEdge\x12\r\n\x05slots\x18\x01 \x03(\x0f\x12\x15\n\rweekdays_only\x18\x02 \x03(\x08\x12\x0f\n\x07offsets\x18\x03 \x03(\x02\"H\n\x05Trend\x12\x16\n\x0eslopes_per_day\x18\x01 \x03(\x01\x12\x13\n\x0borigin_days\x18\x02 \x03(\x01\x12\x12\n\nreach_days\x18\x03 \x03(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,13 +32,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.seasonal_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SEASONALPARAMETERS']._serialized_start=38
-  _globals['_SEASONALPARAMETERS']._serialized_end=318
-  _globals['_CYCLES']._serialized_start=320
-  _globals['_CYCLES']._serialized_end=398
-  _globals['_HOLIDAYEFFECTS']._serialized_start=401
-  _globals['_HOLIDAYEFFECTS']._serialized_end=553
-  _globals['_MONTHEDGE']._serialized_start=555
-  _globals['_MONTHEDGE']._serialized_end=621
-  _globals['_TREND']._serialized_start=623
-  _globals['_TREND']._serialized_end=695
+  _globals['_SEASONALPARAMETERS']._serialized_end=338
+  _globals['_CYCLES']._serialized_start=340
+  _globals['_CYCLES']._serialized_end=418
+  _globals['_HOLIDAYEFFECTS']._serialized_start=421
+  _globals['_HOLIDAYEFFECTS']._serialized_end=573
+  _globals['_MONTHEDGE']._serialized_start=575
+  _globals['_MONTHEDGE']._serialized_end=641
+  _globals['_TREND']._serialized_start=643
+  _globals['_TREND']._serialized_end=715
 # @@protoc_insertion_point(module_scope)

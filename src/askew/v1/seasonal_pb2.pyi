@@ -35,6 +35,7 @@ class SeasonalParameters(_message.Message):
     MONTH_END_FIELD_NUMBER: _builtins.int
     MONTH_START_FIELD_NUMBER: _builtins.int
     TREND_FIELD_NUMBER: _builtins.int
+    HOUR_SIZES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def day_kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """1: all days alike. 2: Monday to Friday, then the weekend. 7: each day, from Monday."""
@@ -61,6 +62,10 @@ class SeasonalParameters(_message.Message):
     def month_start(self) -> Global___MonthEdge: ...
     @_builtins.property
     def trend(self) -> Global___Trend: ...
+    @_builtins.property
+    def hour_sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Added to a daily total for each hour by which a change of the clocks lengthens its day."""
+
     def __init__(
         self,
         *,
@@ -73,10 +78,11 @@ class SeasonalParameters(_message.Message):
         month_end: Global___MonthEdge | None = ...,
         month_start: Global___MonthEdge | None = ...,
         trend: Global___Trend | None = ...,
+        hour_sizes: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cycles", b"cycles", "holidays", b"holidays", "month_end", b"month_end", "month_start", b"month_start", "trend", b"trend"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cycles", b"cycles", "day_kinds", b"day_kinds", "holidays", b"holidays", "month_end", b"month_end", "month_start", b"month_start", "offsets", b"offsets", "slots", b"slots", "stepped", b"stepped", "trend", b"trend"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cycles", b"cycles", "day_kinds", b"day_kinds", "holidays", b"holidays", "hour_sizes", b"hour_sizes", "month_end", b"month_end", "month_start", b"month_start", "offsets", b"offsets", "slots", b"slots", "stepped", b"stepped", "trend", b"trend"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

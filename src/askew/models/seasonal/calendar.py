@@ -1,13 +1,15 @@
 """Where a window falls in its day, week, month or cycle, and what a table holds there."""
 
 from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import lru_cache
 
 import numpy as np
 
 from askew.data.arrays import Array, Flags, Floats, Ints
 from askew.data.holidays import holidays_in
 from askew.data.kernel import kernel
-from askew.data.time import DAY
+from askew.data.time import DAY, zone_named
 
 SATURDAY, SUNDAY = 5, 6
 # By the number of kinds, and then by weekday.
@@ -47,6 +49,18 @@ def holiday_names(entries: Sequence[str], days: Ints) -> Ints:
             if first <= day <= last:
                 names[day - first] = name
     return names[days - first]
+
+
+def extra_hours(timezone: str, days: Ints) -> Floats:
+    """Say by how much each local day is longer than 24 hours."""
+    distinct, places = np.unique(days, return_inverse=True)
+    return np.array([_extra_hours(timezone, day) for day in distinct.tolist()])[places]
+
+
+@lru_cache(maxsize=1 << 13)
+def _extra_hours(timezone: str, day: int) -> float:
+    midnight = datetime(1970, 1, 1, tzinfo=zone_named(timezone)) + timedelta(days=day)
+    return ((midnight + timedelta(days=1)).timestamp() - midnight.timestamp()) / 3600 - 24
 
 
 @kernel

@@ -8,8 +8,10 @@ import numpy as np
 from askew.data import robust
 from askew.data.arrays import Flags, Floats
 from askew.data.time import DAY
+from askew.data.wire import fill
 from askew.models.base import Fitted, History
 from askew.models.seasonal.cycles import fit_cycles
+from askew.models.seasonal.day_length import fit_day_length
 from askew.models.seasonal.folding import WINDOWS_FOR_A_CENTRE, some_known
 from askew.models.seasonal.holidays import fit_holidays
 from askew.models.seasonal.months import Edge, fit_month_edges
@@ -58,12 +60,13 @@ def fit(history: History) -> Fitted:
         "month starts": calendar.month_start.used,
         "trend": trend.slopes != 0,
     }
-    holidays = None
+    errors, holidays = values - calendar.week.level - held_out, None
     if has_holidays:
-        holidays = fit_holidays(timeline, day_names, calendar.week, values - calendar.week.level - held_out, finest)
+        holidays = fit_holidays(timeline, day_names, calendar.week, errors, finest)
         held_out += holidays.held_out
         found = {"holidays": holidays.used, **found}
-    held_out += trend.held_out
+    day_length = fit_day_length(history, errors)
+    held_out += trend.held_out + day_length.held_out
 
     def export(chosen: Flags) -> Fit:
         exported = Fit()
@@ -73,6 +76,7 @@ def fit(history: History) -> Fitted:
         calendar.month_start.export(chosen, parameters.month_start)
         cycles.export(chosen, parameters.cycles)
         trend.export(chosen, parameters.trend)
+        fill(parameters, hour_sizes=np.clip(day_length.hour_sizes[chosen], -_LARGEST, _LARGEST))
         if holidays:
             holidays.export(chosen, parameters.holidays)
         return exported

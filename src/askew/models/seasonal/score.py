@@ -14,6 +14,7 @@ from askew.models.base import Circumstances, require_sound
 from askew.models.seasonal.calendar import (
     KIND_OF_DAY,
     at_month_edge,
+    extra_hours,
     holiday_names,
     read,
     turn_and_phase,
@@ -47,6 +48,11 @@ class Scorer:
                 self._others.append((name, _MonthEdge(edge, group_count, width, outward)))
         if np.any(parameters.trend.slopes_per_day):
             self._others.append(("trend", _Trend(parameters.trend, group_count)))
+        if np.any(parameters.hour_sizes):
+            sizes, zone = _column(parameters.hour_sizes, np.float64, group_count), spec.timezone
+            self._others.append(
+                ("clock change", lambda members, starts: sizes[members] * extra_hours(zone, starts // DAY))
+            )
 
     def output(self, members: Ints, circumstances: Circumstances) -> Floats:
         members = np.ascontiguousarray(members, np.int64)
