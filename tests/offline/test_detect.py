@@ -30,7 +30,7 @@ def alerts(result):
 def test_hindsight_finds_a_value_that_is_wrong_only_for_its_hour():
     values = daily_wave(21)
     values[42] = 110
-    result = askew.detect(frame(values))
+    result = askew.detect(frame(values), false_alarm_every="1y")
     assert result.columns == ["timestamp", "value", *BAND, "is_anomaly", "alert", "severity", "status"]
     assert alerts(result) == [42]
     row = result.row(42, named=True)

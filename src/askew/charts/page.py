@@ -14,6 +14,7 @@ from askew.charts.panel import Panel
 from askew.charts.thinning import runs
 from askew.data.arrays import Floats, Ints
 from askew.data.tables import time_column
+from askew.data.words import counted
 
 _LISTED, _UNFOLDED = 200, 8
 _FONT = "system-ui, sans-serif"
@@ -77,7 +78,7 @@ def _incident_list(panel: Panel) -> str:
     if not count:
         return ""
     items = "".join(f'<li value="{one.number}">{escape(one.text)}</li>' for one in panel.strangest(_LISTED))
-    summary = f"The {_LISTED} strangest of " * (count > _LISTED) + style.counted(count, "incident")
+    summary = f"The {_LISTED} strangest of " * (count > _LISTED) + counted(count, "incident")
     return f"<details{' open' * (count <= _UNFOLDED)}><summary>{summary}</summary><ol>{items}</ol></details>"
 
 

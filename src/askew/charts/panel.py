@@ -7,10 +7,11 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from askew.charts.style import BRIEF_GAP, BRIEF_GAP_HEIGHT, STRETCHES, counted, one_line
+from askew.charts.style import BRIEF_GAP, BRIEF_GAP_HEIGHT, STRETCHES, one_line
 from askew.charts.thinning import runs, thin
 from askew.data.arrays import Flags, Floats, Ints
 from askew.data.time import DAY, MINUTE, SECOND
+from askew.data.words import counted
 from askew.v1.finding_pb2 import Finding
 
 _MOST_STRETCHES = 500

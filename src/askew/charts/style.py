@@ -12,10 +12,6 @@ STRETCHES = {
 BRIEF_GAP, BRIEF_GAP_HEIGHT = ("Brief gap", "#8d94a1"), 0.025
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def one_line(text: str) -> str:
     r"""Spell out line breaks and other characters that do not print.
 

@@ -42,10 +42,6 @@ def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('s') else 's'}"
-
-
 def finding_line(finding: "Finding", *, named: bool = True) -> str:
     state = finding.kind if finding.kind == "resolved" else f"{finding.kind} ({finding.severity})"
     when = finding.time.isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from askew.cli.common import Address, DateOrder, TimeColumn, Timezone, connect, counted, say
+from askew.cli.common import Address, DateOrder, TimeColumn, Timezone, connect, say
+from askew.data.words import counted
 from askew.errors import InvalidInput
 
 

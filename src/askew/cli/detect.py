@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askew.cli.common import DateOrder, Holidays, TimeColumn, Timezone, counted, finding_line, progress_bar, say, show
+from askew.cli.common import DateOrder, Holidays, TimeColumn, Timezone, finding_line, progress_bar, say, show
+from askew.data.words import counted
 from askew.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def detect(
     aggregate: Annotated[
         str | None, typer.Option(metavar="NAME", help="mean, sum, count, min, max, last or rate.")
     ] = None,
-    model: Annotated[str, typer.Option(metavar="KIND", help="auto, seasonal or regression.")] = "auto",
+    model: Annotated[str, typer.Option(metavar="KIND", help="auto, seasonal, regression or external.")] = "auto",
     direction: Annotated[str, typer.Option(metavar="up|down|both")] = "both",
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,

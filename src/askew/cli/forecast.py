@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askew.cli.common import DateOrder, Holidays, TimeColumn, Timezone, counted, say, show
+from askew.cli.common import DateOrder, Holidays, TimeColumn, Timezone, say, show
+from askew.data.words import counted
 from askew.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -66,8 +67,8 @@ def forecast(
 
 
 def _summarise(path: Path, forecasts: "Forecasts") -> None:
-    from askew.data.time import format_duration
     from askew.data.tables import BAND
+    from askew.data.time import format_duration
 
     made = forecasts.table.filter(status="forecast").drop("status", "reason")
     lengths = ", ".join(map(format_duration, sorted(forecasts.window_lengths)))

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from askew.cli.common import Address, Json, connect, counted, finding_line, progress_bar, say, show
+from askew.cli.common import Address, Json, connect, finding_line, progress_bar, say, show
+from askew.data.words import counted
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="FILE")]
 Monitor = Annotated[str, typer.Argument(metavar="MONITOR")]

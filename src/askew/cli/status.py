@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from askew.cli.common import counted
 from askew.client.connection import Connection
 from askew.data.time import SECOND, WEEK, format_duration
+from askew.data.words import counted
 from askew.errors import Unavailable
 from askew.v1.alerter_pb2 import GetAlerterStatusRequest
 from askew.v1.detector_pb2 import GetDetectorStatusRequest, MonitorStatus

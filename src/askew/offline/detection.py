@@ -64,9 +64,9 @@ def run_detection(table: pl.DataFrame, options: Options, progress: Callable[[flo
             rows = (windows == window)[layout.series]
             share = rows.mean() / len(layout.values)
             metrics = {
-                name: _samples(layout, rows, column) for name, column in {metric: values, **layout.drivers}.items()
+                name: samples_of(layout, rows, column) for name, column in {metric: values, **layout.drivers}.items()
             }
-            end = _end_of_data(spec, layout, options)
+            end = end_of_data(spec, layout, options)
             replay = Replay(spec, metrics, end)
             for played in _run(replay, spec, end, options):
                 if progress:
@@ -82,11 +82,11 @@ def run_detection(table: pl.DataFrame, options: Options, progress: Callable[[flo
     return detection
 
 
-def _samples(layout: Layout, rows: Flags, values: Floats) -> MetricSamples:
+def samples_of(layout: Layout, rows: Flags, values: Floats) -> MetricSamples:
     return MetricSamples(layout.labels, Samples(layout.series, layout.times, values)[rows & np.isfinite(values)])
 
 
-def _end_of_data(spec: MonitorSpec, layout: Layout, options: Options) -> int:
+def end_of_data(spec: MonitorSpec, layout: Layout, options: Options) -> int:
     grid = Grid(spec)
     if options.until is None:
         return grid.start(grid.window_at(int(layout.times[-1])) + 1)

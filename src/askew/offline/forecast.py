@@ -13,7 +13,7 @@ from askew.data.frames import like, to_polars
 from askew.data.tables import BAND, beside, forecast_table
 from askew.data.time import MONTH, parse_duration
 from askew.errors import InvalidInput, suggest
-from askew.offline.detection import _end_of_data, _samples
+from askew.offline.detection import end_of_data, samples_of
 from askew.offline.layout import Layout, lay_out, windows_by_series
 from askew.offline.options import Options
 from askew.training import forecast as forecasting
@@ -72,11 +72,11 @@ def _forecast_series(
     result: Forecasts, spec: MonitorSpec, layout: Layout, series: Ints, options: Options, horizon: int | str
 ) -> pl.DataFrame:
     """Count these series into the totals, and give their rows."""
-    grid, end = Grid(spec), _end_of_data(spec, layout, options)
+    grid, end = Grid(spec), end_of_data(spec, layout, options)
     first, probability = grid.window_at(end), options.probability or forecasting.USUAL_PROBABILITY
     count = _window_count(horizon, grid.width)
     forecasting.check_request(grid, first, count, probability)
-    samples = _samples(layout, np.isin(layout.series, series), layout.values[spec.metric])
+    samples = samples_of(layout, np.isin(layout.series, series), layout.values[spec.metric])
     keys, rows = stored_windows(spec, [Batch(0, {spec.metric: samples})], end)
     places = {key_of(spec.by, layout.labels[number]): place for place, number in enumerate(series)}
 

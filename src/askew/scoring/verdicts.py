@@ -66,7 +66,7 @@ VERDICT = record_type(
     is_anomaly=np.bool_,
 )
 # How much a new record in each signal says. A departure is often only the season being a little off.
-_RECORD_WEIGHTS = (0.67, 1.2, 0.94, 0.89, 0.6, 1.35, 0.53)
+_RECORD_WEIGHTS = (0.86, 1.3, 0.91, 1.0, 0.88, 1.6, 0.56)
 _HIGHEST = 1e30
 
 

@@ -252,10 +252,10 @@ class Part(_message.Message):
     DRIVER_VALUE_FIELD_NUMBER: _builtins.int
     LAG_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """"level", "season" or a driver's metric."""
+    """"level", a driver's metric, or a part of the season such as "season", "holiday" or "trend"."""
     contribution: _builtins.float
     driver_value: _builtins.float
-    """For a driver: the value that had most effect, and how much earlier it was read."""
+    """For a driver: the value that had most effect, and how much earlier it was read. A rolling mean has no lag."""
     @_builtins.property
     def lag(self) -> _duration_pb2.Duration: ...
     def __init__(
