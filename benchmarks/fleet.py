@@ -67,7 +67,9 @@ class Load:
 class Fleet:
     def __init__(self, client, folder, serve):
         self.client, self.folder, self._link = client, folder, client.connection
-        wait_for(self._ready)
+        wait_for(lambda: serve.status() == psutil.STATUS_ZOMBIE or self._ready())
+        if serve.status() == psutil.STATUS_ZOMBIE:
+            raise AssertionError("`askew serve` did not start.")
         self.processes = {child.cmdline()[3].removeprefix("askew_"): child for child in serve.children()} | {
             "serve": serve
         }

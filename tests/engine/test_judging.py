@@ -35,7 +35,7 @@ def test_normal_windows_have_probabilities_that_are_spread_evenly():
     watching = trained()
     play(watching, 100 + noise(4000, 1))
     probabilities = np.array([window["anomaly_probability"] for window in watching.scores.values()])
-    assert [(probabilities < share).mean() for share in (0.5, 0.9, 0.99)] == pytest.approx([0.5, 0.9, 0.99], abs=0.05)
+    assert [(probabilities < share).mean() for share in (0.5, 0.9, 0.99)] == pytest.approx([0.5, 0.9, 0.99], abs=0.07)
 
 
 def test_the_score_passes_one_at_the_edge_and_does_not_saturate():

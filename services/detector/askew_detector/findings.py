@@ -19,7 +19,7 @@ FINDINGS = sa.Table(
     sa.Column("id", sa.Text, nullable=False, unique=True),
     sa.Column("monitor", sa.Text, nullable=False, index=True),
     sa.Column("time", sa.BigInteger, nullable=False),
-    sa.Column("written", sa.BigInteger, nullable=False, index=True),
+    sa.Column("written", sa.BigInteger, nullable=False),
     sa.Column("log_offset", sa.BigInteger, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
@@ -102,6 +102,7 @@ class FindingStore:
 
     def expire(self, written_before: int) -> None:
         # The last one stays, to say where the sequence stands.
-        old = (FINDINGS.c.written < written_before) & (FINDINGS.c.sequence < self.last_sequence)
+        kept = sa.select(FINDINGS.c.sequence).where(FINDINGS.c.written >= written_before).order_by(FINDINGS.c.sequence)
         with self._database.write() as connection:
-            connection.execute(FINDINGS.delete().where(old))
+            first_kept = connection.scalar(kept.limit(1)) or self.last_sequence
+            connection.execute(FINDINGS.delete().where(FINDINGS.c.sequence < first_kept))

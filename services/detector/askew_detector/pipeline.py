@@ -31,9 +31,11 @@ def make_judge(deployment: Deployment, version: bytes) -> Judge:
     if hashlib.sha256(version).hexdigest() != deployment.sha256:
         raise InvalidInput("The version's bytes do not match its hash. Train the monitor again.")
     try:
-        return Judge(deployment, ModelVersion.FromString(version))
+        judge = Judge(deployment, ModelVersion.FromString(version))
     except DecodeError:
         raise InvalidInput("The version's bytes are not a version. Train the monitor again.") from None
+    judge.warm_up()
+    return judge
 
 
 class Pipeline:

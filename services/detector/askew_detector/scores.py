@@ -49,7 +49,7 @@ class ScoreStore:
     """A piece's place is its log offset and then its number within that entry, which a replay repeats."""
 
     def __init__(self, path: Path) -> None:
-        self._database = Database(path, [_TABLES.create_all])
+        self._database = Database(path, [_TABLES.create_all], bulky=True)
         self.close = self._database.close
         self._lock, self._flushing = threading.Lock(), threading.Lock()
         self._waiting: list[tuple[int, Scores]] = []

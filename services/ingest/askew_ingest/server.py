@@ -114,7 +114,7 @@ def _evened_out(parts: Iterator[Samples]) -> Iterator[Samples]:
 
 def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Ingest:
     folder = service.own_folder()
-    log, database = SqliteLog(folder / "log.db"), Database(folder / "history.db", MIGRATIONS)
+    log, database = SqliteLog(folder / "log.db"), Database(folder / "history.db", MIGRATIONS, bulky=True)
     service.on_close(log.close)
     service.on_close(database.close)
     ingest = Ingest(log, database, service.settings.sample_retention, clock)

@@ -77,6 +77,15 @@ class Judge:
         self._recall_drivers(members, windows)
         return self._judge((self._trackers, self._limits, self._rarities, incidents, checks), members, members, windows)
 
+    def warm_up(self) -> None:
+        """Compile or load the models' kernels now, so that no live window waits for that."""
+        drivers = np.zeros((1, len(self.spec.drivers), self._lags))
+        circumstances = Circumstances(self._grid.local_starts(np.array([self.first_window])), drivers)
+        for scorer, places in zip(self._scorers, self._places, strict=True):
+            if places.max() >= 0:
+                scorer.output(np.zeros(1, np.int64), circumstances)
+                scorer.parts(0, circumstances)
+
     def accepts(self, labels: Mapping[str, str], start: int) -> bool:
         """Say whether a user has accepted the level of the incident that began then."""
         return any(own.items() <= labels.items() and first <= start < end for own, first, end in self._accepted)
@@ -167,7 +176,7 @@ class Judge:
             rows = slice(None) if covered.all() else covered
             outputs[fit, rows] = scorer.output(places[rows], circumstances[rows])
             lacks_driver |= covered & np.isnan(outputs[fit])
-        if self.spec.drivers:
+        if self.spec.drivers and (len(outputs) < 2 or np.isnan(outputs[0]).any()):
             # A driver that has never been seen is in no fit, and is missing all the same.
             only_baseline = np.count_nonzero(~np.isnan(outputs), axis=0) < 2
             lacks_driver |= only_baseline & np.isnan(windows.drivers[:, :, 0]).any(axis=1)

@@ -25,14 +25,17 @@ _STORE = sa.Table(
 class Database:
     """One service's store, migrated to the newest format. `id` tells it from any other."""
 
-    def __init__(self, path: Path, migrations: Sequence[Migration]) -> None:
+    def __init__(self, path: Path, migrations: Sequence[Migration], *, bulky: bool = False) -> None:
         self._path = path
         self._engine = sa.create_engine(
-            "sqlite://", creator=lambda: connect_sqlite(path), poolclass=sa.QueuePool, max_overflow=-1
+            "sqlite://", creator=lambda: connect_sqlite(path, bulky=bulky), poolclass=sa.QueuePool, max_overflow=-1
         )
         # Left to itself the driver begins no transaction for reads or DDL.
-        sa.event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+        sa.event.listen(self._engine, "begin", lambda connection: connection.connection.execute("BEGIN"))
         self._writing = threading.Lock()
+        # Kept open, since a commit may be on the live path.
+        with storage_errors(path):
+            self._writer = self._engine.connect()
         with self.write() as connection:
             _STORE.create(connection, checkfirst=True)
             if connection.execute(_STORE.select()).first() is None:
@@ -53,8 +56,10 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """Make changes that are durable, all or none, when the block ends."""
-        with self._writing, self.read() as connection:
-            yield connection
+        with self._writing, storage_errors(self._path), self._writer.begin():
+            yield self._writer
 
     def close(self) -> None:
+        with self._writing:
+            self._writer.close()
         self._engine.dispose()

@@ -14,7 +14,7 @@ class EmbeddedStore:
     def __init__(self, path: Path, migrations: Sequence[Callable[[Database], None]]) -> None:
         self._path, self._lock = path, threading.Lock()
         with storage_errors(path):
-            self._database = Database(connect_sqlite(path), execute_plugins=False)
+            self._database = Database(connect_sqlite(path, bulky=True), execute_plugins=False)
             (found,) = self._database.execute("PRAGMA user_version").fetchone()
             # Freed pages hold nothing secret, and wiping them would write every byte twice.
             self._database.execute("PRAGMA secure_delete = OFF")

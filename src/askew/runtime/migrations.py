@@ -19,15 +19,18 @@ def pending(store: object, found: int, steps: Sequence[Step]) -> list[tuple[int,
     return list(enumerate(steps, start=1))[found:]
 
 
-def connect_sqlite(path: Path) -> sqlite3.Connection:
-    """Open a file that only its owner can read, and whose commits survive a power cut."""
+def connect_sqlite(path: Path, *, bulky: bool) -> sqlite3.Connection:
+    """Open a file that only its owner can read, and whose commits survive a power cut.
+
+    Large pages suit a `bulky` store of blobs. Small ones make a small commit quicker.
+    """
     # SQLite gives its journal the permissions of the file. Closing any handle of a file drops its locks, so an
     # existing one is left alone.
     if not path.exists():
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
     connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
     for pragma in (
-        "page_size = 16384",
+        f"page_size = {16384 if bulky else 4096}",
         "journal_mode = WAL",
         "synchronous = FULL",
         "fullfsync = ON",
