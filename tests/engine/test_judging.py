@@ -114,6 +114,10 @@ def test_a_false_alarm_is_not_raised_again_and_a_worse_one_is():
     assert opened(taught(values, [said(pb.FEEDBACK_KIND_FALSE, 300, 301)]), [100, 115] + [100] * 30 + [140]) == [32]
 
 
+def test_a_new_normal_that_is_far_noisier_is_one_incident():
+    assert opened(trained(new_normal_after="3h"), 1000 + 50 * noise(500, 1)) == [0]
+
+
 def test_accepting_a_level_resolves_its_incident_and_a_later_shift_alerts():
     past, shifted = 100 + noise(PAST), 135 + noise(20, 1)
     watching = taught(past, new_normal_after="never")

@@ -26,7 +26,7 @@ from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD
 from askew.windows import Grid, Windows, lag_count
 from askew.windows.groups import Key
 
-_MOVING = (*TRACKS, "held_level", "held", "beat_record")
+_MOVING = (*TRACKS, "spread_floor", "held_level", "held", "beat_record")
 _MOST_FITS = 64
 
 
@@ -135,7 +135,7 @@ class Judge:
 
     def _moving(self) -> dict[str, Array]:
         return {name: self._trackers[name] for name in _MOVING} | {
-            name: self._limits[name] for name in ("record", "pending")
+            name: self._limits[name] for name in ("edge", "record", "pending")
         }
 
     def _calibrate(self, position: int, fit: Fit) -> None:

@@ -66,8 +66,9 @@ VERDICT = record_type(
     is_anomaly=np.bool_,
 )
 # How much a new record in each signal says. A departure is often only the season being a little off.
-_RECORD_WEIGHTS = (0.86, 1.3, 0.91, 1.0, 0.88, 1.6, 0.56)
+_RECORD_WEIGHTS = (0.86, 1.25, 1.4, 1.0, 0.88, 1.55, 0.56)
 _HIGHEST = 1e30
+_MEAN_TO_SPREAD = 1.25  # from a mean absolute error to a standard deviation
 
 
 @kernel
@@ -229,6 +230,10 @@ def _learn(state: Record, limits: Records, incident: Record, value: float, outpu
     follow(state, value - output, spread_at(state, output), incident.severity > 0)
     if change == NEW_NORMAL:
         accept_held(state)
+        # A new level may be noisier too, and no version knows that yet.
+        widening = max(_MEAN_TO_SPREAD * state.near_error / state.spread_floor, 1.0)
+        state.spread_floor *= widening
+        limits[FALL, BELOW].edge *= widening
     if change >= RECOVERED:
         state.held = 0
         restart(state, value, output)

@@ -18,7 +18,7 @@ from askew.v1.spec_pb2 import DIRECTION_BOTH, MonitorSpec
 
 # By signal: spike, departure, fall, jump, swing, drift, roughness. The first two spend most of the budget of
 # false alarms; the others are set back so that they add little to it. docs/quality.md says how these were chosen.
-_TAIL_MARGINS = np.array([1.15, 0.81, 1.6, 1.15, 9.8, 14.0, 0.72])[:, None]
+_TAIL_MARGINS = np.array([1.15, 0.81, 1.6, 1.15, 13.0, 14.0, 0.72])[:, None]
 # However heavy the tail, beating the record by this factor is news.
 _RECORD_MARGINS = np.array([1.5, 1.7, 2.9, 7.3, 1.05, 1.45, 1.05])[:, None]
 
@@ -27,16 +27,16 @@ _LEAST_EDGES = np.array([3.3, 3.3, 0.05, 3.3, 1.5, 1.2, 1.9])[:, None]
 
 _MOST_PEAKS, _PEAK_SHARE = 512, 0.47
 _NORMAL_MARGIN = 0.8
-_HEAVINESS_GAIN, _MOST_HEAVINESS = 1.2, 0.3
+_HEAVINESS_GAIN, _MOST_HEAVINESS = 1.2, 0.36
 # Incidents that come daily make a tail look heavier than any noise. Seen from the median peak, it is cut to this.
 _HEAVIEST, _HEAVIEST_MARGIN = 0.4, 1.8
 # What happens about this often is routine, and an edge must clear it well.
-_ROUTINE_PER_DAY, _ROUTINE_MARGIN = 3.1, 2.8
+_ROUTINE_PER_DAY, _ROUTINE_MARGIN = 2.9, 2.8
 _FEWEST_ROUTINE = 6
 # Whole numbers tie at the top, which makes their tail look shorter than it is.
 _WHOLE_NUMBER_EDGES = np.where(np.arange(len(_TAIL_MARGINS)) < SUDDEN_COUNT, 4.0, 1.6)[:, None]
 # A side on which little has happened borrows from the other.
-_OTHER_SIDE = 0.36
+_OTHER_SIDE = 0.55
 _LEAST = 1e-3
 
 
