@@ -79,6 +79,7 @@ def test_variables_come_from_the_environment_and_are_never_parsed(load, monkeypa
         (MONITOR + "    min_effect: nan", ":5: .*finite"),
         (MONITOR + "    model: threshold", ":5: .*needs `above` or `below`"),
         (MONITOR + "    checks: [stuk]", ":5: .*Did you mean 'stuck'"),
+        (MONITOR + "    by: [metric]", ":5: .*cannot be the name of a label"),
         ("", "is empty"),
         ("- a", "key: value"),
         ("routes: [{to: [chat]}]", "no receiver 'chat'"),

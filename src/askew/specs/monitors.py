@@ -35,6 +35,9 @@ def complete_monitors(specs: Sequence[MonitorSpec]) -> list[MonitorSpec]:
     for position, spec in enumerate(specs):
         with inside("monitors", position):
             completed.append(complete_monitor(spec))
+            # A file's series may be named by such a column, but no stored series can have it as a label.
+            for label in spec.by:
+                require(label not in RESERVED_LABELS, "by", f"{label!r} cannot be the name of a label.")
     require_distinct("monitors", [spec.name for spec in specs])
     return completed
 
@@ -45,8 +48,7 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     spec.CopyFrom(given)
     require_name(spec.name)
     _complete_input(spec)
-    for label in spec.by:
-        require(label not in ("", *RESERVED_LABELS), "by", f"{label!r} cannot be the name of a label.")
+    require(all(spec.by), "by", "holds an empty label name.")
     require_distinct("by", spec.by)
     with inside("timezone"):
         zone_named(spec.timezone)
