@@ -24,6 +24,8 @@ def run():
         for second in range(HISTORY_SECONDS, HISTORY_SECONDS + LIVE_SECONDS):
             fleet.send(fleet.request(load, second))
         fleet.catch_up()
+        # Long enough for a checkpoint of all that state.
+        time.sleep(32)
         scored = fleet.detector_status().monitors[0].windows["scored"]
         peak = _megabytes(detector, "VmHWM")
     print(f"  {peak - idle:.0f} MB above an idle {idle:.0f} MB, after scoring {scored:,} windows")

@@ -47,7 +47,12 @@ class SqliteCheckpoints:
 
     def activate(self, activation: Activation, versions: Mapping[str, bytes]) -> None:
         with self._store.transaction() as database:
-            database.conn.executemany("INSERT OR IGNORE INTO versions VALUES (?, ?)", versions.items())
+            for sha256, data in versions.items():
+                added = database.execute("INSERT OR IGNORE INTO versions VALUES (?, zeroblob(?))", [sha256, len(data)])
+                if added.rowcount and added.lastrowid:
+                    # Passed as a parameter, a large version would be copied twice.
+                    with database.conn.blobopen("versions", "data", added.lastrowid) as blob:
+                        blob.write(data)
             database.execute(
                 "INSERT INTO activations VALUES (?, ?)", [activation.number, activation.SerializeToString()]
             )

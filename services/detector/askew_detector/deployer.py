@@ -1,5 +1,6 @@
 """Keeps what the detector runs in step with what the modeler wants."""
 
+import io
 import logging
 import threading
 
@@ -69,4 +70,7 @@ class Deployer:
             return b""
         request = FetchVersionRequest(monitor=deployment.spec.name, version=deployment.version)
         with self._modeler.errors():
-            return b"".join(reply.piece for reply in self._stub.FetchVersion(request, timeout=10 * CALL_SECONDS))
+            # A list of the pieces would double the memory, and keep it from the system afterwards.
+            version = io.BytesIO()
+            version.writelines(reply.piece for reply in self._stub.FetchVersion(request, timeout=10 * CALL_SECONDS))
+            return version.getvalue()

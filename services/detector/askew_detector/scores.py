@@ -1,6 +1,6 @@
 """scores.db: every closed window and its verdict.
 
-Scores wait in memory until the next checkpoint. A crash before then loses none, since the replay makes them again.
+Scores wait in memory until there are many, or a checkpoint comes. A replay makes again what a crash lost.
 """
 
 import json
@@ -38,7 +38,7 @@ CHUNKS = sa.Table(
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
 _LAST_PLACE = sa.select(sa.func.coalesce(sa.func.max(CHUNKS.c.place), 0))
-MOST_WAITING_ROWS = 1_500_000
+MOST_WAITING_ROWS = 600_000
 _PLACES_PER_ENTRY = 1 << 22
 _ROWS_PER_CHUNK = 1 << 18
 _ROWS_PER_REPLY = 20_000

@@ -29,7 +29,7 @@ MOST_WATCHERS = 128
 _ITEMS_PER_REPLY = 1000
 _BYTES_PER_REPLY = 1 << 21
 _CHECKPOINT_SECONDS = 30
-_CHECKPOINT_ROWS = 500_000
+_FLUSH_ROWS = 250_000
 
 
 class Detector(DetectorServiceServicer):
@@ -104,8 +104,9 @@ class Detector(DetectorServiceServicer):
             )
 
     def checkpoint_if_due(self, settings: Settings) -> None:
-        overdue = time.monotonic() - self._checkpointed_at >= _CHECKPOINT_SECONDS
-        if self.pipeline.offset and (overdue or self._scores.waiting_rows >= _CHECKPOINT_ROWS):
+        if self._scores.waiting_rows >= _FLUSH_ROWS:
+            self._scores.flush(self.pipeline.offset, self.pipeline.engine.now)
+        if self.pipeline.offset and time.monotonic() - self._checkpointed_at >= _CHECKPOINT_SECONDS:
             offset = self.pipeline.checkpoint()
             self._checkpointed_at = time.monotonic()
             # By the log's time, so that a detector which catches up does not expire what it has only just made.

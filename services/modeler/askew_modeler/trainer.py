@@ -85,7 +85,10 @@ class Trainer:
                 "Wait for more, or load the past with `askew import`."
             )
         version.feedback.extend(feedback)
-        return self._registry.add(version, span.start, _summary(version, total), self._clock())
+        summary = _summary(version, total)
+        for fit in version.fits:
+            fit.ClearField("descriptions")
+        return self._registry.add(version, span.start, summary, self._clock())
 
     def _open_incidents(self, spec: MonitorSpec) -> dict[Key, int]:
         # Training goes on without the detector: the fits set a large departure aside by themselves.

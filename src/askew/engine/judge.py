@@ -14,7 +14,7 @@ from askew.models.base import Circumstances, require_sound
 from askew.scoring.checks import CHECK_STATE
 from askew.scoring.limits import KNOT_FIELDS, LIMIT, RARITY
 from askew.scoring.policy import INCIDENT, policy_for
-from askew.scoring.signals import SETTINGS, SIGNAL_COUNT, TRACKER, TRACKS
+from askew.scoring.signals import BELOW, FALL, SETTINGS, SIGNAL_COUNT, TRACKER, TRACKS
 from askew.scoring.verdicts import VERDICT, judge
 from askew.specs import complete_monitor
 from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING
@@ -134,9 +134,9 @@ class Judge:
             column[:] = saved[f"{prefix}.{name}"].reshape(column.shape)
 
     def _moving(self) -> dict[str, Array]:
-        return {name: self._trackers[name] for name in _MOVING} | {
-            name: self._limits[name] for name in ("edge", "record", "pending")
-        }
+        limits = {name: self._limits[name] for name in ("record", "pending")}
+        fall_edges = self._limits["edge"][:, :, FALL, BELOW]
+        return {name: self._trackers[name] for name in _MOVING} | limits | {"fall_edge": fall_edges}
 
     def _calibrate(self, position: int, fit: Fit) -> None:
         members = np.asarray(fit.groups, np.int64)

@@ -111,7 +111,7 @@ def run(name: str, start: Callable[[Service], object]) -> None:
     for package in ("askew", f"askew_{name}"):
         logging.getLogger(package).setLevel(logging.INFO)
     # By default a background thread may keep the GIL from the live path for 5 ms.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0002)
     try:
         with Service(Settings(**arguments)) as service:
             for number in (signal.SIGTERM, signal.SIGINT):

@@ -81,6 +81,9 @@ def _environment() -> Mapping[str, str]:
         "OMP_NUM_THREADS": "1",
         # Otherwise glibc keeps what each thread has freed for that thread alone.
         "MALLOC_ARENA_MAX": "2",
+        # Large arrays go back to the system when freed. Those of a single batch are kept for the next.
+        "MALLOC_MMAP_THRESHOLD_": str(2 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
         "GRPC_VERBOSITY": "ERROR",
         # Python's tracker frees the worker pool's semaphores when the modeler ends, and would warn that it did.
         "PYTHONWARNINGS": "ignore:resource_tracker",

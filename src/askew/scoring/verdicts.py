@@ -95,20 +95,21 @@ def judge(
         _blank(policy, verdict, value)
         for fit in range(len(outputs)):
             output = outputs[fit, row]
-            if math.isfinite(value - output):
-                state = trackers[fit, member]
-                near = state.near
-                observe(state, value, output, signals)
-                if verdict.fit < 0:
-                    verdict.fit, verdict.z = fit, signals[DEPARTURE]
-                    verdict.status = WINDOW_STATUS_DRIVER_MISSING if lacks_driver[row] else WINDOW_STATUS_SCORED
-                    own_limits, rarity = limits[fit, member], rarities[fit, member]
-                    _draw_band(
-                        policy, state, own_limits, rarity, output, state.level if incident.severity else near, verdict
-                    )
-                    _weigh(policy, state, own_limits, rarity, incident, value, output, signals, verdict)
-                    if len(checks):
-                        verdict.checks = step_checks(checks[groups[row]], policy.checks, value, verdict.z)
+            if not math.isfinite(value - output):
+                continue
+            state, own_limits, rarity = trackers[fit, member], limits[fit, member], rarities[fit, member]
+            if verdict.fit >= 0:
+                # A fit that stands by keeps only its level, and starts its other tracks when it is needed.
+                state.last_value, state.near = np.nan, state.level
+                continue
+            near = state.level if incident.severity else state.near
+            observe(state, value, output, signals)
+            verdict.fit, verdict.z = fit, signals[DEPARTURE]
+            verdict.status = WINDOW_STATUS_DRIVER_MISSING if lacks_driver[row] else WINDOW_STATUS_SCORED
+            _draw_band(policy, state, own_limits, rarity, output, near, verdict)
+            _weigh(policy, state, own_limits, rarity, incident, value, output, signals, verdict)
+            if len(checks):
+                verdict.checks = step_checks(checks[groups[row]], policy.checks, value, verdict.z)
         _decide(policy, incident, windows[row], value, verdict)
         if retires[row] and incident.severity > 0:
             verdict.change = RETIRED if verdict.change != OPENED else NO_CHANGE

@@ -102,7 +102,7 @@ class Fit(_message.Message):
     def calibration(self) -> Global___Calibration: ...
     @_builtins.property
     def descriptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What was found in each group, for people."""
+        """What was found in each group, for people. The modeler sums these up, and stores the version without them."""
 
     @_builtins.property
     def seasonal(self) -> _seasonal_pb2.SeasonalParameters: ...
