@@ -52,6 +52,6 @@ def run():
         listener.join()
     delays = 1000 * np.array([received[key] - sent[key] for key in sent if key in received])
     middle, high = np.quantile(delays, [0.5, 0.99])
-    print(f"  median {middle:.1f} ms, p99 {high:.1f} ms, worst {delays.max():.1f} ms")
+    print(f"  median {middle:.2f} ms, p99 {high:.1f} ms, worst {delays.max():.1f} ms")
     # A spike opens no incident if its host has one open already.
     print(f"  {len(delays):,} findings for {len(sent):,} spikes, at {rate:,.0f} samples a second")
