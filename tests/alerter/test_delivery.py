@@ -10,15 +10,17 @@ from aiosmtpd.smtp import AuthResult
 from askew.data.time import DAY, SECOND, stamp
 from askew.demo.receivers import LOOPBACK, MailInbox, SlackInbox, free_ports
 from askew.specs import complete_routing
-from askew.v1 import spec_pb2 as pb
+from askew.v1 import routing_pb2 as pb
+from askew.v1.config_pb2 import Config
 from askew.v1.finding_pb2 import FINDING_KIND_OPENED, FINDING_KIND_RESOLVED, Finding, Judgement
+from askew.v1.spec_pb2 import SEVERITY_CRITICAL, SEVERITY_WARNING
 from askew_alerter.courier import Courier
 from askew_alerter.outbox import Outbox
 from askew_alerter.server import route
 from tests.support.timeline import MONDAY
 
 
-def finding(host="web-b", *, resolved=False, score=9, severity=pb.SEVERITY_CRITICAL):
+def finding(host="web-b", *, resolved=False, score=9, severity=SEVERITY_CRITICAL):
     return Finding(
         id=f"{host}-{resolved}",
         incident=host,
@@ -57,7 +59,7 @@ class Office:
         self.configure(receiver)
 
     def configure(self, receiver):
-        self.outbox.set_routing(complete_routing([receiver], []), self.now)
+        self.outbox.set_routing(complete_routing(Config(receivers=[receiver])), self.now)
         self._name = receiver.name
         self._courier = Courier(self._name, self.outbox, lambda: self.now)
 
@@ -130,10 +132,13 @@ def test_a_finding_waits_for_its_group_and_is_sent_once_across_restarts_and_repl
 def test_only_critical_findings_are_sent_unless_a_route_asks_for_warnings():
     routes = [
         pb.Route(to=["chat", "log"]),
-        pb.Route(to=["log"], severity=pb.SEVERITY_WARNING, group_wait={"seconds": 2}),
+        pb.Route(to=["log"], severity=SEVERITY_WARNING, group_wait={"seconds": 2}),
     ]
     receivers = [pb.Receiver(name=name, slack={"webhook_url": "http://127.0.0.1/"}) for name in ("chat", "log")]
-    owed = route([finding("a", severity=pb.SEVERITY_WARNING), finding("b")], complete_routing(receivers, routes).routes)
+    owed = route(
+        [finding("a", severity=SEVERITY_WARNING), finding("b")],
+        complete_routing(Config(receivers=receivers, routes=routes)).routes,
+    )
     assert [(one.incident, name, wait // SECOND) for one, name, wait in owed] == [
         ("a", "log", 2),
         ("b", "chat", 5),

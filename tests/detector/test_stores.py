@@ -27,4 +27,4 @@ def test_old_scores_expire(tmp_path):
         watching.engine.step(batch, store.keeper(turn, turn))
         store.flush(turn, turn)
     store.expire(2)
-    assert np.concatenate([reply.value for reply in store.read("watch", [], EARLIEST, LATEST)]).tolist() == [102]
+    assert np.concatenate([reply.value for reply in store.read("watch", [], EARLIEST, LATEST, {})]).tolist() == [102]

@@ -12,10 +12,11 @@ import typer
 from askew.cli import app
 from askew.client import Client
 from askew.specs.load import load_config
-from askew.v1 import spec_pb2
+from askew.v1.config_pb2 import Config
 from tests.support.processes import ROOT, askew, environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = "".join(page.read_text() for page in PAGES[1:])
 
 
 def test_the_examples_run_in_order(stack, slack, tmp_path, monkeypatch):
@@ -38,16 +39,25 @@ def test_the_examples_run_in_order(stack, slack, tmp_path, monkeypatch):
     assert {language for language, _ in blocks} == {"text", "sh", "python", "yaml"}
 
 
-@pytest.mark.parametrize("message", sorted(set(spec_pb2.DESCRIPTOR.message_types_by_name) - {"Config"}))
-def test_every_key_is_documented(message):
-    text = (ROOT / "docs/configuration.md").read_text()
-    assert [key for key in getattr(spec_pb2, message).DESCRIPTOR.fields_by_name if f"`{key}`" not in text] == []
+def keys_under(message, seen):
+    seen.add(message)
+    for field in message.fields:
+        if not message.GetOptions().map_entry:
+            yield field.name
+        if field.message_type not in (None, *seen) and field.message_type.file.package == "askew.v1":
+            yield from keys_under(field.message_type, seen)
+
+
+def test_every_key_is_documented():
+    keys = set(keys_under(Config.DESCRIPTOR, set())) - set(Config.DESCRIPTOR.fields_by_name)
+    assert "group_wait" in keys
+    assert [key for key in sorted(keys) if f"`{key}`" not in MANUAL] == []
 
 
 def test_every_command_and_client_method_is_documented():
-    text = (ROOT / "docs/clients.md").read_text()
-    assert [name for name in typer.main.get_command(app).commands if f"`askew {name}" not in text] == []
-    assert [name for name in vars(Client) if not name.startswith("_") and f"`{name}`" not in text] == ["close"]
+    assert [name for name in typer.main.get_command(app).commands if f"`askew {name}" not in MANUAL] == []
+    methods = {name for name in dir(Client) if not name.startswith("_")} - {"close"}
+    assert [name for name in sorted(methods) if f"`{name}`" not in MANUAL] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

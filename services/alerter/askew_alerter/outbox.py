@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from askew.data.time import DAY
 from askew.runtime.database import Database, Serial
 from askew.v1.alerter_pb2 import ReceiverStatus
+from askew.v1.config_pb2 import Config
 from askew.v1.finding_pb2 import Finding
-from askew.v1.spec_pb2 import Config
 
 WAITING, SENT, FAILED = "waiting", "sent", "failed"
 _MOST_PER_MESSAGE = 10_000

@@ -13,10 +13,11 @@ from askew.specs import complete_routing
 from askew.specs.load import load_config
 from askew.v1 import alerter_pb2 as pb
 from askew.v1.alerter_pb2_grpc import AlerterServiceServicer, add_AlerterServiceServicer_to_server
+from askew.v1.config_pb2 import Config
 from askew.v1.detector_pb2 import WatchFindingsRequest
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
 from askew.v1.finding_pb2 import Finding
-from askew.v1.spec_pb2 import Receiver, Route
+from askew.v1.routing_pb2 import Receiver, Route
 from askew_alerter.courier import Courier
 from askew_alerter.outbox import Outbox
 
@@ -39,7 +40,7 @@ class Alerter(AlerterServiceServicer):
         )
 
     def apply(self, receivers: Sequence[Receiver], routes: Sequence[Route]) -> None:
-        routing = complete_routing(receivers, routes)
+        routing = complete_routing(Config(receivers=receivers, routes=routes))
         with self._routing_lock:
             self._outbox.set_routing(routing, self._clock())
             for receiver in routing.receivers:

@@ -7,7 +7,7 @@ import json
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -90,7 +90,9 @@ class ScoreStore:
                 del self._waiting[: len(due)]
                 self.waiting_rows -= sum(len(piece.groups) for _, piece in due)
 
-    def read(self, monitor: str, by: Sequence[str], start: int, end: int) -> Iterator[ReadScoresResponse]:
+    def read(
+        self, monitor: str, by: Sequence[str], start: int, end: int, labels: Mapping[str, str]
+    ) -> Iterator[ReadScoresResponse]:
         # Taken first: whatever is flushed meanwhile is in the chunks below.
         with self._lock:
             waiting = [(place, piece) for place, piece in self._waiting if piece.monitor == monitor]
@@ -104,9 +106,9 @@ class ScoreStore:
             ]
             yield ReadScoresResponse(by=dict.fromkeys(name for names in (by, *earlier) for name in names))
             for chunk in connection.execute(query.order_by(CHUNKS.c.id)):
-                yield from _replies(_decode(chunk), start, end)
+                yield from _replies(_decode(chunk), start, end, labels)
         for scores in _joined([piece for place, piece in waiting if place > flushed]):
-            yield from _replies(scores, start, end)
+            yield from _replies(scores, start, end, labels)
 
     def has(self, monitor: str) -> bool:
         with self._database.read() as connection:
@@ -158,9 +160,14 @@ def _decode(chunk: Any) -> Scores:
     return Scores(chunk.monitor, chunk.label_names, keys, columns.pop("group"), columns)
 
 
-def _replies(scores: Scores, start: int, end: int) -> Iterator[ReadScoresResponse]:
+def _replies(scores: Scores, start: int, end: int, labels: Mapping[str, str]) -> Iterator[ReadScoresResponse]:
     starts = scores.columns["start_unix_nano"]
-    rows = np.flatnonzero((starts >= start) & (starts < end))
+    wanted = (starts >= start) & (starts < end)
+    if labels:
+        scores = scores.compacted()
+        has_labels = [labels.items() <= dict(zip(scores.by, key, strict=True)).items() for key in scores.keys]
+        wanted &= np.array(has_labels)[scores.groups]
+    rows = np.flatnonzero(wanted)
     for first in range(0, len(rows), _ROWS_PER_REPLY):
         part = scores[rows[first : first + _ROWS_PER_REPLY]].compacted()
         reply = ReadScoresResponse(by=part.by, group_labels=[label for key in part.keys for label in key])

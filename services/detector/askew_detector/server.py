@@ -79,7 +79,9 @@ class Detector(DetectorServiceServicer):
         self._require_known(request.monitor or " ")
         monitor = self.pipeline.engine.monitors.get(request.monitor)
         start, end = time_or(request, "start", EARLIEST), time_or(request, "end", LATEST)
-        yield from self._scores.read(request.monitor, monitor.spec.by if monitor else (), start, end)
+        yield from self._scores.read(
+            request.monitor, monitor.spec.by if monitor else (), start, end, dict(request.labels)
+        )
 
     def ListOpenIncidents(
         self, request: pb.ListOpenIncidentsRequest, context: grpc.ServicerContext

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from askew.cli import data, detect, feedback, forecast, monitors, services
+from askew.cli import alerts, data, detect, feedback, forecast, monitors, services
 from askew.cli.common import say
 from askew.errors import AskewError
 
@@ -30,6 +30,7 @@ for command in (
 ):
     app.command()(command)
 app.command("import")(data.import_)
+app.add_typer(alerts.commands)
 app.add_typer(monitors.models, name="models")
 app.add_typer(feedback.feedback, name="feedback")
 

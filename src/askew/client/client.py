@@ -9,12 +9,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from askew.client.alerts import AlertCalls
 from askew.client.connection import Connection
 from askew.client.results import Feedback, Finding, Judgement, RefusedRowsWarning, Version, WriteResult
 from askew.data.enums import number_of
 from askew.data.time import parse_time, stamp
 from askew.errors import InvalidInput, NotFound, NotReady, Unavailable
-from askew.v1 import alerter_pb2, detector_pb2, feedback_pb2, ingest_pb2, modeler_pb2
+from askew.v1 import detector_pb2, feedback_pb2, ingest_pb2, modeler_pb2
 
 if TYPE_CHECKING:
     import polars as pl
@@ -27,7 +28,7 @@ _POLL_SECONDS = 0.05
 _GO_LIVE_SECONDS = 30
 
 
-class Client:
+class Client(AlertCalls):
     """`address` is ingest's, and the other services are on the next ports. Threads may share a client.
 
     A call that finds its service down or overloaded is repeated for `retry_seconds`, then raises Unavailable.
@@ -93,11 +94,7 @@ class Client:
         config, link = load_config(Path(path)), self.connection
         # Asked first, so that half of the file is not applied while the modeler is down.
         link.patiently("modeler", link.peers["modeler"].require_ready)
-        link.call(
-            "alerter",
-            link.alerter.ApplyRouting,
-            alerter_pb2.ApplyRoutingRequest(receivers=config.receivers, routes=config.routes),
-        )
+        self._apply_routing(config)
         reply = link.call(
             "modeler", link.modeler.ApplyMonitors, modeler_pb2.ApplyMonitorsRequest(monitors=config.monitors)
         )

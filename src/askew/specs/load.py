@@ -1,4 +1,4 @@
-"""Reading askew.yml. The messages in spec.proto decide which keys exist."""
+"""Reading askew.yml. The messages under `Config` decide which keys exist."""
 
 import os
 import re
@@ -19,7 +19,8 @@ from askew.errors import InvalidInput, suggest
 from askew.specs.monitors import complete_monitors
 from askew.specs.problems import SpecError, Where, inside
 from askew.specs.routing import complete_routing
-from askew.v1.spec_pb2 import Config, DriverSpec
+from askew.v1.config_pb2 import Config
+from askew.v1.spec_pb2 import DriverSpec
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
@@ -31,7 +32,7 @@ def load_config(path: Path) -> Config:
     given = Config()
     try:
         _read_message(given, root)
-        config = complete_routing(given.receivers, given.routes)
+        config = complete_routing(given)
         config.monitors.extend(complete_monitors(given.monitors))
     except SpecError as error:
         raise InvalidInput(f"{path}:{_line_of(root, error.where)}: {error}") from None
@@ -55,6 +56,10 @@ def assign(message: Message, key: str, text: str) -> None:
         if not re.fullmatch(r"[0-9]{1,9}", text):
             raise InvalidInput(f"{text!r} is not a whole number.")
         value = int(text)
+    elif field.type == FieldDescriptor.TYPE_BOOL:
+        if text.lower() not in ("true", "false"):
+            raise InvalidInput(f"{text!r} is neither true nor false.")
+        value = text.lower() == "true"
     elif field.type == FieldDescriptor.TYPE_DOUBLE:
         try:
             value = float(text[:-1]) / 100 if text.endswith("%") and "relative" in key else float(text)
@@ -116,12 +121,26 @@ def _read_message(message: Message, node: Node) -> None:
                 raise InvalidInput(f"there is no such key. {suggest(key, fields)}")
             if (choice := fields[key].containing_oneof) and (other := message.WhichOneof(choice.name)):
                 raise InvalidInput(f"cannot stand beside `{other}`. Give each its own entry.")
-            if fields[key].is_repeated and isinstance(value, SequenceNode):
+            if (entry := fields[key].message_type) and entry.GetOptions().map_entry:
+                _read_map(getattr(message, key), value)
+            elif fields[key].is_repeated and isinstance(value, SequenceNode):
                 for position, item in enumerate(value.value):
                     with inside(position):
                         _read_value(message, key, item)
             elif value.tag != _NULL:
                 _read_value(message, key, value)
+
+
+def _read_map(into: Any, node: Node) -> None:
+    for name, (_, value) in _entries(node).items():
+        with inside(name):
+            entry = into.GetEntryClass()()
+            assign(entry, "key", name)
+            _read_value(entry, "value", value)
+        if isinstance(entry.value, Message):
+            into[name].CopyFrom(entry.value)
+        else:
+            into[name] = entry.value
 
 
 def _read_value(message: Message, key: str, node: Node) -> None:

@@ -7,15 +7,18 @@ from urllib.parse import urlsplit
 from askew.data.time import DAY, SECOND
 from askew.errors import suggest
 from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name
-from askew.v1 import spec_pb2 as pb
-from askew.v1.spec_pb2 import Config, EmailSettings, Receiver, Route
+from askew.v1 import routing_pb2 as pb
+from askew.v1.config_pb2 import Config
+from askew.v1.routing_pb2 import EmailSettings, Receiver, Route
+from askew.v1.spec_pb2 import SEVERITY_CRITICAL
 
 _PORTS = {pb.TLS_STARTTLS: 587, pb.TLS_TLS: 465, pb.TLS_NONE: 25}
 _ADDRESS = re.compile(r"[A-Za-z0-9.!#$%&'*+/=?^_`{|}~-]{1,64}@[A-Za-z0-9.-]{1,190}")
 
 
-def complete_routing(receivers: Sequence[Receiver], routes: Sequence[Route]) -> Config:
-    """Check receivers and routes, and return them with their defaults filled in."""
+def complete_routing(given: Config) -> Config:
+    """Check receivers and routes, and return them alone, with their defaults filled in."""
+    receivers, routes = given.receivers, given.routes
     config = Config(receivers=receivers, routes=routes)
     for position, receiver in enumerate(config.receivers):
         with inside("receivers", position):
@@ -77,4 +80,4 @@ def _complete_route(route: Route, receivers: Sequence[str]) -> None:
     if not route.HasField("group_wait"):
         route.group_wait.FromNanoseconds(5 * SECOND)
     require(0 <= route.group_wait.ToNanoseconds() <= DAY, "group_wait", "must be at most 1d.")
-    route.severity = route.severity or pb.SEVERITY_CRITICAL
+    route.severity = route.severity or SEVERITY_CRITICAL

@@ -22,26 +22,26 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
-from askew.v1 import spec_pb2 as askew_dot_v1_dot_spec__pb2
+from askew.v1 import routing_pb2 as askew_dot_v1_dot_routing__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/alerter.proto\x12\x08\x61skew.v1\x1a\x13\x61skew/v1/spec.proto\"]\n\x13\x41pplyRoutingRequest\x12%\n\treceivers\x18\x01 \x03(\x0b\x32\x12.askew.v1.Receiver\x12\x1f\n\x06routes\x18\x02 \x03(\x0b\x32\x0f.askew.v1.Route\"\x16\n\x14\x41pplyRoutingResponse\"\x19\n\x17GetAlerterStatusRequest\"G\n\x18GetAlerterStatusResponse\x12+\n\treceivers\x18\x01 \x03(\x0b\x32\x18.askew.v1.ReceiverStatus\"a\n\x0eReceiverStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04sent\x18\x02 \x01(\x04\x12\x0f\n\x07waiting\x18\x03 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\x04\x12\x12\n\nlast_error\x18\x05 \x01(\t2\xba\x01\n\x0e\x41lerterService\x12M\n\x0c\x41pplyRouting\x12\x1d.askew.v1.ApplyRoutingRequest\x1a\x1e.askew.v1.ApplyRoutingResponse\x12Y\n\x10GetAlerterStatus\x12!.askew.v1.GetAlerterStatusRequest\x1a\".askew.v1.GetAlerterStatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/alerter.proto\x12\x08\x61skew.v1\x1a\x16\x61skew/v1/routing.proto\"]\n\x13\x41pplyRoutingRequest\x12%\n\treceivers\x18\x01 \x03(\x0b\x32\x12.askew.v1.Receiver\x12\x1f\n\x06routes\x18\x02 \x03(\x0b\x32\x0f.askew.v1.Route\"\x16\n\x14\x41pplyRoutingResponse\"\x19\n\x17GetAlerterStatusRequest\"G\n\x18GetAlerterStatusResponse\x12+\n\treceivers\x18\x01 \x03(\x0b\x32\x18.askew.v1.ReceiverStatus\"a\n\x0eReceiverStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04sent\x18\x02 \x01(\x04\x12\x0f\n\x07waiting\x18\x03 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\x04\x12\x12\n\nlast_error\x18\x05 \x01(\t2\xba\x01\n\x0e\x41lerterService\x12M\n\x0c\x41pplyRouting\x12\x1d.askew.v1.ApplyRoutingRequest\x1a\x1e.askew.v1.ApplyRoutingResponse\x12Y\n\x10GetAlerterStatus\x12!.askew.v1.GetAlerterStatusRequest\x1a\".askew.v1.GetAlerterStatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.alerter_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_APPLYROUTINGREQUEST']._serialized_start=57
-  _globals['_APPLYROUTINGREQUEST']._serialized_end=150
-  _globals['_APPLYROUTINGRESPONSE']._serialized_start=152
-  _globals['_APPLYROUTINGRESPONSE']._serialized_end=174
-  _globals['_GETALERTERSTATUSREQUEST']._serialized_start=176
-  _globals['_GETALERTERSTATUSREQUEST']._serialized_end=201
-  _globals['_GETALERTERSTATUSRESPONSE']._serialized_start=203
-  _globals['_GETALERTERSTATUSRESPONSE']._serialized_end=274
-  _globals['_RECEIVERSTATUS']._serialized_start=276
-  _globals['_RECEIVERSTATUS']._serialized_end=373
-  _globals['_ALERTERSERVICE']._serialized_start=376
-  _globals['_ALERTERSERVICE']._serialized_end=562
+  _globals['_APPLYROUTINGREQUEST']._serialized_start=60
+  _globals['_APPLYROUTINGREQUEST']._serialized_end=153
+  _globals['_APPLYROUTINGRESPONSE']._serialized_start=155
+  _globals['_APPLYROUTINGRESPONSE']._serialized_end=177
+  _globals['_GETALERTERSTATUSREQUEST']._serialized_start=179
+  _globals['_GETALERTERSTATUSREQUEST']._serialized_end=204
+  _globals['_GETALERTERSTATUSRESPONSE']._serialized_start=206
+  _globals['_GETALERTERSTATUSRESPONSE']._serialized_end=277
+  _globals['_RECEIVERSTATUS']._serialized_start=279
+  _globals['_RECEIVERSTATUS']._serialized_end=376
+  _globals['_ALERTERSERVICE']._serialized_start=379
+  _globals['_ALERTERSERVICE']._serialized_end=565
 # @@protoc_insertion_point(module_scope)

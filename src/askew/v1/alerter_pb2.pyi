@@ -3,7 +3,7 @@
 isort:skip_file
 """
 
-from askew.v1 import spec_pb2 as _spec_pb2
+from askew.v1 import routing_pb2 as _routing_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -26,14 +26,14 @@ class ApplyRoutingRequest(_message.Message):
     RECEIVERS_FIELD_NUMBER: _builtins.int
     ROUTES_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def receivers(self) -> _containers.RepeatedCompositeFieldContainer[_spec_pb2.Receiver]: ...
+    def receivers(self) -> _containers.RepeatedCompositeFieldContainer[_routing_pb2.Receiver]: ...
     @_builtins.property
-    def routes(self) -> _containers.RepeatedCompositeFieldContainer[_spec_pb2.Route]: ...
+    def routes(self) -> _containers.RepeatedCompositeFieldContainer[_routing_pb2.Route]: ...
     def __init__(
         self,
         *,
-        receivers: _abc.Iterable[_spec_pb2.Receiver] | None = ...,
-        routes: _abc.Iterable[_spec_pb2.Route] | None = ...,
+        receivers: _abc.Iterable[_routing_pb2.Receiver] | None = ...,
+        routes: _abc.Iterable[_routing_pb2.Route] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

@@ -26,7 +26,7 @@ from askew.v1 import finding_pb2 as askew_dot_v1_dot_finding__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61skew/v1/detector.proto\x12\x08\x61skew.v1\x1a\x16\x61skew/v1/finding.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc8\x02\n\x0cScoreRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x32\n\x06labels\x18\x02 \x03(\x0b\x32\".askew.v1.ScoreRequest.LabelsEntry\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x34\n\x07\x64rivers\x18\x04 \x03(\x0b\x32#.askew.v1.ScoreRequest.DriversEntry\x12\x12\n\x05value\x18\x05 \x01(\x01H\x00\x88\x01\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x46\n\x0c\x44riversEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.askew.v1.DriverValues:\x02\x38\x01\x42\x08\n\x06_value\"\x1e\n\x0c\x44riverValues\x12\x0e\n\x06values\x18\x01 \x03(\x01\"H\n\rScoreResponse\x12&\n\tjudgement\x18\x01 \x01(\x0b\x32\x13.askew.v1.Judgement\x12\x0f\n\x07version\x18\x02 \x01(\r\"x\n\x13ListFindingsRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"T\n\x14ListFindingsResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.askew.v1.Finding\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"i\n\x14WatchFindingsRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x1b\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08store_id\x18\x03 \x01(\tB\x11\n\x0f_after_sequence\"y\n\x15WatchFindingsResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.askew.v1.Finding\x12\x11\n\tsequences\x18\x02 \x03(\x04\x12\x10\n\x08store_id\x18\x03 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x04 \x01(\x04\"x\n\x11ReadScoresRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12)\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x9a\x02\n\x12ReadScoresResponse\x12\n\n\x02\x62y\x18\x01 \x03(\t\x12\x14\n\x0cgroup_labels\x18\x02 \x03(\t\x12\r\n\x05group\x18\x03 \x03(\x0f\x12\x17\n\x0fstart_unix_nano\x18\x04 \x03(\x10\x12\r\n\x05value\x18\x05 \x03(\x01\x12\x10\n\x08\x65xpected\x18\x06 \x03(\x01\x12\x13\n\x0blower_bound\x18\x07 \x03(\x01\x12\x13\n\x0bupper_bound\x18\x08 \x03(\x01\x12\r\n\x05score\x18\t \x03(\x01\x12\x12\n\nis_anomaly\x18\n \x03(\x08\x12\r\n\x05\x61lert\x18\x0b \x03(\x08\x12\x10\n\x08severity\x18\x0c \x03(\x0f\x12\x0e\n\x06status\x18\r \x03(\x0f\x12\x1b\n\x13\x61nomaly_probability\x18\x0e \x03(\x01\"+\n\x18ListOpenIncidentsRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\"F\n\x19ListOpenIncidentsResponse\x12)\n\tincidents\x18\x01 \x03(\x0b\x32\x16.askew.v1.OpenIncident\"\x9c\x01\n\x0cOpenIncident\x12\x32\n\x06labels\x18\x01 \x03(\x0b\x32\".askew.v1.OpenIncident.LabelsEntry\x12)\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1a\n\x18GetDetectorStatusRequest\"\x99\x01\n\x19GetDetectorStatusResponse\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x30\n\x0c\x61rrival_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x08monitors\x18\x03 \x03(\x0b\x32\x17.askew.v1.MonitorStatus\x12\x0f\n\x07problem\x18\x04 \x01(\t\"\x9b\x02\n\rMonitorStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x13\n\x0bgroup_count\x18\x03 \x01(\x04\x12\x16\n\x0eopen_incidents\x18\x04 \x01(\x04\x12\x35\n\x07windows\x18\x05 \x03(\x0b\x32$.askew.v1.MonitorStatus.WindowsEntry\x12\x14\n\x0clate_samples\x18\x06 \x01(\x04\x12\x17\n\x0fstalled_metrics\x18\x07 \x03(\t\x12\x10\n\x08timezone\x18\x08 \x01(\t\x12\x16\n\x0ewaiting_groups\x18\t \x01(\x04\x1a.\n\x0cWindowsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01*\xa2\x01\n\x0cWindowStatus\x12\x1d\n\x19WINDOW_STATUS_UNSPECIFIED\x10\x00\x12\x18\n\x14WINDOW_STATUS_SCORED\x10\x01\x12\x1c\n\x18WINDOW_STATUS_WARMING_UP\x10\x02\x12\x19\n\x15WINDOW_STATUS_NO_DATA\x10\x03\x12 \n\x1cWINDOW_STATUS_DRIVER_MISSING\x10\x04\x32\xf7\x03\n\x0f\x44\x65tectorService\x12\x38\n\x05Score\x12\x16.askew.v1.ScoreRequest\x1a\x17.askew.v1.ScoreResponse\x12M\n\x0cListFindings\x12\x1d.askew.v1.ListFindingsRequest\x1a\x1e.askew.v1.ListFindingsResponse\x12R\n\rWatchFindings\x12\x1e.askew.v1.WatchFindingsRequest\x1a\x1f.askew.v1.WatchFindingsResponse0\x01\x12I\n\nReadScores\x12\x1b.askew.v1.ReadScoresRequest\x1a\x1c.askew.v1.ReadScoresResponse0\x01\x12^\n\x11ListOpenIncidents\x12\".askew.v1.ListOpenIncidentsRequest\x1a#.askew.v1.ListOpenIncidentsResponse0\x01\x12\\\n\x11GetDetectorStatus\x12\".askew.v1.GetDetectorStatusRequest\x1a#.askew.v1.GetDetectorStatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61skew/v1/detector.proto\x12\x08\x61skew.v1\x1a\x16\x61skew/v1/finding.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc8\x02\n\x0cScoreRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x32\n\x06labels\x18\x02 \x03(\x0b\x32\".askew.v1.ScoreRequest.LabelsEntry\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x34\n\x07\x64rivers\x18\x04 \x03(\x0b\x32#.askew.v1.ScoreRequest.DriversEntry\x12\x12\n\x05value\x18\x05 \x01(\x01H\x00\x88\x01\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x46\n\x0c\x44riversEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.askew.v1.DriverValues:\x02\x38\x01\x42\x08\n\x06_value\"\x1e\n\x0c\x44riverValues\x12\x0e\n\x06values\x18\x01 \x03(\x01\"H\n\rScoreResponse\x12&\n\tjudgement\x18\x01 \x01(\x0b\x32\x13.askew.v1.Judgement\x12\x0f\n\x07version\x18\x02 \x01(\r\"x\n\x13ListFindingsRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"T\n\x14ListFindingsResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.askew.v1.Finding\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"i\n\x14WatchFindingsRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x1b\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08store_id\x18\x03 \x01(\tB\x11\n\x0f_after_sequence\"y\n\x15WatchFindingsResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.askew.v1.Finding\x12\x11\n\tsequences\x18\x02 \x03(\x04\x12\x10\n\x08store_id\x18\x03 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x04 \x01(\x04\"\xe0\x01\n\x11ReadScoresRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12)\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x37\n\x06labels\x18\x04 \x03(\x0b\x32\'.askew.v1.ReadScoresRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9a\x02\n\x12ReadScoresResponse\x12\n\n\x02\x62y\x18\x01 \x03(\t\x12\x14\n\x0cgroup_labels\x18\x02 \x03(\t\x12\r\n\x05group\x18\x03 \x03(\x0f\x12\x17\n\x0fstart_unix_nano\x18\x04 \x03(\x10\x12\r\n\x05value\x18\x05 \x03(\x01\x12\x10\n\x08\x65xpected\x18\x06 \x03(\x01\x12\x13\n\x0blower_bound\x18\x07 \x03(\x01\x12\x13\n\x0bupper_bound\x18\x08 \x03(\x01\x12\r\n\x05score\x18\t \x03(\x01\x12\x12\n\nis_anomaly\x18\n \x03(\x08\x12\r\n\x05\x61lert\x18\x0b \x03(\x08\x12\x10\n\x08severity\x18\x0c \x03(\x0f\x12\x0e\n\x06status\x18\r \x03(\x0f\x12\x1b\n\x13\x61nomaly_probability\x18\x0e \x03(\x01\"+\n\x18ListOpenIncidentsRequest\x12\x0f\n\x07monitor\x18\x01 \x01(\t\"F\n\x19ListOpenIncidentsResponse\x12)\n\tincidents\x18\x01 \x03(\x0b\x32\x16.askew.v1.OpenIncident\"\x9c\x01\n\x0cOpenIncident\x12\x32\n\x06labels\x18\x01 \x03(\x0b\x32\".askew.v1.OpenIncident.LabelsEntry\x12)\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1a\n\x18GetDetectorStatusRequest\"\x99\x01\n\x19GetDetectorStatusResponse\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x30\n\x0c\x61rrival_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x08monitors\x18\x03 \x03(\x0b\x32\x17.askew.v1.MonitorStatus\x12\x0f\n\x07problem\x18\x04 \x01(\t\"\x9b\x02\n\rMonitorStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x13\n\x0bgroup_count\x18\x03 \x01(\x04\x12\x16\n\x0eopen_incidents\x18\x04 \x01(\x04\x12\x35\n\x07windows\x18\x05 \x03(\x0b\x32$.askew.v1.MonitorStatus.WindowsEntry\x12\x14\n\x0clate_samples\x18\x06 \x01(\x04\x12\x17\n\x0fstalled_metrics\x18\x07 \x03(\t\x12\x10\n\x08timezone\x18\x08 \x01(\t\x12\x16\n\x0ewaiting_groups\x18\t \x01(\x04\x1a.\n\x0cWindowsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01*\xa2\x01\n\x0cWindowStatus\x12\x1d\n\x19WINDOW_STATUS_UNSPECIFIED\x10\x00\x12\x18\n\x14WINDOW_STATUS_SCORED\x10\x01\x12\x1c\n\x18WINDOW_STATUS_WARMING_UP\x10\x02\x12\x19\n\x15WINDOW_STATUS_NO_DATA\x10\x03\x12 \n\x1cWINDOW_STATUS_DRIVER_MISSING\x10\x04\x32\xf7\x03\n\x0f\x44\x65tectorService\x12\x38\n\x05Score\x12\x16.askew.v1.ScoreRequest\x1a\x17.askew.v1.ScoreResponse\x12M\n\x0cListFindings\x12\x1d.askew.v1.ListFindingsRequest\x1a\x1e.askew.v1.ListFindingsResponse\x12R\n\rWatchFindings\x12\x1e.askew.v1.WatchFindingsRequest\x1a\x1f.askew.v1.WatchFindingsResponse0\x01\x12I\n\nReadScores\x12\x1b.askew.v1.ReadScoresRequest\x1a\x1c.askew.v1.ReadScoresResponse0\x01\x12^\n\x11ListOpenIncidents\x12\".askew.v1.ListOpenIncidentsRequest\x1a#.askew.v1.ListOpenIncidentsResponse0\x01\x12\\\n\x11GetDetectorStatus\x12\".askew.v1.GetDetectorStatusRequest\x1a#.askew.v1.GetDetectorStatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,12 +37,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SCOREREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_SCOREREQUEST_DRIVERSENTRY']._loaded_options = None
   _globals['_SCOREREQUEST_DRIVERSENTRY']._serialized_options = b'8\001'
+  _globals['_READSCORESREQUEST_LABELSENTRY']._loaded_options = None
+  _globals['_READSCORESREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_OPENINCIDENT_LABELSENTRY']._loaded_options = None
   _globals['_OPENINCIDENT_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_MONITORSTATUS_WINDOWSENTRY']._loaded_options = None
   _globals['_MONITORSTATUS_WINDOWSENTRY']._serialized_options = b'8\001'
-  _globals['_WINDOWSTATUS']._serialized_start=2123
-  _globals['_WINDOWSTATUS']._serialized_end=2285
+  _globals['_WINDOWSTATUS']._serialized_start=2228
+  _globals['_WINDOWSTATUS']._serialized_end=2390
   _globals['_SCOREREQUEST']._serialized_start=95
   _globals['_SCOREREQUEST']._serialized_end=423
   _globals['_SCOREREQUEST_LABELSENTRY']._serialized_start=296
@@ -61,26 +63,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHFINDINGSREQUEST']._serialized_end=844
   _globals['_WATCHFINDINGSRESPONSE']._serialized_start=846
   _globals['_WATCHFINDINGSRESPONSE']._serialized_end=967
-  _globals['_READSCORESREQUEST']._serialized_start=969
-  _globals['_READSCORESREQUEST']._serialized_end=1089
-  _globals['_READSCORESRESPONSE']._serialized_start=1092
-  _globals['_READSCORESRESPONSE']._serialized_end=1374
-  _globals['_LISTOPENINCIDENTSREQUEST']._serialized_start=1376
-  _globals['_LISTOPENINCIDENTSREQUEST']._serialized_end=1419
-  _globals['_LISTOPENINCIDENTSRESPONSE']._serialized_start=1421
-  _globals['_LISTOPENINCIDENTSRESPONSE']._serialized_end=1491
-  _globals['_OPENINCIDENT']._serialized_start=1494
-  _globals['_OPENINCIDENT']._serialized_end=1650
+  _globals['_READSCORESREQUEST']._serialized_start=970
+  _globals['_READSCORESREQUEST']._serialized_end=1194
+  _globals['_READSCORESREQUEST_LABELSENTRY']._serialized_start=296
+  _globals['_READSCORESREQUEST_LABELSENTRY']._serialized_end=341
+  _globals['_READSCORESRESPONSE']._serialized_start=1197
+  _globals['_READSCORESRESPONSE']._serialized_end=1479
+  _globals['_LISTOPENINCIDENTSREQUEST']._serialized_start=1481
+  _globals['_LISTOPENINCIDENTSREQUEST']._serialized_end=1524
+  _globals['_LISTOPENINCIDENTSRESPONSE']._serialized_start=1526
+  _globals['_LISTOPENINCIDENTSRESPONSE']._serialized_end=1596
+  _globals['_OPENINCIDENT']._serialized_start=1599
+  _globals['_OPENINCIDENT']._serialized_end=1755
   _globals['_OPENINCIDENT_LABELSENTRY']._serialized_start=296
   _globals['_OPENINCIDENT_LABELSENTRY']._serialized_end=341
-  _globals['_GETDETECTORSTATUSREQUEST']._serialized_start=1652
-  _globals['_GETDETECTORSTATUSREQUEST']._serialized_end=1678
-  _globals['_GETDETECTORSTATUSRESPONSE']._serialized_start=1681
-  _globals['_GETDETECTORSTATUSRESPONSE']._serialized_end=1834
-  _globals['_MONITORSTATUS']._serialized_start=1837
-  _globals['_MONITORSTATUS']._serialized_end=2120
-  _globals['_MONITORSTATUS_WINDOWSENTRY']._serialized_start=2074
-  _globals['_MONITORSTATUS_WINDOWSENTRY']._serialized_end=2120
-  _globals['_DETECTORSERVICE']._serialized_start=2288
-  _globals['_DETECTORSERVICE']._serialized_end=2791
+  _globals['_GETDETECTORSTATUSREQUEST']._serialized_start=1757
+  _globals['_GETDETECTORSTATUSREQUEST']._serialized_end=1783
+  _globals['_GETDETECTORSTATUSRESPONSE']._serialized_start=1786
+  _globals['_GETDETECTORSTATUSRESPONSE']._serialized_end=1939
+  _globals['_MONITORSTATUS']._serialized_start=1942
+  _globals['_MONITORSTATUS']._serialized_end=2225
+  _globals['_MONITORSTATUS_WINDOWSENTRY']._serialized_start=2179
+  _globals['_MONITORSTATUS_WINDOWSENTRY']._serialized_end=2225
+  _globals['_DETECTORSERVICE']._serialized_start=2393
+  _globals['_DETECTORSERVICE']._serialized_end=2896
 # @@protoc_insertion_point(module_scope)

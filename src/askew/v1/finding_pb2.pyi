@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from askew.v1 import match_pb2 as _match_pb2
 from askew.v1 import spec_pb2 as _spec_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -34,6 +35,8 @@ class _FindingKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FindingKi
     FINDING_KIND_RESOLVED: _FindingKind.ValueType  # 3
     FINDING_KIND_NO_DATA: _FindingKind.ValueType  # 4
     """Opens an incident for a metric that has stalled."""
+    FINDING_KIND_MATCH: _FindingKind.ValueType  # 5
+    """An incident of its own, which nothing resolves."""
 
 class FindingKind(_FindingKind, metaclass=_FindingKindEnumTypeWrapper): ...
 
@@ -43,6 +46,8 @@ FINDING_KIND_ESCALATED: FindingKind.ValueType  # 2
 FINDING_KIND_RESOLVED: FindingKind.ValueType  # 3
 FINDING_KIND_NO_DATA: FindingKind.ValueType  # 4
 """Opens an incident for a metric that has stalled."""
+FINDING_KIND_MATCH: FindingKind.ValueType  # 5
+"""An incident of its own, which nothing resolves."""
 Global___FindingKind: _TypeAlias = FindingKind  # noqa: Y015
 
 class _Cause:
@@ -58,6 +63,8 @@ class _CauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Cause.ValueType
     """Nothing arrives for a whole metric."""
     CAUSE_LATENESS: _Cause.ValueType  # 3
     """Samples keep arriving after their windows have closed."""
+    CAUSE_RULE: _Cause.ValueType  # 4
+    """Events matched a rule."""
 
 class Cause(_Cause, metaclass=_CauseEnumTypeWrapper): ...
 
@@ -68,11 +75,13 @@ CAUSE_STALL: Cause.ValueType  # 2
 """Nothing arrives for a whole metric."""
 CAUSE_LATENESS: Cause.ValueType  # 3
 """Samples keep arriving after their windows have closed."""
+CAUSE_RULE: Cause.ValueType  # 4
+"""Events matched a rule."""
 Global___Cause: _TypeAlias = Cause  # noqa: Y015
 
 @_typing.final
 class Finding(_message.Message):
-    """A change in an incident."""
+    """A change in an incident, or a match of a rule."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -109,13 +118,14 @@ class Finding(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     METRIC_FIELD_NUMBER: _builtins.int
     JUDGEMENT_FIELD_NUMBER: _builtins.int
+    MATCH_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The same finding has the same id, however often it is replayed or delivered."""
     incident: _builtins.str
     """Shared by the findings of one incident."""
     kind: Global___FindingKind.ValueType
     name: _builtins.str
-    """The monitor."""
+    """The monitor or rule."""
     version: _builtins.int
     """The version that judged the window; 0 where no model took part."""
     severity: _spec_pb2.Severity.ValueType
@@ -140,6 +150,10 @@ class Finding(_message.Message):
     def judgement(self) -> Global___Judgement:
         """Absent where no window was judged."""
 
+    @_builtins.property
+    def match(self) -> _match_pb2.Match:
+        """Present for a match."""
+
     def __init__(
         self,
         *,
@@ -156,10 +170,11 @@ class Finding(_message.Message):
         cause: Global___Cause.ValueType = ...,
         metric: _builtins.str = ...,
         judgement: Global___Judgement | None = ...,
+        match: _match_pb2.Match | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["judgement", b"judgement", "start", b"start", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["judgement", b"judgement", "match", b"match", "start", b"start", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "id", b"id", "incident", b"incident", "judgement", b"judgement", "kind", b"kind", "labels", b"labels", "metric", b"metric", "name", b"name", "severity", b"severity", "start", b"start", "summary", b"summary", "time", b"time", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "id", b"id", "incident", b"incident", "judgement", b"judgement", "kind", b"kind", "labels", b"labels", "match", b"match", "metric", b"metric", "name", b"name", "severity", b"severity", "start", b"start", "summary", b"summary", "time", b"time", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,6 +1,7 @@
 """Narrow samples to wide rows: one per group and closed window, with its drivers beside it."""
 
-from askew.windows.batch import Batch, Notice, Windows
+from askew.windows.batch import Batch
+from askew.windows.closed import Notice, Windows
 from askew.windows.grid import Grid
 from askew.windows.windower import Windower, lag_count
 

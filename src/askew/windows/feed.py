@@ -8,8 +8,9 @@ from askew.data.arrays import Record, Records
 from askew.data.state import Table
 from askew.data.time import LATEST, MINUTE
 from askew.v1.finding_pb2 import CAUSE_LATENESS, CAUSE_STALL
-from askew.windows.batch import Batch, Notice
+from askew.windows.batch import Batch
 from askew.windows.clocks import idle_after, note_arrival
+from askew.windows.closed import Notice
 from askew.windows.records import BLIND_SPAN, FEED, LOWEST
 
 _BLIND_SPANS_KEPT = 16

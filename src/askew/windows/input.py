@@ -9,7 +9,8 @@ from askew.data.samples import MetricSamples
 from askew.data.state import Table, load_tables, save_tables
 from askew.v1.spec_pb2 import CLOSE_CLOCK, MISSING_ZERO, DriverSpec, MonitorSpec
 from askew.windows import aggregates, clocks
-from askew.windows.batch import Batch, Notice
+from askew.windows.batch import Batch
+from askew.windows.closed import Notice
 from askew.windows.feed import Feed
 from askew.windows.grid import Grid
 from askew.windows.groups import GroupKeys, key_of

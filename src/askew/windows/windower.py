@@ -6,7 +6,8 @@ import numpy as np
 
 from askew.data.arrays import Array
 from askew.v1.spec_pb2 import MonitorSpec
-from askew.windows.batch import Batch, Notice, Windows
+from askew.windows.batch import Batch
+from askew.windows.closed import Notice, Windows
 from askew.windows.drivers import Driver
 from askew.windows.grid import Grid
 from askew.windows.input import Input

@@ -1,6 +1,6 @@
 """A notifier formats a message, tries once, and says how it failed. Retries belong to the courier."""
 
-from askew.v1.spec_pb2 import Receiver
+from askew.v1.routing_pb2 import Receiver
 from askew_alerter.notifiers.base import DeliveryError, Notifier
 from askew_alerter.notifiers.mail import Email
 from askew_alerter.notifiers.slack import Slack

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from email.message import EmailMessage
 from email.utils import formatdate
 
-from askew.v1.spec_pb2 import TLS_STARTTLS, TLS_TLS, EmailSettings
+from askew.v1.routing_pb2 import TLS_STARTTLS, TLS_TLS, EmailSettings
 from askew_alerter.message import Message
 from askew_alerter.notifiers.base import DeliveryError
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from askew.v1.spec_pb2 import SlackSettings
+from askew.v1.routing_pb2 import SlackSettings
 from askew_alerter.message import Message
 from askew_alerter.notifiers.base import DeliveryError
 

@@ -1,0 +1,5 @@
+"""Commands that talk to the alerter."""
+
+import typer
+
+commands = typer.Typer()
