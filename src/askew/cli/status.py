@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator, Sequence
 
+from askew.cli.alert_status import alerter_lines
 from askew.client.connection import Connection
 from askew.data.time import SECOND, WEEK, format_duration
 from askew.data.words import counted
 from askew.errors import Unavailable
-from askew.v1.alerter_pb2 import GetAlerterStatusRequest
 from askew.v1.detector_pb2 import GetDetectorStatusRequest, MonitorStatus
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from askew.v1.modeler_pb2 import ListMonitorsRequest, MonitorInfo
@@ -101,13 +101,4 @@ def _monitor_line(monitor: MonitorStatus) -> str:
     return f"{monitor.name}: {'; '.join(parts)}"
 
 
-def _alerter(link: Connection) -> Iterator[str]:
-    receivers = link.call("alerter", link.alerter.GetAlerterStatus, GetAlerterStatusRequest()).receivers
-    for one in receivers:
-        counts = f"{one.sent:,} sent, {one.waiting:,} waiting, {one.failed:,} failed"
-        yield f"{one.name}: {counts}. {one.last_error}".rstrip()
-    if not receivers:
-        yield "No receivers, so nobody is told."
-
-
-_DETAILS = {"ingest": _ingest, "modeler": _modeler, "detector": _detector, "alerter": _alerter}
+_DETAILS = {"ingest": _ingest, "modeler": _modeler, "detector": _detector, "alerter": alerter_lines}
