@@ -7,11 +7,12 @@ from askew import models
 from askew.data.time import DAY, HOUR
 from askew.data.wire import fill
 from askew.models.base import Circumstances, History
+from askew.specs.monitors import MULTIVARIATE
 from askew.v1.model_pb2 import Fit
 from tests.support.timeline import MONDAY, make_spec
 
-# An outside model learns nothing here.
-LEARNED = [kind for kind in models.KINDS if kind != "external"]
+# An outside model learns nothing here, and those of several metrics have their own exam.
+LEARNED = [kind for kind in models.KINDS if kind != "external" and models.KINDS[kind] not in MULTIVARIATE]
 SPEC = make_spec(window="1h", drivers=["orders", "users"], max_lag="5h")
 HOURS = np.arange(28 * 24)
 WAVE, WEEKEND = np.sin(HOURS * 2 * np.pi / 24), HOURS // 24 % 7 >= 5

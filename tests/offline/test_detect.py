@@ -44,8 +44,8 @@ def test_online_scores_depend_on_earlier_rows_alone():
     rows = frame(daily_wave(14))
     whole, cut = askew.detect(rows, online=True), askew.detect(rows.head(201), online=True)
     assert whole.head(201).equals(cut)
-    assert whole["status"].to_list() == ["warming_up"] * 48 + ["scored"] * (12 * 24)
-    assert whole.head(48).select("expected", "score", "anomaly_probability").null_count().row(0) == (48, 48, 48)
+    assert whole["status"].to_list() == ["warming_up"] * 30 + ["scored"] * (14 * 24 - 30)
+    assert whole.head(30).select("expected", "score", "anomaly_probability").null_count().row(0) == (30, 30, 30)
 
 
 def test_last_weeks_incident_neither_hides_its_repeat_nor_widens_the_band():

@@ -31,12 +31,12 @@ def seconds_of(time):
 def make_spec(**keys):
     """Take the keys of askew.yml. A driver is a metric's name or a dict."""
     spec = MonitorSpec()
-    for key, given in ({"name": "watch", "metric": "cpu", "window": "1m"} | keys).items():
+    for key, given in ({"name": "watch", "metric": "" if "metrics" in keys else "cpu", "window": "1m"} | keys).items():
         for item in given if isinstance(given, list) else [given]:
             if isinstance(item, dict):
-                driver = spec.drivers.add()
+                part = spec.forecast if key == "forecast" else getattr(spec, key).add()
                 for name, text in item.items():
-                    assign(driver, name, text)
+                    assign(part, name, text)
             else:
                 assign(spec, key, item)
     return complete_monitor(spec)

@@ -16,7 +16,7 @@ from askew.v1.ingest_pb2 import DescribeMetricRequest, DescribeMetricResponse
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import ForecastRequest, ForecastResponse
-from askew.v1.spec_pb2 import MISSING_ZERO, MonitorSpec
+from askew.v1.spec_pb2 import MISSING_ZERO, MODEL_KIND_REGRESSION, MonitorSpec
 from askew.windows import Grid
 from askew.windows.groups import Key, key_of
 from askew_modeler.feedback import FeedbackStore
@@ -110,7 +110,7 @@ def _summary(version: ModelVersion, group_total: int) -> str:
     parts = [f"{count:,} {description}" for description, count in counts.most_common(_DESCRIPTIONS_SHOWN)]
     if others := sum(count for _, count in counts.most_common()[_DESCRIPTIONS_SHOWN:]):
         parts.append(f"{others:,} others")
-    if version.spec.drivers and len(version.fits) == 1:
+    if version.spec.model == MODEL_KIND_REGRESSION and len(version.fits) == 1:
         parts.append("the drivers explain nothing so far")
     if group_total > version.group_count:
         parts.append(f"{group_total - version.group_count:,} with too little history")

@@ -16,6 +16,7 @@ _INCIDENTS_SHOWN = 10
 
 
 def detect(
+    context: typer.Context,
     file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or Parquet; or a folder of such files.")],
     time: TimeColumn = None,
     value: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to judge. Repeatable.")] = None,
@@ -29,8 +30,15 @@ def detect(
     aggregate: Annotated[
         str | None, typer.Option(metavar="NAME", help="mean, sum, count, min, max, last or rate.")
     ] = None,
-    model: Annotated[str, typer.Option(metavar="KIND", help="auto, seasonal, regression or external.")] = "auto",
-    direction: Annotated[str, typer.Option(metavar="up|down|both")] = "both",
+    model: Annotated[
+        str,
+        typer.Option(
+            metavar="KIND",
+            help="auto, seasonal, regression, external or online. For several values together: "
+            "multivariate, pca, knn or isolation_forest.",
+        ),
+    ] = "auto",
+    direction: Annotated[str | None, typer.Option(metavar="up|down|both", help="[default: both]")] = None,
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,
     holidays: Holidays = None,
@@ -61,25 +69,7 @@ def detect(
     from askew.data.kernel import cache_folder
     from askew.offline import Options
 
-    options = Options(
-        time=time,
-        value=value or (),
-        id=id or (),
-        driver=driver or (),
-        window=window,
-        aggregate=aggregate,
-        model=model,
-        direction=direction,
-        timezone=timezone,
-        date_order=date_order,
-        holidays=holidays or (),
-        false_alarm_every=false_alarm_every,
-        probability=probability,
-        online=online,
-        train_until=train_until,
-        until=until,
-        fail_on_latest=fail_on_latest,
-    )
+    options = Options.among(context.params)
     files = _files_in(file) if file.is_dir() else [file]
     if out:
         check_writable(out)
@@ -159,9 +149,7 @@ def _summarise(path: Path, detection: "Detection", options: "Options") -> None:
     if detection.rows_left_out:
         say(f"Left out {counted(detection.rows_left_out, 'row')} with no time or no finite value.")
     if detection.never_judged:
-        needs = (
-            "a monitor's `min_history`, 2d or 1,000 windows" if options.online else f"at least {FEWEST_WINDOWS} windows"
-        )
+        needs = "over 30 windows" if options.online else f"at least {FEWEST_WINDOWS} windows"
         say(f"{counted(detection.never_judged, 'series')} had too little history to be judged. It takes {needs}.")
     if options.fail_on_latest:
         show(f"In the last window: {detection.latest_anomalous:,} anomalous, {detection.latest_unjudged:,} not judged.")

@@ -17,6 +17,7 @@ _KINDS_SHOWN = 5
 
 
 def forecast(
+    context: typer.Context,
     file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or Parquet.")],
     horizon: Annotated[str, typer.Option(metavar="COUNT|DURATION", help="How far ahead, such as 7 windows or 36h.")],
     time: TimeColumn = None,
@@ -44,18 +45,7 @@ def forecast(
     from askew.offline import Options
     from askew.offline.forecast import run_forecast
 
-    options = Options(
-        time=time,
-        value=value or (),
-        id=id or (),
-        window=window,
-        aggregate=aggregate,
-        timezone=timezone,
-        date_order=date_order,
-        holidays=holidays or (),
-        probability=probability,
-        until=until,
-    )
+    options = Options.among(context.params)
     if out:
         check_writable(out)
         if out.exists() and file.exists() and out.samefile(file):

@@ -8,21 +8,25 @@ import numpy as np
 from askew import models
 from askew.data.arrays import Array, Floats, Ints, Record, Records
 from askew.data.state import Table, record_type
-from askew.engine.findings import pattern_of
+from askew.engine.wording import pattern_of
 from askew.errors import InvalidInput, TooNew
 from askew.models.base import Circumstances, require_sound
+from askew.models.multivariate.score import Scorer as CombinationScorer
+from askew.models.seasonal.score import Scorer as SeasonalScorer
 from askew.scoring.checks import CHECK_STATE
 from askew.scoring.limits import KNOT_FIELDS, LIMIT, RARITY
+from askew.scoring.online import BASELINE
 from askew.scoring.policy import INCIDENT, policy_for
 from askew.scoring.signals import BELOW, FALL, SETTINGS, SIGNAL_COUNT, TRACKER, TRACKS
 from askew.scoring.verdicts import VERDICT, judge
 from askew.specs import complete_monitor
+from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING
 from askew.v1.feedback_pb2 import FEEDBACK_KIND_ACCEPT
 from askew.v1.finding_pb2 import Judgement, Part
 from askew.v1.model_pb2 import Fit, ModelVersion
 from askew.v1.modeler_pb2 import Deployment
-from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD
+from askew.v1.spec_pb2 import MODEL_KIND_ONLINE, MODEL_KIND_THRESHOLD
 from askew.windows import Grid, Windows, lag_count
 from askew.windows.groups import Key
 
@@ -51,7 +55,7 @@ class Judge:
             for one in version.feedback
             if one.kind == FEEDBACK_KIND_ACCEPT
         ]
-        self._policy = policy_for(self.spec, count, modelled=self.spec.model != MODEL_KIND_THRESHOLD)
+        self._policy = policy_for(self.spec, count)
 
         self._kinds = [models.KINDS[models.kind_of(fit)] for fit in version.fits]
         self._scorers = [models.scorer(fit, self.spec) for fit in version.fits]
@@ -72,15 +76,26 @@ class Judge:
             table.rows["member"][known:] = [self.members.get(key, -1) for key in keys[known:]]
         return np.asarray(table.rows["member"][groups])
 
-    def judge(self, members: Ints, windows: Windows, incidents: Records, checks: Records) -> Records:
-        """Give verdicts, moving the tracks and the groups' incidents and checks on."""
+    def judge(self, members: Ints, windows: Windows, *states: Records) -> Records:
+        """Give verdicts, moving on the tracks and `states`: the groups' incidents, checks and online baselines."""
         self._recall_drivers(members, windows)
-        return self._judge((self._trackers, self._limits, self._rarities, incidents, checks), members, members, windows)
+        return self._judge((self._trackers, self._limits, self._rarities, *states), members, members, windows)
+
+    def seasons(self, members: Ints, windows: Ints) -> Floats:
+        """Give the part of the output that repeats, by row and for each of the row's windows. NaN until it is known."""
+        seasons = np.full(windows.shape, np.nan if is_trained(self.spec) else 0.0)
+        for scorer, places in zip(self._scorers, self._places[:, members], strict=True):
+            if isinstance(scorer, SeasonalScorer):
+                known = places >= 0
+                starts = self._grid.local_starts(windows[known].ravel())
+                repeating = scorer.repeating(np.repeat(places[known], windows.shape[1]), starts)
+                seasons[known] = repeating.reshape(-1, windows.shape[1])
+        return seasons
 
     def warm_up(self) -> None:
         """Compile or load the models' kernels now, so that no live window waits for that."""
         drivers = np.zeros((1, len(self.spec.drivers), self._lags))
-        circumstances = Circumstances(self._grid.local_starts(np.array([self.first_window])), drivers)
+        circumstances = Circumstances(self._grid.local_starts(np.array([self.first_window])), drivers, np.zeros(1))
         for scorer, places in zip(self._scorers, self._places, strict=True):
             if places.max() >= 0:
                 scorer.output(np.zeros(1, np.int64), circumstances)
@@ -102,24 +117,33 @@ class Judge:
         first = np.zeros(1, np.int64)
         windows = Windows(first, np.array([window]), np.array([value]), np.zeros(1, np.bool_), drivers[None])
         copies = (one[:, member : member + 1].copy() for one in (self._trackers, self._limits, self._rarities))
-        state = (*copies, np.zeros(1, INCIDENT), np.zeros(0, CHECK_STATE))
+        state = (*copies, np.zeros(1, INCIDENT), np.zeros(0, CHECK_STATE), np.zeros(0, BASELINE))
         # The window is an imagined one, so it has no neighbours to be compared with.
         state[0]["last_value"], state[0]["near"] = np.nan, state[0]["level"]
         verdicts = self._judge(state, np.array([member]), first, windows)
         if verdicts[0]["fit"] < 0:
+            if self.spec.metrics and np.isnan(drivers).any():
+                raise InvalidInput("Give the first of the metrics as the value, and each of the others as a driver.")
             raise InvalidInput("These numbers are too large to judge.")
         return self.explain(member, windows, verdicts[0])
 
     def explain(self, member: int, window: Windows, verdict: Record) -> Judgement:
         """Say how the expected value of a single judged window came about."""
         fit = verdict["fit"]
-        numbers = ("expected", "lower_bound", "upper_bound", "score", "anomaly_probability", "is_anomaly")
-        judgement = Judgement(value=window.values[0], **{name: verdict[name].item() for name in numbers})
+        numbers = ("value", "expected", "lower_bound", "upper_bound", "score", "anomaly_probability", "is_anomaly")
+        judgement = Judgement(**{name: verdict[name].item() for name in numbers})
         judgement.pattern = pattern_of(verdict, self.spec, judgement)
+        if verdict["online"]:
+            judgement.model = MODEL_KIND_ONLINE
+            judgement.parts.add(name="level", contribution=judgement.expected)
+            return judgement
         if fit < 0:
             judgement.model = MODEL_KIND_THRESHOLD
             return judgement
-        parts = self._scorers[fit].parts(self._places[fit, member], self._circumstances(window))
+        scorer, place = self._scorers[fit], self._places[fit, member]
+        if isinstance(scorer, CombinationScorer):
+            judgement.contributors.extend(scorer.contributors(place, self._circumstances(window)))
+        parts = scorer.parts(place, self._circumstances(window))
         level = Part(name="level", contribution=verdict["expected"] - sum(part.contribution for part in parts))
         unknown = np.isnan(window.drivers[0]).any(axis=1) & (verdict["status"] == WINDOW_STATUS_DRIVER_MISSING)
         missing = [self.spec.drivers[position].metric for position in np.flatnonzero(unknown).tolist()]
@@ -152,7 +176,7 @@ class Judge:
             column[members] = given.reshape(len(members), *column.shape[1:])
 
     def _circumstances(self, windows: Windows) -> Circumstances:
-        return Circumstances(self._grid.local_starts(windows.windows), windows.drivers)
+        return Circumstances(self._grid.local_starts(windows.windows), windows.drivers, windows.values)
 
     def _recall_drivers(self, members: Ints, windows: Windows) -> None:
         """Fill in lags that reach back into history that the engine never saw, such as a backfill."""
@@ -176,11 +200,22 @@ class Judge:
             rows = slice(None) if covered.all() else covered
             outputs[fit, rows] = scorer.output(places[rows], circumstances[rows])
             lacks_driver |= covered & np.isnan(outputs[fit])
-        if self.spec.drivers and (len(outputs) < 2 or np.isnan(outputs[0]).any()):
+        values = windows.values
+        if self.spec.metrics:
+            values, outputs, lacks_driver[:] = _distances(windows, outputs), 0 * outputs, False
+        elif self.spec.drivers and (len(outputs) < 2 or np.isnan(outputs[0]).any()):
             # A driver that has never been seen is in no fit, and is missing all the same.
             only_baseline = np.count_nonzero(~np.isnan(outputs), axis=0) < 2
             lacks_driver |= only_baseline & np.isnan(windows.drivers[:, :, 0]).any(axis=1)
         verdicts = np.empty(len(windows), VERDICT)
-        rows_in = (windows.groups, slots, windows.windows, windows.values, windows.retires, outputs, lacks_driver)
+        rows_in = (windows.groups, slots, windows.windows, values, windows.retires, outputs, lacks_driver)
         judge(self._policy, *state, *rows_in, np.empty(SIGNAL_COUNT), verdicts)  # type: ignore[call-arg]
+        if self.spec.metrics:
+            verdicts["value"][verdicts["fit"] < 0] = np.nan
         return verdicts
+
+
+def _distances(windows: Windows, outputs: Floats) -> Floats:
+    """What is judged of several metrics is their distance. Zero stands for one that no fit knows how to measure."""
+    complete = ~np.isnan(windows.values + windows.drivers.sum(axis=(1, 2)))
+    return np.where(complete, np.fmax.reduce(outputs, axis=0, initial=0), np.nan)

@@ -4,22 +4,25 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from askew.data.arrays import Array
+from askew.data.arrays import Array, Record
 from askew.data.enums import words
 from askew.data.state import Table, load_tables, record_type, save_tables
 from askew.engine import findings
 from askew.engine.judge import Judge
 from askew.engine.scores import Scores, score_columns
+from askew.engine.watches import Watches
 from askew.scoring.checks import CHECK_STATE
-from askew.scoring.policy import INCIDENT
+from askew.scoring.online import BASELINE
+from askew.scoring.policy import ESCALATED, INCIDENT
+from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import MonitorStatus, WindowStatus
-from askew.v1.finding_pb2 import Finding
-from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD, MonitorSpec, Severity
+from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, Finding, Mover
+from askew.v1.spec_pb2 import MonitorSpec, Severity
 from askew.windows import Batch, Windower, Windows
 from askew.windows.groups import key_of, labels_of
 
 # Saved windows mean something only under these parts of a spec.
-_WINDOW_KEYS = ("metric", "by", "window", "aggregate", "across", "drivers", "timezone", "close", "max_lag")
+_WINDOW_KEYS = ("metric", "by", "window", "aggregate", "across", "drivers", "timezone", "close", "max_lag", "metrics")
 _MOST_JUDGES = 4
 
 
@@ -36,6 +39,8 @@ class Monitor:
         self._checks = Table(CHECK_STATE)
         self._counts = Table(record_type(windows=np.int64), len(WindowStatus.values()))
         self._tables = {"incidents": self._incidents, "checks": self._checks, "counts": self._counts}
+        self._baselines, self._watches = Table(BASELINE), Watches()
+        self._tables |= {"baselines": self._baselines} | self._watches.tables
 
     @property
     def spec(self) -> MonitorSpec:
@@ -58,11 +63,14 @@ class Monitor:
 
     def step(self, batch: Batch, keep: Callable[[Scores], object], *, tick: bool) -> Iterator[Finding]:
         yield from (findings.about_metric(self.spec, notice) for notice in self.windower.step(batch, tick=tick))
-        if tick and (self.judges[-1].deployment.version or self.spec.model == MODEL_KIND_THRESHOLD):
+        if tick and (self.judges[-1].deployment.version or not is_trained(self.spec)):
             for source in self.windower.inputs:
                 source.expect()
         for windows in self.windower.closed():
             self._incidents.grow(len(self.windower.target.keys))
+            yield from self._watches.silences(self.spec, self.windower, windows)
+            if self.spec.HasField("forecast"):
+                yield from self._watches.crossings(self.spec, self.judges[-1], self.windower, windows)
             if len(self.judges) == 1:
                 yield from self._judge(self.judges[0], windows, keep)
                 continue
@@ -70,6 +78,8 @@ class Monitor:
             turns = np.searchsorted(firsts, windows.windows, side="right")
             for turn in np.unique(turns):
                 yield from self._judge(self.judges[turn], windows[turns == turn], keep)
+        if tick and not self.spec.HasField("forecast"):
+            yield from self._watches.withdraw(self.spec, self.windower, batch.now, CAUSE_FORECAST)
         if tick and len(self.judges) > 1:
             self._dismiss_finished_judges()
 
@@ -85,6 +95,7 @@ class Monitor:
         spec, version = self.spec, self.judges[-1].deployment.version
         troubles = [notice for source in self.windower.inputs for notice in source.feed.troubles()]
         ended = [findings.about_metric(spec, notice, withdrawn=True) for notice in troubles]
+        ended += self._watches.withdraw(spec, self.windower, now, CAUSE_SILENCE, CAUSE_FORECAST)
         for labels, start, severity in self.open_incidents():
             ended.append(
                 findings.about_group(
@@ -105,7 +116,7 @@ class Monitor:
             name=self.spec.name,
             version=self.judges[-1].deployment.version,
             group_count=len(self.windower.target.keys),
-            open_incidents=int(np.count_nonzero(self._incidents.rows["severity"])),
+            open_incidents=int(np.count_nonzero(self._incidents.rows["severity"])) + self._watches.open_count,
             windows={name: self._counts.rows["windows"][code] for code, name in words(WindowStatus.DESCRIPTOR).items()},
             timezone=self.spec.timezone,
             waiting_groups=int(self.windower.target.feed.state["queue_length"]),
@@ -131,7 +142,9 @@ class Monitor:
         members[windows.windows < judge.first_window] = -1
         self._checks.grow(len(keys) if judge.spec.checks else 0)
         checks = self._checks.rows if judge.spec.checks else self._checks.rows[:0]
-        verdicts = judge.judge(members, windows, self._incidents.rows, checks)
+        if len(self._baselines) or members.min() < 0:
+            self._baselines.grow(len(keys))
+        verdicts = judge.judge(members, windows, self._incidents.rows, checks, self._baselines.rows)
         self._counts.rows["windows"] += np.bincount(verdicts["status"], minlength=len(self._counts))
         columns = score_columns(grid, windows, verdicts)
         keep(Scores(self.spec.name, self.spec.by, keys, windows.groups, columns))
@@ -149,8 +162,19 @@ class Monitor:
                     judgement=judge.explain(members[row], windows[row : row + 1], verdict)
                     if np.isfinite(verdict["score"])
                     else None,
+                    movers=self._movers(windows, row, verdict),
                 )
             )
+
+    def _movers(self, windows: Windows, row: int, verdict: Record) -> list[Mover]:
+        if windows.movers is None or verdict["change"] > ESCALATED or self.spec.metrics:
+            return []
+        # With no model to expect anything, the limit that was crossed gives the side.
+        rose = verdict["value"] > np.nan_to_num(
+            verdict["expected"], nan=self.spec.below if self.spec.HasField("below") else -np.inf
+        )
+        notable = self.windower.target.members.standing_out(windows.movers[row], rose=bool(rose))
+        return [Mover(labels=labels, move=move) for labels, move in notable]
 
     def _dismiss_finished_judges(self) -> None:
         groups = self.windower.target.groups.rows

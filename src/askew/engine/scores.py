@@ -41,6 +41,7 @@ class Scores:
 
 def score_columns(grid: Grid, windows: Windows, verdicts: Records) -> dict[str, Array]:
     copied = (
+        "value",
         "expected",
         "lower_bound",
         "upper_bound",
@@ -50,5 +51,5 @@ def score_columns(grid: Grid, windows: Windows, verdicts: Records) -> dict[str, 
         "severity",
         "status",
     )
-    columns = {"start_unix_nano": grid.starts(windows.windows), "value": windows.values}
+    columns = {"start_unix_nano": grid.starts(windows.windows)}
     return columns | {name: verdicts[name] for name in copied} | {"alert": verdicts["change"] == OPENED}

@@ -1,4 +1,4 @@
-"""Model kinds. Each is a folder with a heavy `fit.py` and a light `score.py`, named as its field in `Fit`."""
+"""Model kinds, named as their fields in `Fit`. A kind's folder has a heavy `fit.py` and a light `score.py`."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -12,6 +12,15 @@ KINDS = {
     "seasonal": spec_pb2.MODEL_KIND_SEASONAL,
     "regression": spec_pb2.MODEL_KIND_REGRESSION,
     "external": spec_pb2.MODEL_KIND_EXTERNAL,
+    "pca": spec_pb2.MODEL_KIND_PCA,
+    "knn": spec_pb2.MODEL_KIND_KNN,
+    "isolation_forest": spec_pb2.MODEL_KIND_ISOLATION_FOREST,
+}
+# Kinds that share a folder: its name, and those of their `fit` and their `Scorer`.
+_SHARED = {
+    "pca": ("multivariate", "fit_pca", "Scorer"),
+    "knn": ("multivariate", "fit_knn", "NeighbourScorer"),
+    "isolation_forest": ("multivariate", "fit_isolation_forest", "ForestScorer"),
 }
 VERSION_FORMAT = 1
 
@@ -24,11 +33,19 @@ def kind_of(fit: Fit) -> str:
 
 
 def fitter(kind: str) -> Callable[[History], Fitted]:
-    fit: Callable[[History], Fitted] = import_module(f"askew.models.{kind}.fit").fit
+    folder, name, _ = _home_of(kind)
+    fit: Callable[[History], Fitted] = getattr(import_module(f"askew.models.{folder}.fit"), name)
     return fit
 
 
 def scorer(fit: Fit, spec: spec_pb2.MonitorSpec) -> Scorer:
     kind = kind_of(fit)
-    built: Scorer = import_module(f"askew.models.{kind}.score").Scorer(getattr(fit, kind), len(fit.groups), spec)
+    folder, _, name = _home_of(kind)
+    built: Scorer = getattr(import_module(f"askew.models.{folder}.score"), name)(
+        getattr(fit, kind), len(fit.groups), spec
+    )
     return built
+
+
+def _home_of(kind: str) -> tuple[str, str, str]:
+    return _SHARED.get(kind, (kind, "fit", "Scorer"))

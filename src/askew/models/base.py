@@ -6,7 +6,10 @@ spread around it and the probabilities are the same for all kinds, and live in `
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
 
 from askew.data.arrays import Array, Flags, Floats, Ints
 from askew.errors import InvalidInput
@@ -36,17 +39,22 @@ class Fitted:
     export: Callable[[Flags], Fit]
     # By group: what was found, in a few words that many groups can share, such as "daily and weekly seasons".
     descriptions: Sequence[str]
+    # By group, for a model of several metrics: the share of trial faults that it did not find.
+    misses: Floats | float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class Circumstances:
-    """What is known of windows apart from their values."""
+    """What a model knows of windows. Only one of several metrics looks at their own values."""
 
     local_starts: Ints
     drivers: Floats  # by row, driver and lag
+    values: Floats | None = None
 
     def __getitem__(self, rows: Array | slice) -> Self:
-        return type(self)(self.local_starts[rows], self.drivers[rows])
+        return type(self)(
+            self.local_starts[rows], self.drivers[rows], None if self.values is None else self.values[rows]
+        )
 
 
 class Scorer(Protocol):
@@ -61,3 +69,13 @@ def require_sound(holds: object, what: str) -> None:
     """Parameters come from another process, and kernels check no bounds."""
     if not holds:
         raise InvalidInput(f"The version's {what} are damaged. Train the monitor again.")
+
+
+def sound_column(field: Sequence[Any], dtype: DTypeLike, length: int, what: str, least: float = -np.inf) -> Array:
+    column = np.array(field, dtype)
+    require_sound(len(column) == length and np.isfinite(column).all() and (column >= least).all(), what)
+    return column
+
+
+def bounds_of(sizes: Ints) -> Ints:
+    return np.concatenate([[0], np.cumsum(sizes)])

@@ -13,12 +13,14 @@ from askew.data.samples import MetricSamples, Samples
 from askew.data.tables import beside, score_table
 from askew.data.time import EARLIEST, parse_time
 from askew.engine import Scores
+from askew.engine.leads import Leads
 from askew.errors import InvalidInput, suggest
 from askew.offline.layout import Layout, lay_out, windows_by_series
 from askew.offline.options import Options
 from askew.offline.replay import Replay
+from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING, WINDOW_STATUS_SCORED
-from askew.v1.finding_pb2 import Finding
+from askew.v1.finding_pb2 import FINDING_KIND_OPENED, Finding
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Grid
 from askew.windows.groups import key_of
@@ -57,15 +59,15 @@ def run_detection(table: pl.DataFrame, options: Options, progress: Callable[[flo
     detection = Detection(window_lengths=set(windows.tolist()), rows_left_out=layout.rows_without_time)
     tables: list[pl.DataFrame] = []
     done = 0.0
-    for metric, values in layout.values.items():
-        detection.rows_left_out += int(np.count_nonzero(~np.isfinite(values)))
+    monitors, specs = options.judged_together(list(layout.values)), {}
+    for names in monitors:
+        values = {name: layout.values[name] for name in names}
+        detection.rows_left_out += int(np.count_nonzero(~np.isfinite(list(values.values())).all(axis=0)))
         for window in sorted(detection.window_lengths):
-            spec = options.monitor(metric, layout.ids.columns, list(layout.drivers), window)
+            spec = specs["detect"] = options.monitor(names, layout.ids.columns, list(layout.drivers), window)
             rows = (windows == window)[layout.series]
-            share = rows.mean() / len(layout.values)
-            metrics = {
-                name: samples_of(layout, rows, column) for name, column in {metric: values, **layout.drivers}.items()
-            }
+            share = rows.mean() / len(monitors)
+            metrics = {name: samples_of(layout, rows, column) for name, column in (values | layout.drivers).items()}
             end = end_of_data(spec, layout, options)
             replay = Replay(spec, metrics, end)
             for played in _run(replay, spec, end, options):
@@ -74,11 +76,12 @@ def run_detection(table: pl.DataFrame, options: Options, progress: Callable[[flo
             done += share
             detection.findings += replay.findings
             count = int(np.count_nonzero(windows == window))
-            tables += _tabulate(detection, replay.scores, spec, layout, count, end)
+            tables += _tabulate(detection, replay, spec, layout, count, end)
     if not tables:
         raise InvalidInput(f"No window of {', '.join(layout.values)} holds a number, so there is nothing to judge.")
     detection.table = pl.concat(tables)
     detection.findings.sort(key=lambda finding: finding.time.ToNanoseconds())
+    Leads().add_to(detection.findings, specs)
     return detection
 
 
@@ -95,7 +98,9 @@ def end_of_data(spec: MonitorSpec, layout: Layout, options: Options) -> int:
 
 def _run(replay: Replay, spec: MonitorSpec, end: int, options: Options) -> Iterator[float]:
     grid = Grid(spec)
-    if options.online:
+    if not is_trained(spec):
+        pass
+    elif options.online:
         yield from replay.play_online()
     elif options.train_until is not None:
         until = grid.start(grid.window_at(parse_time(options.train_until, options.timezone)))
@@ -115,16 +120,16 @@ def _run(replay: Replay, spec: MonitorSpec, end: int, options: Options) -> Itera
 
 
 def _tabulate(
-    detection: Detection, pieces: list[Scores], spec: MonitorSpec, layout: Layout, series_count: int, end: int
+    detection: Detection, replay: Replay, spec: MonitorSpec, layout: Layout, series_count: int, end: int
 ) -> Iterator[pl.DataFrame]:
     """Count one monitor's series into the totals, and give its table if it has any rows."""
     detection.series_count += series_count
     detection.never_judged += series_count
     detection.latest_unjudged += series_count
-    if not pieces:
+    if not replay.scores:
         return
     numbers = {key_of(spec.by, labels): number for number, labels in enumerate(layout.labels)}
-    scores = Scores.join(pieces)
+    scores = Scores.join(replay.scores)
     series = np.array([numbers[key] for key in scores.keys])[scores.groups]
     order = np.argsort(series, kind="stable")
     series, columns = series[order], scores[order].columns
@@ -137,6 +142,17 @@ def _tabulate(
     detection.latest_anomalous += int(np.count_nonzero(columns["is_anomaly"] & latest))
 
     table = score_table(columns, spec.timezone)
-    if len(layout.values) > 1:
+    if spec.metrics:
+        named = [
+            (numbers[key_of(spec.by, one.labels)], one) for one in replay.findings if one.kind == FINDING_KIND_OPENED
+        ]
+        contributors = {
+            (number, one.start.ToNanoseconds()): ", ".join(part.metric for part in one.judgement.contributors)
+            for number, one in named
+        }
+        alerts = np.flatnonzero(columns["alert"])
+        words = [contributors[series[row], columns["start_unix_nano"][row]] for row in alerts]
+        table = table.with_columns(pl.Series("contributors", [None] * len(table), pl.String).scatter(alerts, words))
+    elif len(layout.values) > 1:
         table = table.select(pl.lit(spec.metric).alias("metric"), pl.all())
     yield beside(layout.ids[series], table) if spec.by else table

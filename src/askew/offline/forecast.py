@@ -57,7 +57,7 @@ def run_forecast(table: pl.DataFrame, options: Options, horizon: int | str) -> F
     for metric, values in layout.values.items():
         result.rows_left_out += int(np.count_nonzero(~np.isfinite(values)))
         for window in sorted(result.window_lengths):
-            spec = options.monitor(metric, layout.ids.columns, [], window)
+            spec = options.monitor([metric], layout.ids.columns, [], window)
             series = np.flatnonzero(windows == window)
             rows = _forecast_series(result, spec, layout, series, options, horizon)
             ids = np.repeat(series, len(rows) // len(series))

@@ -1,16 +1,19 @@
 """The options of `askew detect`, and the monitor that they describe."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from datetime import date
+from typing import Any, Self
 
+from askew.data.enums import words
 from askew.data.time import NEVER, parse_duration
 from askew.errors import InvalidInput
 from askew.specs import SpecError, complete_monitor
 from askew.specs.load import assign
+from askew.specs.monitors import MULTIVARIATE
 from askew.specs.problems import inside
 from askew.training.history import at_rest
-from askew.v1.spec_pb2 import MonitorSpec
+from askew.v1.spec_pb2 import DriverSpec, ModelKind, MonitorSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,14 +40,14 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, given in vars(self).items():
-            words = (
+            texts = (
                 given if name in ("value", "id", "driver", "holidays") and isinstance(given, list | tuple) else [given]
             )
             textual = name not in ("probability", "online", "fail_on_latest", "train_until", "until")
             if (
                 textual
                 and not (given is None and getattr(Options, name) is None)
-                and not all(isinstance(word, str) for word in words)
+                and not all(isinstance(word, str) for word in texts)
             ):
                 raise InvalidInput(f"The option {name} takes text, as on the command line, not {given!r}.")
         if self.online and self.train_until is not None:
@@ -54,17 +57,34 @@ class Options:
         if self.probability is not None and not 0.5 <= self.probability < 1:
             raise InvalidInput(f"--probability is {self.probability}. It must be at least 0.5 and below 1.")
 
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """Pick the options out of a command's arguments."""
+        return cls(**{one.name: arguments[one.name] for one in fields(cls) if arguments.get(one.name) is not None})
+
     def given_window(self) -> int | None:
         try:
             return None if self.window is None else parse_duration(self.window)
         except InvalidInput as error:
             raise InvalidInput(f"--window: {error}") from None
 
-    def monitor(self, metric: str, by: Sequence[str], drivers: Sequence[str], window: int) -> MonitorSpec:
-        spec = MonitorSpec(name="detect", metric=metric, by=by, timezone=self.timezone, holidays=self.holidays)
+    def judged_together(self, columns: Sequence[str]) -> list[list[str]]:
+        """Split the value columns into those of each monitor."""
+        combines = any(words(ModelKind.DESCRIPTOR)[kind] == (self.model or "").lower() for kind in MULTIVARIATE)
+        if combines and len(columns) < 2:
+            raise InvalidInput(f"--model {self.model} judges several columns together. Name each with --value.")
+        return [list(columns)] if combines else [[column] for column in columns]
+
+    def monitor(self, metrics: Sequence[str], by: Sequence[str], drivers: Sequence[str], window: int) -> MonitorSpec:
+        spec = MonitorSpec(name="detect", metric=metrics[0], by=by, timezone=self.timezone, holidays=self.holidays)
+        if len(metrics) > 1:
+            spec.metrics.extend(DriverSpec(metric=metric) for metric in metrics)
         spec.window.FromNanoseconds(window)
         if self.probability is not None:
             spec.false_alarm_every.FromNanoseconds(min(round(window / (1 - self.probability)), NEVER))
+        if self.train_until is not None:
+            # The time that is set aside for training is not for the online baseline to judge.
+            spec.warm_up = 1 << 31
         try:
             for key in ("aggregate", "model", "direction", "false_alarm_every"):
                 if (text := getattr(self, key)) is not None:
@@ -74,5 +94,5 @@ class Options:
                 spec.drivers.add(metric=driver)
             return at_rest(complete_monitor(spec))
         except SpecError as error:
-            option = {"drivers": "driver", "by": "id"}.get(str(error.where[0]), str(error.where[0]))
+            option = {"drivers": "driver", "by": "id", "metrics": "value"}.get(str(error.where[0]), str(error.where[0]))
             raise InvalidInput(f"--{option.replace('_', '-')}: {error.problem}") from None

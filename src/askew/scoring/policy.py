@@ -7,9 +7,9 @@ import numpy as np
 from askew.data.arrays import Record
 from askew.data.kernel import kernel
 from askew.data.state import record_type
-from askew.data.time import DAY, MINUTE
+from askew.data.time import DAY, MINUTE, NEVER
 from askew.scoring.checks import mask_of
-from askew.v1.spec_pb2 import SEVERITY_CRITICAL, SEVERITY_WARNING, MonitorSpec
+from askew.v1.spec_pb2 import MODEL_KIND_ONLINE, MODEL_KIND_THRESHOLD, SEVERITY_CRITICAL, SEVERITY_WARNING, MonitorSpec
 
 POLICY = record_type(
     direction=np.int64,
@@ -26,6 +26,10 @@ POLICY = record_type(
     clear_below=np.float64,
     checks=np.int64,
     modelled=np.bool_,
+    # For the online baseline.
+    warm_up=np.int64,
+    online_pages=np.bool_,
+    adapts=np.bool_,
 )
 INCIDENT = record_type(
     start=np.int64,
@@ -44,10 +48,14 @@ _CALM_TIME = 80 * MINUTE
 _PERSISTENCE = math.log(2)
 
 
-def policy_for(spec: MonitorSpec, group_count: int, *, modelled: bool) -> Record:
+def policy_for(spec: MonitorSpec, group_count: int) -> Record:
     width = spec.window.ToNanoseconds()
     policy = np.zeros(1, POLICY)[0]
-    policy["direction"], policy["checks"], policy["modelled"] = spec.direction, mask_of(spec.checks), modelled
+    policy["direction"], policy["checks"] = spec.direction, mask_of(spec.checks)
+    policy["modelled"] = spec.model != MODEL_KIND_THRESHOLD
+    policy["warm_up"] = spec.warm_up if policy["modelled"] and not spec.metrics else 1 << 62
+    # Until a monitor's first training, its usual morning may well look like an incident.
+    policy["online_pages"] = group_count > 0 or spec.model == MODEL_KIND_ONLINE
     policy["alarm_surprise"] = math.log(spec.false_alarm_every.ToNanoseconds() / width)
     # What is rare for one group happens `group_count` times as often to the monitor.
     policy["critical_evidence"] = math.log(max(group_count, 1))
@@ -56,6 +64,7 @@ def policy_for(spec: MonitorSpec, group_count: int, *, modelled: bool) -> Record
     if spec.HasField("resolve_after"):
         policy["calm_windows"] = -(-spec.resolve_after.ToNanoseconds() // width)
     policy["new_normal_windows"] = spec.new_normal_after.ToNanoseconds() // width
+    policy["adapts"] = spec.new_normal_after.ToNanoseconds() < NEVER
     policy["min_effect"], policy["min_relative_effect"] = spec.min_effect, spec.min_relative_effect
     for key, nothing in (("above", math.inf), ("below", -math.inf)):
         policy[key] = getattr(spec, key) if spec.HasField(key) else nothing  # type: ignore[arg-type]
@@ -65,7 +74,9 @@ def policy_for(spec: MonitorSpec, group_count: int, *, modelled: bool) -> Record
 
 
 @kernel
-def step_incident(policy: Record, incident: Record, window: int, evidence: float, outside: bool, calm: bool) -> int:
+def step_incident(
+    policy: Record, incident: Record, window: int, evidence: float, outside: bool, calm: bool, may_page: bool
+) -> int:
     """Take a judged window and return the change. A closed incident keeps its severity until `close`."""
     change = NO_CHANGE
     if outside:
@@ -74,7 +85,7 @@ def step_incident(policy: Record, incident: Record, window: int, evidence: float
         else:
             incident.evidence += _PERSISTENCE
         incident.evidence += evidence
-        if incident.severity == SEVERITY_WARNING and incident.evidence >= policy.critical_evidence:
+        if incident.severity == SEVERITY_WARNING and incident.evidence >= policy.critical_evidence and may_page:
             incident.severity = SEVERITY_CRITICAL
             change = OPENED if change == OPENED else ESCALATED
     incident.calm = incident.calm + 1 if calm else 0

@@ -9,6 +9,7 @@ from askew.data.kernel import kernel
 from askew.data.state import record_type
 from askew.scoring.checks import step_checks
 from askew.scoring.limits import surprise_at
+from askew.scoring.online import judge_online, learn_online
 from askew.scoring.policy import (
     CALM_STRANGENESS,
     NEW_NORMAL,
@@ -48,6 +49,7 @@ from askew.v1.spec_pb2 import DIRECTION_BOTH, DIRECTION_DOWN, DIRECTION_UP
 FIXED_LIMIT, CHECK = SIGNAL_COUNT, SIGNAL_COUNT + 1
 
 VERDICT = record_type(
+    value=np.float64,
     expected=np.float64,
     lower_bound=np.float64,
     upper_bound=np.float64,
@@ -64,6 +66,7 @@ VERDICT = record_type(
     severity=np.int8,
     change=np.int8,
     is_anomaly=np.bool_,
+    online=np.bool_,  # the online baseline judged it
 )
 # How much a new record in each signal says. A departure is often only the season being a little off.
 _RECORD_WEIGHTS = (0.86, 1.25, 1.4, 1.0, 0.88, 1.55, 0.56)
@@ -79,6 +82,7 @@ def judge(
     rarities: Records,
     incidents: Records,
     checks: Records,
+    baselines: Records,
     groups: Ints,
     members: Ints,
     windows: Ints,
@@ -110,7 +114,12 @@ def judge(
             _weigh(policy, state, own_limits, rarity, incident, value, output, signals, verdict)
             if len(checks):
                 verdict.checks = step_checks(checks[groups[row]], policy.checks, value, verdict.z)
+        untrained = member < 0 and len(baselines) > 0 and math.isfinite(value)
+        if untrained:
+            judge_online(policy, baselines[groups[row]], value, verdict)
         _decide(policy, incident, windows[row], value, verdict)
+        if untrained:
+            _learn_online(policy, baselines[groups[row]], incident, windows[row], value, verdict)
         if retires[row] and incident.severity > 0:
             verdict.change = RETIRED if verdict.change != OPENED else NO_CHANGE
         for fit in range(len(outputs)):
@@ -119,6 +128,8 @@ def judge(
         verdict.severity, verdict.incident_start = incident.severity, incident.start
         if verdict.change >= RECOVERED or retires[row]:
             close(incident)
+        if retires[row] and len(baselines):
+            baselines[groups[row]].count = 0
 
 
 @kernel
@@ -126,6 +137,7 @@ def _blank(policy: Record, verdict: Record, value: float) -> None:
     verdict.expected = verdict.lower_bound = verdict.upper_bound = np.nan
     verdict.score = verdict.anomaly_probability = np.nan
     verdict.strangeness = verdict.surprise = 0.0
+    verdict.value, verdict.online = value, False
     verdict.fit, verdict.reason, verdict.checks, verdict.change, verdict.is_anomaly = -1, DEPARTURE, 0, NO_CHANGE, False
     unjudged = WINDOW_STATUS_WARMING_UP if policy.modelled else WINDOW_STATUS_SCORED
     verdict.status = WINDOW_STATUS_NO_DATA if np.isnan(value) else unjudged
@@ -207,7 +219,8 @@ def _novelty(limits: Records, signals: Floats) -> float:
 
 @kernel
 def _decide(policy: Record, incident: Record, window: int, value: float, verdict: Record) -> None:
-    if verdict.fit < 0 and not (math.isfinite(value) and (policy.above < math.inf or policy.below > -math.inf)):
+    judged = verdict.fit >= 0 or verdict.online
+    if not judged and not (math.isfinite(value) and (policy.above < math.inf or policy.below > -math.inf)):
         return
     evidence = max(verdict.surprise - policy.alarm_surprise, 0.0)
     verdict.is_anomaly, calm = verdict.strangeness > 1, verdict.strangeness < CALM_STRANGENESS
@@ -217,13 +230,25 @@ def _decide(policy: Record, incident: Record, window: int, value: float, verdict
         verdict.is_anomaly, verdict.reason = True, FIXED_LIMIT
     if not policy.clear_below <= value <= policy.clear_above:
         calm, evidence = False, math.inf if verdict.reason == FIXED_LIMIT or incident.severity else evidence
-    if verdict.fit < 0:
+    if not judged:
         verdict.score = 2.0 if verdict.is_anomaly else 0.0
     elif verdict.is_anomaly:
         verdict.score = max(verdict.score, 1.0)
-    verdict.change = step_incident(policy, incident, window, evidence, verdict.is_anomaly, calm)
+    may_page = policy.online_pages or not verdict.online or evidence == math.inf
+    verdict.change = step_incident(policy, incident, window, evidence, verdict.is_anomaly, calm, may_page)
     if verdict.change == OPENED:
         incident.sudden = verdict.reason < SUDDEN_COUNT
+
+
+@kernel
+def _learn_online(
+    policy: Record, baseline: Record, incident: Record, window: int, value: float, verdict: Record
+) -> None:
+    # A level that has lasted as long as the one before it has as good a claim to be normal.
+    outlasts = verdict.strangeness > 1 and window - incident.start >= baseline.count and policy.adapts
+    if outlasts and verdict.change == NO_CHANGE and incident.evidence < math.inf:
+        verdict.change = NEW_NORMAL
+    learn_online(baseline, value, verdict.change, verdict.strangeness > 1)
 
 
 @kernel

@@ -11,9 +11,14 @@ from askew.v1 import spec_pb2 as pb
 from askew.v1.spec_pb2 import DriverSpec, MonitorSpec
 
 FEWEST_WINDOWS = 14
+WINDOWS_PER_METRIC = 8  # of a combination
 MOST_DRIVERS = 16
 MOST_LAGS = 120
 MOST_HISTORY_WINDOWS = 2_000_000
+_WARM_UP = 30
+_SIDES = ("above", "below")
+_UNTRAINED = (pb.MODEL_KIND_THRESHOLD, pb.MODEL_KIND_ONLINE)
+MULTIVARIATE = (pb.MODEL_KIND_MULTIVARIATE, pb.MODEL_KIND_PCA, pb.MODEL_KIND_KNN, pb.MODEL_KIND_ISOLATION_FOREST)
 
 _ACROSS = {
     pb.AGGREGATE_MEAN: pb.ACROSS_MEAN,
@@ -24,6 +29,10 @@ _ACROSS = {
     pb.AGGREGATE_MIN: pb.ACROSS_MIN,
     pb.AGGREGATE_MAX: pb.ACROSS_MAX,
 }
+
+
+def is_trained(spec: MonitorSpec) -> bool:
+    return spec.model not in _UNTRAINED
 
 
 def usual_false_alarm_every(window: int) -> int:
@@ -47,6 +56,7 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     spec = MonitorSpec()
     spec.CopyFrom(given)
     require_name(spec.name)
+    _complete_combination(spec)
     _complete_input(spec)
     require(all(spec.by), "by", "holds an empty label name.")
     require_distinct("by", spec.by)
@@ -59,10 +69,68 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     spec.direction = spec.direction or pb.DIRECTION_BOTH
     spec.close = spec.close or pb.CLOSE_CLOCK
     spec.stall_severity = spec.stall_severity or pb.SEVERITY_CRITICAL
+    spec.no_data_severity = spec.no_data_severity or pb.SEVERITY_WARNING
+    spec.warm_up = spec.warm_up or _WARM_UP
+    require(spec.warm_up >= 5, "warm_up", "must be at least 5 windows.")
     _complete_drivers(spec)
     _check_limits(spec)
     _complete_durations(spec)
+    if spec.HasField("forecast"):
+        with inside("forecast"):
+            _complete_forecast(spec)
     return spec
+
+
+def _complete_combination(spec: MonitorSpec) -> None:
+    """The first of several metrics is windowed as the monitor's own, and the rest are joined to it as drivers are."""
+    if not spec.metrics:
+        require(spec.model not in MULTIVARIATE, "model", "judges several metrics together. List them under `metrics`.")
+        return
+    require(2 <= len(spec.metrics) <= MOST_DRIVERS, "metrics", f"must list from 2 to {MOST_DRIVERS}.")
+    for position, one in enumerate(spec.metrics):
+        one.aggregate = one.aggregate or spec.aggregate
+        one.across = one.across or spec.across
+        with inside("metrics", position):
+            _complete_input(one)
+            require(position or one.missing != pb.MISSING_ZERO, "missing", "cannot be set on the first metric.")
+        one.missing = one.missing or pb.MISSING_UNKNOWN
+    require_distinct("metrics", [one.metric for one in spec.metrics])
+    first, *others = spec.metrics
+    require(spec.metric in ("", first.metric), "metric", "cannot stand beside `metrics`.")
+    require(list(spec.drivers) in ([], others), "drivers", "cannot stand beside `metrics`. List them there.")
+    if spec.model in (pb.MODEL_KIND_UNSPECIFIED, pb.MODEL_KIND_AUTO):
+        spec.model = pb.MODEL_KIND_MULTIVARIATE
+    require(spec.model in MULTIVARIATE, "model", "must be auto, pca, knn or isolation_forest for several metrics.")
+    require(spec.direction in (0, pb.DIRECTION_UP), "direction", "means nothing for a combination of metrics.")
+    for field, _ in spec.ListFields():
+        single = field.name in ("above", "below", "forecast", "holidays", "min_effect", "min_relative_effect")
+        require(not single, field.name, "applies to a single metric, and cannot stand beside `metrics`.")
+    spec.metric, spec.aggregate, spec.across, spec.direction = (
+        first.metric,
+        first.aggregate,
+        first.across,
+        pb.DIRECTION_UP,
+    )
+    spec.ClearField("drivers")
+    spec.drivers.extend(others)
+    spec.max_lag.FromNanoseconds(0)
+
+
+def _complete_forecast(spec: MonitorSpec) -> None:
+    limits, window = spec.forecast, spec.window.ToNanoseconds()
+    require_known_enums(limits)
+    require(limits.HasField("within"), "within", "is missing. Say how far ahead to look, such as 2h.")
+    require(window <= limits.within.ToNanoseconds() <= YEAR, "within", "must be from one window to 1y.")
+    if not (limits.HasField("above") or limits.HasField("below")):
+        require(spec.HasField("above") or spec.HasField("below"), "above", "or `below` is needed.")
+        limits.MergeFrom(
+            pb.ForecastLimits(**{key.name: value for key, value in spec.ListFields() if key.name in _SIDES})
+        )
+    for key in _SIDES:
+        require(math.isfinite(getattr(limits, key)), key, "must be a finite number.")
+    both = limits.HasField("above") and limits.HasField("below")
+    require(not both or limits.below < limits.above, "below", "must be lower than `above`.")
+    limits.severity = limits.severity or pb.SEVERITY_CRITICAL
 
 
 def _complete_input(spec: MonitorSpec | DriverSpec) -> None:
@@ -95,7 +163,11 @@ def _check_limits(spec: MonitorSpec) -> None:
     require(given.get("below", -math.inf) <= given.get("above", math.inf), "below", "is higher than `above`.")
     if spec.model == pb.MODEL_KIND_THRESHOLD:
         require({"above", "below"} & given.keys(), "model", "threshold needs `above` or `below`.")
-        require(not spec.drivers and not spec.checks, "model", "threshold takes no drivers or checks.")
+    require(
+        is_trained(spec) or not (spec.drivers or spec.checks),
+        "model",
+        "takes no drivers or checks, as it is not trained.",
+    )
     require(
         spec.model != pb.MODEL_KIND_EXTERNAL or len(spec.drivers) == 1,
         "model",
@@ -132,6 +204,7 @@ def _complete_durations(spec: MonitorSpec) -> None:
     settle("retrain", DAY, window)
     settle("max_lag", 12 * window, most=MOST_LAGS * window)
     settle("false_alarm_every", usual_false_alarm_every(window), 2 * window)
-    if spec.HasField("resolve_after"):
-        settle("resolve_after", 0, window)
+    for key in ("resolve_after", "no_data_after"):
+        if spec.HasField(key):
+            settle(key, 0, window)
     settle("new_normal_after", max(DAY, 7 * window), window)

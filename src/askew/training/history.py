@@ -32,9 +32,8 @@ def stored_windows(spec: MonitorSpec, batches: Iterable[Batch], until: int) -> t
     windower.step(Batch(0, complete_until=until, complete_metrics=metrics_of(spec)))
     no_rows = np.empty(0, np.int64)
     nothing = Windows(no_rows, no_rows, np.empty(0), np.empty(0, np.bool_), np.empty((0, len(spec.drivers), 1)))
-    pieces = [nothing, *windower.closed()]
-    joined = (np.concatenate([getattr(piece, name) for piece in pieces]) for name in Windows.__slots__)
-    return windower.target.keys.keys, Windows(*joined)
+    rows = Windows.join([nothing, *windower.closed(with_movers=False)])
+    return windower.target.keys.keys, rows
 
 
 def tabulate(spec: MonitorSpec, rows: Windows, groups: Sequence[int] | Ints) -> History:

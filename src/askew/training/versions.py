@@ -5,24 +5,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from askew import models
-from askew.data import robust
-from askew.data.arrays import Array, Flags, Floats, Ints
+from askew.data.arrays import Array, Flags, Ints
 from askew.data.time import stamp
 from askew.data.wire import fill
 from askew.models.base import History
-from askew.specs.monitors import FEWEST_WINDOWS
-from askew.training.calibrate import calibrate
+from askew.specs.monitors import FEWEST_WINDOWS, WINDOWS_PER_METRIC
+from askew.training.choice import choose, kinds_for
 from askew.training.feedback import Marks
 from askew.training.history import tabulate
 from askew.v1.feedback_pb2 import Feedback
 from askew.v1.model_pb2 import Fit, ModelVersion
-from askew.v1.spec_pb2 import MODEL_KIND_AUTO, MODEL_KIND_EXTERNAL, MonitorSpec
+from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Grid, Windows
 from askew.windows.groups import Key
 
 _CELLS_AT_ONCE = 200_000
-# Drivers explain what has never been seen, such as a record surge, so they are kept unless they do clearly worse.
-_DRIVER_ALLOWANCE = 1.25
 
 
 def fit_groups(
@@ -39,9 +36,11 @@ def fit_groups(
     grid = Grid(spec)
     marks = Marks(spec, keys, feedback)
     rows = marks.strike(rows, open_incidents)
-    counts = np.bincount(rows.groups[~np.isnan(rows.values)], minlength=len(keys))
+    known = ~np.isnan(rows.values + rows.drivers.sum(axis=(1, 2)) if spec.metrics else rows.values)
+    counts = np.bincount(rows.groups[known], minlength=len(keys))
     # Beside mature groups, a newcomer waits until it has seen a fair part of what the monitor needed.
-    enough = max(FEWEST_WINDOWS, min(grid.windows_in(spec.min_history.ToNanoseconds()), counts.max(initial=0)) // 4)
+    fewest = max(FEWEST_WINDOWS, WINDOWS_PER_METRIC * len(spec.metrics))
+    enough = max(fewest, min(grid.windows_in(spec.min_history.ToNanoseconds()), counts.max(initial=0)) // 4)
     shares = (
         _fit_share(
             spec,
@@ -59,7 +58,7 @@ def fit_groups(
 def join_shares(spec: MonitorSpec, shares: Iterable[ModelVersion], until: int) -> ModelVersion:
     """Every parameter is a column, so merging two messages appends one's groups to the other's."""
     version = ModelVersion(format=models.VERSION_FORMAT, spec=spec, trained_until=stamp(until))
-    fits = {kind: Fit() for kind in _kinds(spec)}
+    fits = {kind: Fit() for kind in kinds_for(spec)}
     for share in shares:
         for fit in share.fits:
             groups = np.asarray(fit.groups) + version.group_count
@@ -70,12 +69,6 @@ def join_shares(spec: MonitorSpec, shares: Iterable[ModelVersion], until: int) -
         fill(version, recent_drivers=np.asarray(share.recent_drivers))
     version.fits.extend(fit for fit in fits.values() if fit.groups)
     return version
-
-
-def _kinds(spec: MonitorSpec) -> list[str]:
-    """The kinds to fit, in the order in which they get to judge. The last needs no drivers and covers every group."""
-    driven = "external" if spec.model == MODEL_KIND_EXTERNAL else "regression"
-    return [driven, "seasonal"] if spec.drivers else ["seasonal"]
 
 
 def histories(spec: MonitorSpec, rows: Windows, eligible: Flags) -> Iterator[tuple[Ints, History]]:
@@ -99,20 +92,11 @@ def _fit_share(
     spec: MonitorSpec, keys: list[Key], history: History, marks: Array, end_window: int, hindsight: bool
 ) -> ModelVersion:
     share = ModelVersion(group_count=len(keys), group_labels=[label for key in keys for label in key])
-    baseline_errors: Floats | None = None
-    for kind in reversed(_kinds(spec)):
-        fitted = models.fitter(kind)(history)
-        calibrated = calibrate(history.values, fitted.held_out, marks, spec, hindsight=hindsight)
-        errors = np.abs(calibrated.errors)
-        chosen = ~np.isnan(robust.mean(errors))
-        if baseline_errors is None:
-            baseline_errors = errors
-        elif spec.model == MODEL_KIND_AUTO:
-            chosen &= robust.mean(errors) <= _DRIVER_ALLOWANCE * robust.mean(baseline_errors + 0 * errors)
-        if chosen.any():
-            fit = fill(fitted.export(chosen), groups=np.flatnonzero(chosen))
-            fit.descriptions.extend(fitted.descriptions[group] for group in np.flatnonzero(chosen).tolist())
-            calibrated.export(chosen, fit.calibration)
+    for candidate in choose(history, marks, hindsight=hindsight):
+        if len(groups := np.flatnonzero(candidate.chosen)):
+            fit = fill(candidate.fitted.export(candidate.chosen), groups=groups)
+            fit.descriptions.extend(candidate.descriptions[group] for group in groups.tolist())
+            candidate.calibrated.export(candidate.chosen, fit.calibration)
             share.fits.append(fit)
     wanted = np.arange(end_window - history.lags + 1, end_window)
     positions = np.minimum(np.searchsorted(history.windows, wanted), len(history.windows) - 1)

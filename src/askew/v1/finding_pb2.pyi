@@ -34,7 +34,7 @@ class _FindingKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FindingKi
     FINDING_KIND_ESCALATED: _FindingKind.ValueType  # 2
     FINDING_KIND_RESOLVED: _FindingKind.ValueType  # 3
     FINDING_KIND_NO_DATA: _FindingKind.ValueType  # 4
-    """Opens an incident for a metric that has stalled."""
+    """Opens an incident for a metric that has stalled, or a group that has fallen silent."""
     FINDING_KIND_MATCH: _FindingKind.ValueType  # 5
     """An incident of its own, which nothing resolves."""
 
@@ -45,7 +45,7 @@ FINDING_KIND_OPENED: FindingKind.ValueType  # 1
 FINDING_KIND_ESCALATED: FindingKind.ValueType  # 2
 FINDING_KIND_RESOLVED: FindingKind.ValueType  # 3
 FINDING_KIND_NO_DATA: FindingKind.ValueType  # 4
-"""Opens an incident for a metric that has stalled."""
+"""Opens an incident for a metric that has stalled, or a group that has fallen silent."""
 FINDING_KIND_MATCH: FindingKind.ValueType  # 5
 """An incident of its own, which nothing resolves."""
 Global___FindingKind: _TypeAlias = FindingKind  # noqa: Y015
@@ -65,6 +65,10 @@ class _CauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Cause.ValueType
     """Samples keep arriving after their windows have closed."""
     CAUSE_RULE: _Cause.ValueType  # 4
     """Events matched a rule."""
+    CAUSE_SILENCE: _Cause.ValueType  # 5
+    """One group has no data, while its metric goes on."""
+    CAUSE_FORECAST: _Cause.ValueType  # 6
+    """A forecast crosses a limit."""
 
 class Cause(_Cause, metaclass=_CauseEnumTypeWrapper): ...
 
@@ -77,6 +81,10 @@ CAUSE_LATENESS: Cause.ValueType  # 3
 """Samples keep arriving after their windows have closed."""
 CAUSE_RULE: Cause.ValueType  # 4
 """Events matched a rule."""
+CAUSE_SILENCE: Cause.ValueType  # 5
+"""One group has no data, while its metric goes on."""
+CAUSE_FORECAST: Cause.ValueType  # 6
+"""A forecast crosses a limit."""
 Global___Cause: _TypeAlias = Cause  # noqa: Y015
 
 @_typing.final
@@ -119,6 +127,9 @@ class Finding(_message.Message):
     METRIC_FIELD_NUMBER: _builtins.int
     JUDGEMENT_FIELD_NUMBER: _builtins.int
     MATCH_FIELD_NUMBER: _builtins.int
+    MOVERS_FIELD_NUMBER: _builtins.int
+    RELATED_FIELD_NUMBER: _builtins.int
+    CROSSING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The same finding has the same id, however often it is replayed or delivered."""
     incident: _builtins.str
@@ -154,6 +165,16 @@ class Finding(_message.Message):
     def match(self) -> _match_pb2.Match:
         """Present for a match."""
 
+    @_builtins.property
+    def movers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mover]:
+        """Leads, which prove no cause: the group's series that moved most, and incidents that began just before."""
+
+    @_builtins.property
+    def related(self) -> _containers.RepeatedCompositeFieldContainer[Global___RelatedIncident]: ...
+    @_builtins.property
+    def crossing(self) -> Global___Crossing:
+        """Present when a forecast opens an incident."""
+
     def __init__(
         self,
         *,
@@ -171,14 +192,138 @@ class Finding(_message.Message):
         metric: _builtins.str = ...,
         judgement: Global___Judgement | None = ...,
         match: _match_pb2.Match | None = ...,
+        movers: _abc.Iterable[Global___Mover] | None = ...,
+        related: _abc.Iterable[Global___RelatedIncident] | None = ...,
+        crossing: Global___Crossing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["judgement", b"judgement", "match", b"match", "start", b"start", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["crossing", b"crossing", "judgement", b"judgement", "match", b"match", "start", b"start", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "id", b"id", "incident", b"incident", "judgement", b"judgement", "kind", b"kind", "labels", b"labels", "match", b"match", "metric", b"metric", "name", b"name", "severity", b"severity", "start", b"start", "summary", b"summary", "time", b"time", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "crossing", b"crossing", "id", b"id", "incident", b"incident", "judgement", b"judgement", "kind", b"kind", "labels", b"labels", "match", b"match", "metric", b"metric", "movers", b"movers", "name", b"name", "related", b"related", "severity", b"severity", "start", b"start", "summary", b"summary", "time", b"time", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Finding: _TypeAlias = Finding  # noqa: Y015
+
+@_typing.final
+class Mover(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LABELS_FIELD_NUMBER: _builtins.int
+    MOVE_FIELD_NUMBER: _builtins.int
+    move: _builtins.float
+    """From the series' recent average."""
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Those that the monitor is not grouped by."""
+
+    def __init__(
+        self,
+        *,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        move: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "move", b"move"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Mover: _TypeAlias = Mover  # noqa: Y015
+
+@_typing.final
+class RelatedIncident(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    INCIDENT_FIELD_NUMBER: _builtins.int
+    METRIC_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    EARLIER_BY_FIELD_NUMBER: _builtins.int
+    incident: _builtins.str
+    metric: _builtins.str
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def earlier_by(self) -> _duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        incident: _builtins.str = ...,
+        metric: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        earlier_by: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["earlier_by", b"earlier_by"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier_by", b"earlier_by", "incident", b"incident", "labels", b"labels", "metric", b"metric"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RelatedIncident: _TypeAlias = RelatedIncident  # noqa: Y015
+
+@_typing.final
+class Crossing(_message.Message):
+    """The first window looked at whose forecast is beyond the limit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    FORECAST_FIELD_NUMBER: _builtins.int
+    forecast: _builtins.float
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        forecast: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forecast", b"forecast", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Crossing: _TypeAlias = Crossing  # noqa: Y015
 
 @_typing.final
 class Judgement(_message.Message):
@@ -197,6 +342,7 @@ class Judgement(_message.Message):
     PARTS_FIELD_NUMBER: _builtins.int
     MISSING_DRIVERS_FIELD_NUMBER: _builtins.int
     PATTERN_FIELD_NUMBER: _builtins.int
+    CONTRIBUTORS_FIELD_NUMBER: _builtins.int
     value: _builtins.float
     """Absent, with the three fields after the bounds, when only the expected value was asked for."""
     expected: _builtins.float
@@ -218,6 +364,10 @@ class Judgement(_message.Message):
     def missing_drivers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Drivers that had no value, so that the metric's own baseline judged the window."""
 
+    @_builtins.property
+    def contributors(self) -> _containers.RepeatedCompositeFieldContainer[Global___Contributor]:
+        """For a monitor of several metrics, whose `value` is their distance from the usual combinations. Largest first."""
+
     def __init__(
         self,
         *,
@@ -232,10 +382,11 @@ class Judgement(_message.Message):
         parts: _abc.Iterable[Global___Part] | None = ...,
         missing_drivers: _abc.Iterable[_builtins.str] | None = ...,
         pattern: _builtins.str = ...,
+        contributors: _abc.Iterable[Global___Contributor] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_anomaly_probability", b"_anomaly_probability", "_is_anomaly", b"_is_anomaly", "_score", b"_score", "_value", b"_value", "anomaly_probability", b"anomaly_probability", "is_anomaly", b"is_anomaly", "score", b"score", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_anomaly_probability", b"_anomaly_probability", "_is_anomaly", b"_is_anomaly", "_score", b"_score", "_value", b"_value", "anomaly_probability", b"anomaly_probability", "expected", b"expected", "is_anomaly", b"is_anomaly", "lower_bound", b"lower_bound", "missing_drivers", b"missing_drivers", "model", b"model", "parts", b"parts", "pattern", b"pattern", "score", b"score", "upper_bound", b"upper_bound", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_anomaly_probability", b"_anomaly_probability", "_is_anomaly", b"_is_anomaly", "_score", b"_score", "_value", b"_value", "anomaly_probability", b"anomaly_probability", "contributors", b"contributors", "expected", b"expected", "is_anomaly", b"is_anomaly", "lower_bound", b"lower_bound", "missing_drivers", b"missing_drivers", "model", b"model", "parts", b"parts", "pattern", b"pattern", "score", b"score", "upper_bound", b"upper_bound", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__anomaly_probability: _TypeAlias = _typing.Literal["anomaly_probability"]  # noqa: Y015
     _WhichOneofArgType__anomaly_probability: _TypeAlias = _typing.Literal["_anomaly_probability", b"_anomaly_probability"]  # noqa: Y015
@@ -255,6 +406,36 @@ class Judgement(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
 
 Global___Judgement: _TypeAlias = Judgement  # noqa: Y015
+
+@_typing.final
+class Contributor(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METRIC_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    USUAL_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    metric: _builtins.str
+    value: _builtins.float
+    usual: _builtins.float
+    """Its value in the normal windows that are most like this one."""
+    share: _builtins.float
+    """0 to 1, of the distance."""
+    def __init__(
+        self,
+        *,
+        metric: _builtins.str = ...,
+        value: _builtins.float = ...,
+        usual: _builtins.float = ...,
+        share: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["metric", b"metric", "share", b"share", "usual", b"usual", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Contributor: _TypeAlias = Contributor  # noqa: Y015
 
 @_typing.final
 class Part(_message.Message):

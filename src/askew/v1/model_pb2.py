@@ -23,25 +23,26 @@ _sym_db = _symbol_database.Default()
 
 
 from askew.v1 import feedback_pb2 as askew_dot_v1_dot_feedback__pb2
+from askew.v1 import multivariate_pb2 as askew_dot_v1_dot_multivariate__pb2
 from askew.v1 import regression_pb2 as askew_dot_v1_dot_regression__pb2
 from askew.v1 import seasonal_pb2 as askew_dot_v1_dot_seasonal__pb2
 from askew.v1 import spec_pb2 as askew_dot_v1_dot_spec__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x61skew/v1/model.proto\x12\x08\x61skew.v1\x1a\x17\x61skew/v1/feedback.proto\x1a\x19\x61skew/v1/regression.proto\x1a\x17\x61skew/v1/seasonal.proto\x1a\x13\x61skew/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfc\x01\n\x0cModelVersion\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12#\n\x04spec\x18\x02 \x01(\x0b\x32\x15.askew.v1.MonitorSpec\x12\x31\n\rtrained_until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bgroup_count\x18\x04 \x01(\r\x12\x14\n\x0cgroup_labels\x18\x05 \x03(\t\x12\x1b\n\x04\x66its\x18\x06 \x03(\x0b\x32\r.askew.v1.Fit\x12\x16\n\x0erecent_drivers\x18\x07 \x03(\x01\x12$\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x08 \x03(\x0b\x32\x12.askew.v1.Feedback\"\xff\x01\n\x03\x46it\x12\x0e\n\x06groups\x18\x01 \x03(\x0f\x12*\n\x0b\x63\x61libration\x18\x02 \x01(\x0b\x32\x15.askew.v1.Calibration\x12\x14\n\x0c\x64\x65scriptions\x18\x0f \x03(\t\x12\x30\n\x08seasonal\x18\x03 \x01(\x0b\x32\x1c.askew.v1.SeasonalParametersH\x00\x12\x34\n\nregression\x18\x04 \x01(\x0b\x32\x1e.askew.v1.RegressionParametersH\x00\x12\x30\n\x08\x65xternal\x18\x05 \x01(\x0b\x32\x1c.askew.v1.ExternalParametersH\x00\x42\x0c\n\nparameters\"\x14\n\x12\x45xternalParameters\"\xac\x03\n\x0b\x43\x61libration\x12\x12\n\nlevel_gain\x18\x01 \x03(\x01\x12\x14\n\x0cspread_floor\x18\x02 \x03(\x01\x12\x13\n\x0bspread_base\x18\x03 \x03(\x01\x12\x14\n\x0cspread_slope\x18\x04 \x03(\x01\x12\r\n\x05level\x18\x05 \x03(\x01\x12\x0c\n\x04near\x18\x06 \x03(\x01\x12\x12\n\nnear_error\x18\x07 \x03(\x01\x12\r\n\x05\x64rift\x18\x08 \x03(\x01\x12\x12\n\nlast_value\x18\t \x03(\x01\x12\x15\n\rlast_residual\x18\n \x03(\x01\x12\x12\n\nquick_mean\x18\x0b \x03(\x01\x12\x12\n\nshort_mean\x18\x0c \x03(\x01\x12\x11\n\tlong_mean\x18\r \x03(\x01\x12\x12\n\nusual_step\x18\x0e \x03(\x01\x12\x11\n\troughness\x18\x0f \x03(\x01\x12\r\n\x05\x65\x64ges\x18\x10 \x03(\x02\x12\x0f\n\x07records\x18\x11 \x03(\x02\x12\x17\n\x0fstrangeness_p50\x18\x12 \x03(\x01\x12\x17\n\x0fstrangeness_p90\x18\x13 \x03(\x01\x12\x17\n\x0fstrangeness_p99\x18\x14 \x03(\x01\x12\x10\n\x08positive\x18\x15 \x03(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x61skew/v1/model.proto\x12\x08\x61skew.v1\x1a\x17\x61skew/v1/feedback.proto\x1a\x1b\x61skew/v1/multivariate.proto\x1a\x19\x61skew/v1/regression.proto\x1a\x17\x61skew/v1/seasonal.proto\x1a\x13\x61skew/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfc\x01\n\x0cModelVersion\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12#\n\x04spec\x18\x02 \x01(\x0b\x32\x15.askew.v1.MonitorSpec\x12\x31\n\rtrained_until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bgroup_count\x18\x04 \x01(\r\x12\x14\n\x0cgroup_labels\x18\x05 \x03(\t\x12\x1b\n\x04\x66its\x18\x06 \x03(\x0b\x32\r.askew.v1.Fit\x12\x16\n\x0erecent_drivers\x18\x07 \x03(\x01\x12$\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x08 \x03(\x0b\x32\x12.askew.v1.Feedback\"\x9f\x03\n\x03\x46it\x12\x0e\n\x06groups\x18\x01 \x03(\x0f\x12*\n\x0b\x63\x61libration\x18\x02 \x01(\x0b\x32\x15.askew.v1.Calibration\x12\x14\n\x0c\x64\x65scriptions\x18\x0f \x03(\t\x12\x30\n\x08seasonal\x18\x03 \x01(\x0b\x32\x1c.askew.v1.SeasonalParametersH\x00\x12\x34\n\nregression\x18\x04 \x01(\x0b\x32\x1e.askew.v1.RegressionParametersH\x00\x12\x30\n\x08\x65xternal\x18\x05 \x01(\x0b\x32\x1c.askew.v1.ExternalParametersH\x00\x12/\n\x03pca\x18\x06 \x01(\x0b\x32 .askew.v1.MultivariateParametersH\x00\x12/\n\x03knn\x18\x07 \x01(\x0b\x32 .askew.v1.MultivariateParametersH\x00\x12<\n\x10isolation_forest\x18\x08 \x01(\x0b\x32 .askew.v1.MultivariateParametersH\x00\x42\x0c\n\nparameters\"\x14\n\x12\x45xternalParameters\"\xac\x03\n\x0b\x43\x61libration\x12\x12\n\nlevel_gain\x18\x01 \x03(\x01\x12\x14\n\x0cspread_floor\x18\x02 \x03(\x01\x12\x13\n\x0bspread_base\x18\x03 \x03(\x01\x12\x14\n\x0cspread_slope\x18\x04 \x03(\x01\x12\r\n\x05level\x18\x05 \x03(\x01\x12\x0c\n\x04near\x18\x06 \x03(\x01\x12\x12\n\nnear_error\x18\x07 \x03(\x01\x12\r\n\x05\x64rift\x18\x08 \x03(\x01\x12\x12\n\nlast_value\x18\t \x03(\x01\x12\x15\n\rlast_residual\x18\n \x03(\x01\x12\x12\n\nquick_mean\x18\x0b \x03(\x01\x12\x12\n\nshort_mean\x18\x0c \x03(\x01\x12\x11\n\tlong_mean\x18\r \x03(\x01\x12\x12\n\nusual_step\x18\x0e \x03(\x01\x12\x11\n\troughness\x18\x0f \x03(\x01\x12\r\n\x05\x65\x64ges\x18\x10 \x03(\x02\x12\x0f\n\x07records\x18\x11 \x03(\x02\x12\x17\n\x0fstrangeness_p50\x18\x12 \x03(\x01\x12\x17\n\x0fstrangeness_p90\x18\x13 \x03(\x01\x12\x17\n\x0fstrangeness_p99\x18\x14 \x03(\x01\x12\x10\n\x08positive\x18\x15 \x03(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.model_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_MODELVERSION']._serialized_start=166
-  _globals['_MODELVERSION']._serialized_end=418
-  _globals['_FIT']._serialized_start=421
-  _globals['_FIT']._serialized_end=676
-  _globals['_EXTERNALPARAMETERS']._serialized_start=678
-  _globals['_EXTERNALPARAMETERS']._serialized_end=698
-  _globals['_CALIBRATION']._serialized_start=701
-  _globals['_CALIBRATION']._serialized_end=1129
+  _globals['_MODELVERSION']._serialized_start=195
+  _globals['_MODELVERSION']._serialized_end=447
+  _globals['_FIT']._serialized_start=450
+  _globals['_FIT']._serialized_end=865
+  _globals['_EXTERNALPARAMETERS']._serialized_start=867
+  _globals['_EXTERNALPARAMETERS']._serialized_end=887
+  _globals['_CALIBRATION']._serialized_start=890
+  _globals['_CALIBRATION']._serialized_end=1318
 # @@protoc_insertion_point(module_scope)

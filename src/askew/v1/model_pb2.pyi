@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from askew.v1 import feedback_pb2 as _feedback_pb2
+from askew.v1 import multivariate_pb2 as _multivariate_pb2
 from askew.v1 import regression_pb2 as _regression_pb2
 from askew.v1 import seasonal_pb2 as _seasonal_pb2
 from askew.v1 import spec_pb2 as _spec_pb2
@@ -94,6 +95,9 @@ class Fit(_message.Message):
     SEASONAL_FIELD_NUMBER: _builtins.int
     REGRESSION_FIELD_NUMBER: _builtins.int
     EXTERNAL_FIELD_NUMBER: _builtins.int
+    PCA_FIELD_NUMBER: _builtins.int
+    KNN_FIELD_NUMBER: _builtins.int
+    ISOLATION_FOREST_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Positions among the version's groups."""
@@ -110,6 +114,12 @@ class Fit(_message.Message):
     def regression(self) -> _regression_pb2.RegressionParameters: ...
     @_builtins.property
     def external(self) -> Global___ExternalParameters: ...
+    @_builtins.property
+    def pca(self) -> _multivariate_pb2.MultivariateParameters: ...
+    @_builtins.property
+    def knn(self) -> _multivariate_pb2.MultivariateParameters: ...
+    @_builtins.property
+    def isolation_forest(self) -> _multivariate_pb2.MultivariateParameters: ...
     def __init__(
         self,
         *,
@@ -119,12 +129,15 @@ class Fit(_message.Message):
         seasonal: _seasonal_pb2.SeasonalParameters | None = ...,
         regression: _regression_pb2.RegressionParameters | None = ...,
         external: Global___ExternalParameters | None = ...,
+        pca: _multivariate_pb2.MultivariateParameters | None = ...,
+        knn: _multivariate_pb2.MultivariateParameters | None = ...,
+        isolation_forest: _multivariate_pb2.MultivariateParameters | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "external", b"external", "parameters", b"parameters", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "external", b"external", "isolation_forest", b"isolation_forest", "knn", b"knn", "parameters", b"parameters", "pca", b"pca", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "descriptions", b"descriptions", "external", b"external", "groups", b"groups", "parameters", b"parameters", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "descriptions", b"descriptions", "external", b"external", "groups", b"groups", "isolation_forest", b"isolation_forest", "knn", b"knn", "parameters", b"parameters", "pca", b"pca", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["seasonal", "regression", "external"]  # noqa: Y015
+    _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["seasonal", "regression", "external", "pca", "knn", "isolation_forest"]  # noqa: Y015
     _WhichOneofArgType_parameters: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_parameters) -> _WhichOneofReturnType_parameters | None: ...
 

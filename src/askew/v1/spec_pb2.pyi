@@ -103,6 +103,13 @@ class _ModelKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ModelKind.V
     """No training: only `above` and `below` judge."""
     MODEL_KIND_EXTERNAL: _ModelKind.ValueType  # 5
     """The single driver is the expected value, written by the user's own model."""
+    MODEL_KIND_ONLINE: _ModelKind.ValueType  # 6
+    """No training: a moving level, which also judges every group that is not trained yet."""
+    MODEL_KIND_MULTIVARIATE: _ModelKind.ValueType  # 7
+    """For `metrics`: `pca` or `knn`, chosen for each group on held-out time."""
+    MODEL_KIND_PCA: _ModelKind.ValueType  # 8
+    MODEL_KIND_KNN: _ModelKind.ValueType  # 9
+    MODEL_KIND_ISOLATION_FOREST: _ModelKind.ValueType  # 10
 
 class ModelKind(_ModelKind, metaclass=_ModelKindEnumTypeWrapper): ...
 
@@ -115,6 +122,13 @@ MODEL_KIND_THRESHOLD: ModelKind.ValueType  # 4
 """No training: only `above` and `below` judge."""
 MODEL_KIND_EXTERNAL: ModelKind.ValueType  # 5
 """The single driver is the expected value, written by the user's own model."""
+MODEL_KIND_ONLINE: ModelKind.ValueType  # 6
+"""No training: a moving level, which also judges every group that is not trained yet."""
+MODEL_KIND_MULTIVARIATE: ModelKind.ValueType  # 7
+"""For `metrics`: `pca` or `knn`, chosen for each group on held-out time."""
+MODEL_KIND_PCA: ModelKind.ValueType  # 8
+MODEL_KIND_KNN: ModelKind.ValueType  # 9
+MODEL_KIND_ISOLATION_FOREST: ModelKind.ValueType  # 10
 Global___ModelKind: _TypeAlias = ModelKind  # noqa: Y015
 
 class _Check:
@@ -256,6 +270,11 @@ class MonitorSpec(_message.Message):
     CLEAR_ABOVE_FIELD_NUMBER: _builtins.int
     CLEAR_BELOW_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
+    WARM_UP_FIELD_NUMBER: _builtins.int
+    NO_DATA_AFTER_FIELD_NUMBER: _builtins.int
+    NO_DATA_SEVERITY_FIELD_NUMBER: _builtins.int
+    FORECAST_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     metric: _builtins.str
     aggregate: Global___Aggregate.ValueType
@@ -278,6 +297,9 @@ class MonitorSpec(_message.Message):
     clear_above: _builtins.float
     """That incident lasts until the value is back inside these. Absent: the limits themselves."""
     clear_below: _builtins.float
+    warm_up: _builtins.int
+    """The windows that a group with no trained model needs before the online baseline judges it."""
+    no_data_severity: Global___Severity.ValueType
     @_builtins.property
     def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Series that agree on these labels form a group. Each group is modelled and judged apart."""
@@ -342,6 +364,16 @@ class MonitorSpec(_message.Message):
 
     @_builtins.property
     def checks(self) -> _containers.RepeatedScalarFieldContainer[Global___Check.ValueType]: ...
+    @_builtins.property
+    def metrics(self) -> _containers.RepeatedCompositeFieldContainer[Global___DriverSpec]:
+        """In place of `metric`: several whose combination is judged. Stored, the first is also `metric` and the rest `drivers`."""
+
+    @_builtins.property
+    def no_data_after(self) -> _duration_pb2.Duration:
+        """How long one group may have no data before that is a finding. Absent: learned from its gaps."""
+
+    @_builtins.property
+    def forecast(self) -> Global___ForecastLimits: ...
     def __init__(
         self,
         *,
@@ -377,10 +409,15 @@ class MonitorSpec(_message.Message):
         clear_above: _builtins.float | None = ...,
         clear_below: _builtins.float | None = ...,
         checks: _abc.Iterable[Global___Check.ValueType] | None = ...,
+        metrics: _abc.Iterable[Global___DriverSpec] | None = ...,
+        warm_up: _builtins.int = ...,
+        no_data_after: _duration_pb2.Duration | None = ...,
+        no_data_severity: Global___Severity.ValueType = ...,
+        forecast: Global___ForecastLimits | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "below", b"below", "clear_above", b"clear_above", "clear_below", b"clear_below", "driver_wait", b"driver_wait", "false_alarm_every", b"false_alarm_every", "forget_after", b"forget_after", "history", b"history", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "min_history", b"min_history", "new_normal_after", b"new_normal_after", "resolve_after", b"resolve_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "window", b"window"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "below", b"below", "clear_above", b"clear_above", "clear_below", b"clear_below", "driver_wait", b"driver_wait", "false_alarm_every", b"false_alarm_every", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "min_history", b"min_history", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "resolve_after", b"resolve_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "across", b"across", "aggregate", b"aggregate", "below", b"below", "by", b"by", "checks", b"checks", "clear_above", b"clear_above", "clear_below", b"clear_below", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "false_alarm_every", b"false_alarm_every", "forget_after", b"forget_after", "history", b"history", "holidays", b"holidays", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "metric", b"metric", "min_effect", b"min_effect", "min_history", b"min_history", "min_relative_effect", b"min_relative_effect", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "resolve_after", b"resolve_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "across", b"across", "aggregate", b"aggregate", "below", b"below", "by", b"by", "checks", b"checks", "clear_above", b"clear_above", "clear_below", b"clear_below", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "false_alarm_every", b"false_alarm_every", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "holidays", b"holidays", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "metric", b"metric", "metrics", b"metrics", "min_effect", b"min_effect", "min_history", b"min_history", "min_relative_effect", b"min_relative_effect", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "no_data_severity", b"no_data_severity", "resolve_after", b"resolve_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "warm_up", b"warm_up", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__above: _TypeAlias = _typing.Literal["above"]  # noqa: Y015
     _WhichOneofArgType__above: _TypeAlias = _typing.Literal["_above", b"_above"]  # noqa: Y015
@@ -400,6 +437,45 @@ class MonitorSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__clear_below) -> _WhichOneofReturnType__clear_below | None: ...
 
 Global___MonitorSpec: _TypeAlias = MonitorSpec  # noqa: Y015
+
+@_typing.final
+class ForecastLimits(_message.Message):
+    """Opens an incident while a group is forecast to cross a limit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WITHIN_FIELD_NUMBER: _builtins.int
+    ABOVE_FIELD_NUMBER: _builtins.int
+    BELOW_FIELD_NUMBER: _builtins.int
+    SEVERITY_FIELD_NUMBER: _builtins.int
+    above: _builtins.float
+    """Absent: the monitor's own."""
+    below: _builtins.float
+    severity: Global___Severity.ValueType
+    @_builtins.property
+    def within(self) -> _duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        within: _duration_pb2.Duration | None = ...,
+        above: _builtins.float | None = ...,
+        below: _builtins.float | None = ...,
+        severity: Global___Severity.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "above", b"above", "below", b"below", "within", b"within"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "above", b"above", "below", b"below", "severity", b"severity", "within", b"within"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__above: _TypeAlias = _typing.Literal["above"]  # noqa: Y015
+    _WhichOneofArgType__above: _TypeAlias = _typing.Literal["_above", b"_above"]  # noqa: Y015
+    _WhichOneofReturnType__below: _TypeAlias = _typing.Literal["below"]  # noqa: Y015
+    _WhichOneofArgType__below: _TypeAlias = _typing.Literal["_below", b"_below"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__above) -> _WhichOneofReturnType__above | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__below) -> _WhichOneofReturnType__below | None: ...
+
+Global___ForecastLimits: _TypeAlias = ForecastLimits  # noqa: Y015
 
 @_typing.final
 class DriverSpec(_message.Message):

@@ -13,6 +13,7 @@ from askew.v1.spec_pb2 import (
     ACROSS_MAX,
     ACROSS_MEAN,
     ACROSS_MIN,
+    ACROSS_SUM,
     AGGREGATE_COUNT,
     AGGREGATE_LAST,
     AGGREGATE_MAX,
@@ -24,6 +25,7 @@ from askew.v1.spec_pb2 import (
 from askew.windows.clocks import close_below, note_arrival
 from askew.windows.grid import window_at, window_start
 from askew.windows.lanes import NONE, drop_first, insert, seek
+from askew.windows.members import note_move
 from askew.windows.records import HIGHEST, LOWEST
 
 # A total is not judged if it lacks samples and more than this share of its window was out of sight.
@@ -104,6 +106,7 @@ def report(
     out_windows: Ints,
     out_values: Floats,
     out_retires: Flags,
+    out_movers: Records,
 ) -> int:
     """Write the queued groups' ready windows until the output is full, and return how many there are."""
     count = still_queued = 0
@@ -116,7 +119,7 @@ def report(
                 group.reported, group.awake = min(first, group.ready), first < group.ready
                 continue
             window, cells_before, group.taken = group.reported, group.cell_count, 0
-            value = _take_group(rules, edges, group, series, cells, window)
+            value = _take_group(rules, edges, group, series, cells, window, out_movers, count)
             filled = group.cell_count < cells_before
             if filled:
                 group.last_filled = window
@@ -151,8 +154,11 @@ def _first_filled(rules: Record, edges: Ints, group: Record, series: Records, ce
 
 
 @kernel
-def _take_group(rules: Record, edges: Ints, group: Record, series: Records, cells: Records, window: int) -> float:
+def _take_group(
+    rules: Record, edges: Ints, group: Record, series: Records, cells: Records, window: int, movers: Records, row: int
+) -> float:
     combined, present, member = np.nan, 0, group.first_series
+    tells_movers = len(movers) > 0 and series[member].next_in_group >= 0
     while member >= 0:
         lane = series[member]
         member = lane.next_in_group
@@ -160,6 +166,9 @@ def _take_group(rules: Record, edges: Ints, group: Record, series: Records, cell
             value = _take_rate(group, lane, cells, window_start(edges, window + 1))
         else:
             value = _take_cell(rules.aggregate, group, lane, cells, window)
+        if tells_movers:
+            # A series that is missing takes its part out of a sum.
+            note_move(lane, 0.0 if np.isnan(value) and rules.across == ACROSS_SUM else value, movers[row])
         if np.isnan(value):
             continue
         present += 1

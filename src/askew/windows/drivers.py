@@ -44,7 +44,7 @@ class Driver:
         if len(self._links) < len(self._target.keys) or self._linked_groups < len(self.input.keys):
             self._link()
         for size in self.input.piece_sizes():
-            groups, windows, values, _ = self.input.report(size)
+            groups, windows, values, *_ = self.input.report(size)
             cells = self._cells.reserve(len(groups))
             _keep(self._kept.rows, cells, groups, windows, values, int(self.input.feed.state["now"]))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from askew.data.arrays import Record, Records
+from askew.data.arrays import Flags, Ints, Record, Records
 from askew.data.state import Table
 from askew.data.time import LATEST, MINUTE
 from askew.v1.finding_pb2 import CAUSE_LATENESS, CAUSE_STALL
@@ -46,6 +46,11 @@ class Feed:
     @property
     def _last_heard(self) -> int:
         return int(max(self.state["arrived"], self.state["expected_since"]))
+
+    def hides(self, starts: Ints, ends: Ints) -> Flags:
+        """Say which spans of event time a stall, or ingest's downtime, may have emptied."""
+        hidden = (starts[:, None] < self.blind["end"]) & (ends[:, None] > self.blind["start"])
+        return np.asarray(hidden.any(axis=1) | self.stalled)
 
     def troubles(self) -> list[Notice]:
         """List what is wrong now, as it was when it began."""

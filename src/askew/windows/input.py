@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from askew.data.arrays import Array, Flags, Floats, Ints, Record
+from askew.data.arrays import Array, Flags, Floats, Ints, Record, Records
 from askew.data.samples import MetricSamples
 from askew.data.state import Table, load_tables, save_tables
 from askew.v1.spec_pb2 import CLOSE_CLOCK, MISSING_ZERO, DriverSpec, MonitorSpec
@@ -15,10 +15,12 @@ from askew.windows.feed import Feed
 from askew.windows.grid import Grid
 from askew.windows.groups import GroupKeys, key_of
 from askew.windows.lanes import Pool
+from askew.windows.members import MOVER, RANKS, MemberNames
 from askew.windows.records import GROUP, HIGHEST, LOWEST, QUEUE, RULES, SERIES
 
 # A jump of a clock can close millions of windows at once; they leave in pieces of this size.
 _MOST_WINDOWS = 1 << 16
+_NO_MOVERS = np.zeros((0, 2, RANKS), MOVER)
 
 
 class Input:
@@ -40,7 +42,7 @@ class Input:
         }.items():
             self.rules[field] = value
         self.feed = Feed(self.metric, self.rules, monitor.stall_hold.ToNanoseconds())
-        self.keys = GroupKeys()
+        self.keys, self.members = GroupKeys(), MemberNames(self._by)
         lowest = dict.fromkeys(["arrived", "newest", "reported", "waiting_below"], LOWEST)
         self.groups = Table(GROUP, first_series=-1, oldest=HIGHEST, **lowest)
         self.queue = Table(QUEUE)
@@ -73,12 +75,14 @@ class Input:
         if not self._may_be_silent:
             self.feed.expect()
 
-    def report(self, most: int) -> tuple[Ints, Ints, Floats, Flags]:
-        """Take up to `most` ready windows: their groups, numbers and values, and whether each is its group's last."""
+    def report(self, most: int, *, with_movers: bool = False) -> tuple[Ints, Ints, Floats, Flags, Records | None]:
+        """Take up to `most` ready windows: their groups, numbers and values, which are last, and their movers."""
         groups, windows = np.empty(most, np.int64), np.empty(most, np.int64)
         values, retires = np.empty(most), np.empty(most, np.bool_)
-        count = aggregates.report(*self._arrays(), self._cells.rows, self.feed.blind, groups, windows, values, retires)
-        return groups[:count], windows[:count], values[:count], retires[:count]
+        movers = np.zeros((most, 2, RANKS), MOVER) if with_movers and self.members else _NO_MOVERS
+        columns = groups, windows, values, retires, movers
+        count = aggregates.report(*self._arrays(), self._cells.rows, self.feed.blind, *columns)
+        return groups[:count], windows[:count], values[:count], retires[:count], movers[:count] if len(movers) else None
 
     def piece_sizes(self) -> Iterator[int]:
         """Suggest sizes for successive calls of `report`: small for the usual few windows, then growing."""
@@ -88,11 +92,15 @@ class Input:
             size = min(8 * size, _MOST_WINDOWS)
 
     def save(self, prefix: str) -> dict[str, Array]:
-        return save_tables(prefix, self._tables) | {f"{prefix}.keys": self.keys.save()}
+        return save_tables(prefix, self._tables) | {
+            f"{prefix}.keys": self.keys.save(),
+            f"{prefix}.members": self.members.save(),
+        }
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
         load_tables(prefix, self._tables, saved)
         self.keys.load(saved[f"{prefix}.keys"])
+        self.members.load(saved[f"{prefix}.members"])
 
     def _arrays(self) -> tuple[Record, Ints, Record, Array, Array, Array]:
         return self.rules, self._grid.edges, self.feed.state, self.groups.rows, self.queue.rows, self._series.rows
@@ -120,6 +128,7 @@ class Input:
         groups["closed"][known:] = groups["ready"][known:] = self.feed.state["completed"]
         groups["born"][known:] = self.feed.state["now"]
         series["group"][new] = numbers
+        series["name"][new] = [self.members.add(rows.labels[position]) for position in new]
         first_series, next_in_group = groups["first_series"], series["next_in_group"]
         for position, number in zip(new, numbers, strict=True):
             next_in_group[position], first_series[number] = first_series[number], position

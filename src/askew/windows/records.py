@@ -4,6 +4,7 @@ import numpy as np
 
 from askew.data.state import record_type
 from askew.windows.lanes import LANE_FIELDS
+from askew.windows.members import MEMBER_FIELDS
 
 # Below every time and every window number, yet safe to subtract from.
 LOWEST = -(1 << 62)
@@ -67,6 +68,7 @@ GROUP = record_type(
 
 SERIES = record_type(
     **LANE_FIELDS,
+    **MEMBER_FIELDS,
     group=np.int32,
     next_in_group=np.int32,
     counter_time=np.int64,

@@ -35,17 +35,17 @@ class Windower:
                 driver.trim()
         return notices
 
-    def closed(self) -> Iterator[Windows]:
+    def closed(self, *, with_movers: bool = True) -> Iterator[Windows]:
         """Take the windows that are closed and have no driver left to wait for."""
         for size in self.target.piece_sizes():
             for driver in self._drivers:
                 driver.hold_back()
-            groups, windows, values, retires = self.target.report(size)
+            groups, windows, values, retires, movers = self.target.report(size, with_movers=with_movers)
             if len(groups):
                 drivers = np.empty((len(groups), len(self._drivers), self._lags))
                 for position, driver in enumerate(self._drivers):
                     drivers[:, position] = driver.look_up(groups, windows)
-                yield Windows(groups, windows, values, retires, drivers)
+                yield Windows(groups, windows, values, retires, drivers, movers)
             if len(groups) < size:
                 return
 

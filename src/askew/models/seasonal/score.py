@@ -1,16 +1,15 @@
 """Adds up a group's components at a window's local time. A component that no group uses is never built."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from askew.data.arrays import Array, Flags, Floats, Ints
 from askew.data.holidays import check_holidays
 from askew.data.kernel import kernel
 from askew.data.time import DAY
-from askew.models.base import Circumstances, require_sound
+from askew.models.base import Circumstances, bounds_of, require_sound, sound_column
 from askew.models.seasonal.calendar import (
     KIND_OF_DAY,
     at_month_edge,
@@ -55,11 +54,17 @@ class Scorer:
             )
 
     def output(self, members: Ints, circumstances: Circumstances) -> Floats:
-        members = np.ascontiguousarray(members, np.int64)
-        starts = np.ascontiguousarray(circumstances.local_starts)
+        return self._total(members, circumstances.local_starts)
+
+    def repeating(self, members: Ints, starts: Ints) -> Floats:
+        return self._total(members, starts, without="trend")
+
+    def _total(self, members: Ints, starts: Ints, without: str = "") -> Floats:
+        members, starts = np.ascontiguousarray(members, np.int64), np.ascontiguousarray(starts)
         total = self._week(members, starts)
-        for _, component in self._others:
-            total += component(members, starts)
+        for name, component in self._others:
+            if name != without:
+                total += component(members, starts)
         return total
 
     def parts(self, member: int, circumstances: Circumstances) -> list[Part]:
@@ -71,14 +76,7 @@ class Scorer:
         return [Part(name=name, contribution=contribution) for name, contribution in sums.items()]
 
 
-def _column(field: Sequence[Any], dtype: DTypeLike, length: int, least: float = -np.inf) -> Array:
-    column = np.array(field, dtype)
-    require_sound(len(column) == length and np.isfinite(column).all() and (column >= least).all(), _WHAT)
-    return column
-
-
-def _bounds(sizes: Ints) -> Ints:
-    return np.concatenate([[0], np.cumsum(sizes)])
+_column = partial(sound_column, what=_WHAT)
 
 
 class _Week:
@@ -89,7 +87,7 @@ class _Week:
         self._slots = _column(parameters.slots, np.int64, group_count, least=1)
         self._stepped = _column(parameters.stepped or [False] * group_count, np.bool_, group_count)
         self.sizes = self._day_kinds * self._slots
-        self._firsts = _bounds(self.sizes)
+        self._firsts = bounds_of(self.sizes)
         self._offsets = _column(parameters.offsets, np.float32, self._firsts[-1])
 
     def __call__(self, members: Ints, starts: Ints) -> Floats:
@@ -106,10 +104,10 @@ class _Week:
 class _Cycles:
     def __init__(self, cycles: Cycles, group_count: int, width: int) -> None:
         self._width = width
-        self._bounds = _bounds(_column(cycles.counts, np.int64, group_count, least=0))
+        self._bounds = bounds_of(_column(cycles.counts, np.int64, group_count, least=0))
         self._periods = _column(cycles.period_nanos, np.int64, self._bounds[-1], least=width)
         self._slots = _column(cycles.slots, np.int64, self._bounds[-1], least=1)
-        self._firsts = _bounds(self._slots)
+        self._firsts = bounds_of(self._slots)
         self._offsets = _column(cycles.offsets, np.float32, self._firsts[-1])
 
     def __call__(self, members: Ints, starts: Ints) -> Floats:
@@ -128,7 +126,7 @@ class _Holidays:
         count = int(counts.sum())
         names = _column(effects.names, np.int64, count, least=1)
         # Each group's common effect goes by the name 0, ahead of its named ones.
-        firsts, groups = _bounds(counts)[:-1], np.repeat(np.arange(group_count), counts + 1)
+        firsts, groups = bounds_of(counts)[:-1], np.repeat(np.arange(group_count), counts + 1)
         self._keys = groups << 32 | np.insert(names, firsts, 0)
         require_sound((self._rest_days < 7).all() and (np.diff(self._keys) > 0).all(), _WHAT)
         self._weights, self._offsets = (
@@ -156,7 +154,7 @@ class _MonthEdge:
         self._width, self._outward = width, outward
         self._slots = _column(edge.slots, np.int64, group_count, least=0)
         self._weekdays_only = _column(edge.weekdays_only, np.bool_, group_count)
-        self._firsts = _bounds(self._slots)
+        self._firsts = bounds_of(self._slots)
         self._offsets = _column(edge.offsets, np.float64, self._firsts[-1])
 
     def __call__(self, members: Ints, starts: Ints) -> Floats:

@@ -1,0 +1,67 @@
+"""What a monitor looks out for beside anomalies: a group that falls silent, and a limit that will be crossed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from askew.data.state import Table
+from askew.engine import findings
+from askew.engine.judge import Judge
+from askew.scoring.outlook import CROSSING, OUTLOOK, ahead_for, step_outlooks
+from askew.scoring.silence import SILENCE, patience_for, step_silences
+from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, Cause, Finding
+from askew.v1.spec_pb2 import MonitorSpec
+from askew.windows import Windower, Windows
+from askew.windows.groups import labels_of
+
+
+class Watches:
+    def __init__(self) -> None:
+        self._silences, self._outlooks = Table(SILENCE), Table(OUTLOOK)
+        self.tables = {"silences": self._silences, "outlooks": self._outlooks}
+
+    def silences(self, spec: MonitorSpec, windower: Windower, windows: Windows) -> Iterator[Finding]:
+        keys, grid = windower.target.keys.keys, windower.grid
+        self._silences.grow(len(keys))
+        unseen = np.isnan(windows.values)
+        if unseen.any():
+            empty = windows.windows[unseen]
+            unseen[unseen] = windower.target.feed.hides(grid.starts(empty), grid.starts(empty + 1))
+        changes, starts = np.empty(len(windows), np.int8), np.empty(len(windows), np.int64)
+        rows = (windows.groups, windows.windows, windows.values, windows.retires, unseen)
+        least, learned = patience_for(spec)
+        step_silences(least, learned, self._silences.rows, *rows, changes, starts)
+        for row in changes.nonzero()[0].tolist():
+            labels, end = labels_of(spec.by, keys[windows.groups[row]]), grid.start(windows.windows[row] + 1)
+            yield findings.about_silence(spec, labels, changes[row], grid.start(starts[row]), end)
+
+    def crossings(self, spec: MonitorSpec, judge: Judge, windower: Windower, windows: Windows) -> Iterator[Finding]:
+        keys, grid = windower.target.keys.keys, windower.grid
+        self._outlooks.grow(len(keys))
+        ahead, steps = ahead_for(spec)
+        seasons = judge.seasons(judge.members_of(keys, windows.groups), windows.windows[:, None] + steps)
+        crossings = np.zeros(len(windows), CROSSING)
+        rows = (windows.groups, windows.windows, windows.values, windows.retires, seasons)
+        step_outlooks(ahead, steps, self._outlooks.rows, *rows, crossings)
+        for row in crossings["change"].nonzero()[0].tolist():
+            start, step, forecast, change = crossings[row].item()
+            window, labels = windows.windows[row], labels_of(spec.by, keys[windows.groups[row]])
+            crossing = findings.Crossing(windows.values[row], forecast, grid.start(window + step))
+            yield findings.about_crossing(spec, labels, change, grid.start(start), grid.start(window + 1), crossing)
+
+    def withdraw(self, spec: MonitorSpec, windower: Windower, now: int, *causes: Cause.ValueType) -> Iterator[Finding]:
+        """End the open incidents of these causes."""
+        for cause in causes:
+            table, about = {
+                CAUSE_SILENCE: (self._silences, findings.about_silence),
+                CAUSE_FORECAST: (self._outlooks, findings.about_crossing),
+            }[cause]
+            for group in table.rows["open"].nonzero()[0].tolist():
+                start = windower.grid.start(table.rows["start"][group])
+                labels = labels_of(spec.by, windower.target.keys.keys[group])
+                yield about(spec, labels, findings.WITHDRAWN, start, max(now, start))
+            table.rows[:] = 0
+
+    @property
+    def open_count(self) -> int:
+        return sum(int(np.count_nonzero(table.rows["open"])) for table in self.tables.values())

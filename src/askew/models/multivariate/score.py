@@ -1,0 +1,155 @@
+"""Measures how far a window's metrics lie from their usual combinations, and says which of them made it so."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from askew.data.arrays import Array, Floats, Ints
+from askew.data.kernel import kernel
+from askew.models.base import Circumstances, bounds_of, require_sound, sound_column
+from askew.v1.finding_pb2 import Contributor, Part
+from askew.v1.multivariate_pb2 import Forest, MultivariateParameters
+from askew.v1.spec_pb2 import MonitorSpec
+
+NEIGHBOURS = 5
+_LEAST_SHARE = 0.1
+_FARTHEST = 1e15
+_column = partial(sound_column, what="multivariate parameters")
+
+
+class Scorer:
+    """As it stands, principal components: the distance is the length of the whitened point."""
+
+    def __init__(self, parameters: MultivariateParameters, group_count: int, spec: MonitorSpec) -> None:
+        self._names, size = [one.metric for one in spec.metrics], len(spec.metrics)
+        require_sound(size, "metrics")
+        self._centres = _column(parameters.centres, np.float64, group_count * size).reshape(-1, size)
+        self._whitenings = _column(parameters.whitenings, np.float64, group_count * size**2).reshape(-1, size, size)
+        self._bounds = bounds_of(_column(parameters.point_counts, np.int64, group_count, least=NEIGHBOURS))
+        self._points = _column(parameters.points, np.float32, self._bounds[-1] * size).reshape(-1, size)
+
+    def output(self, members: Ints, circumstances: Circumstances) -> Floats:
+        return self.distances(members, _readings(circumstances))
+
+    def parts(self, member: int, circumstances: Circumstances) -> list[Part]:
+        return []
+
+    def distances(self, members: Ints, readings: Floats) -> Floats:
+        members, points = np.ascontiguousarray(members, np.int64), np.empty(readings.shape)
+        _whiten(self._centres, self._whitenings, members, np.ascontiguousarray(readings), points)
+        return np.where(np.isnan(readings).any(axis=1), np.nan, self._measure(members, points))
+
+    def contributors(self, member: int, circumstances: Circumstances) -> list[Contributor]:
+        """Compare the window with the normal ones that agree with it on most metrics, one metric at a time."""
+        (seen,), alone = _readings(circumstances), np.eye(len(self._names), dtype=np.bool_)
+        unwhitening = np.linalg.inv(self._whitenings[member])
+        normal = self._centres[member] + self._points[self._bounds[member] : self._bounds[member + 1]] @ unwhitening
+        # Roots favour one large difference over several small ones.
+        gaps = np.sqrt(np.abs(normal - seen) / np.linalg.norm(unwhitening, axis=0)).sum(axis=1)
+        usual = np.median(normal[np.argsort(gaps)[:3]], axis=0)
+        trials = np.vstack([usual, seen, np.where(alone, seen, usual), np.where(alone, usual, seen)])
+        at_usual, at_seen, *others = self.distances(np.full(len(trials), member), trials)
+        spoilt, mended = np.reshape(others, (2, -1))
+        effects = np.maximum(spoilt - at_usual + at_seen - mended, 1e-12)
+        shares = effects / effects.sum()
+        return [
+            Contributor(metric=self._names[one], value=seen[one], usual=usual[one], share=shares[one])
+            for one in np.argsort(-shares, kind="stable").tolist()
+            if shares[one] >= min(_LEAST_SHARE, shares.max())
+        ]
+
+    def _measure(self, members: Ints, points: Floats) -> Floats:
+        return np.asarray(np.linalg.norm(points, axis=1))
+
+
+class NeighbourScorer(Scorer):
+    """The distance is the mean of those to the nearest normal points."""
+
+    def _measure(self, members: Ints, points: Floats) -> Floats:
+        distances = np.empty(len(points))
+        _to_neighbours(self._bounds, self._points, members, points, np.empty(NEIGHBOURS), distances)
+        return distances
+
+
+class ForestScorer(Scorer):
+    """The distance is the forest's anomaly score. That stops growing at the box of the training points, so it is
+    multiplied by one more than the way beyond the box."""
+
+    def __init__(self, parameters: MultivariateParameters, group_count: int, spec: MonitorSpec) -> None:
+        super().__init__(parameters, group_count, spec)
+        forest, size = parameters.forest, len(spec.metrics)
+        self._lows, self._highs = (
+            _column(field, np.float64, group_count * size).reshape(-1, size) for field in (forest.lows, forest.highs)
+        )
+        self._trees = _checked_trees(forest, group_count, size)
+
+    def _measure(self, members: Ints, points: Floats) -> Floats:
+        scores = np.empty(len(points))
+        _isolate(*self._trees, members, points.astype(np.float32), scores)
+        beyond = np.linalg.norm(points - np.clip(points, self._lows[members], self._highs[members]), axis=1)
+        return np.asarray(scores * (1 + beyond))
+
+
+def _checked_trees(forest: Forest, group_count: int, size: int) -> tuple[Ints, Ints, Array, Array, Array]:
+    tree_bounds = bounds_of(_column(forest.tree_counts, np.int64, group_count, least=1))
+    node_counts = _column(forest.node_counts, np.int64, tree_bounds[-1], least=1)
+    roots = bounds_of(node_counts)
+    components, skips = (_column(field, np.int32, roots[-1], least=0) for field in (forest.components, forest.skips))
+    nodes_left = np.repeat(roots[1:], node_counts) - np.arange(roots[-1])
+    require_sound((components < size).all() and (skips < nodes_left).all(), "trees")
+    return tree_bounds, roots, components, _column(forest.numbers, np.float32, roots[-1]), skips
+
+
+def _readings(circumstances: Circumstances) -> Floats:
+    assert circumstances.values is not None
+    return np.column_stack([circumstances.values, circumstances.drivers[:, :, 0]])
+
+
+@kernel
+def _whiten(centres: Floats, whitenings: Floats, members: Ints, readings: Floats, points: Floats) -> None:
+    for row in range(len(members)):
+        member = members[row]
+        for component in range(readings.shape[1]):
+            total = 0.0
+            for metric in range(readings.shape[1]):
+                total += (readings[row, metric] - centres[member, metric]) * whitenings[member, metric, component]
+            points[row, component] = total if abs(total) < _FARTHEST else _FARTHEST
+
+
+@kernel
+def _to_neighbours(bounds: Ints, normal: Array, members: Ints, points: Floats, nearest: Floats, out: Floats) -> None:
+    for row in range(len(members)):
+        nearest[:] = np.inf
+        for other in range(bounds[members[row]], bounds[members[row] + 1]):
+            square, rank = 0.0, len(nearest) - 1
+            for component in range(points.shape[1]):
+                square += (points[row, component] - normal[other, component]) ** 2
+            if square < nearest[rank]:
+                while rank > 0 and square < nearest[rank - 1]:
+                    nearest[rank], rank = nearest[rank - 1], rank - 1
+                nearest[rank] = square
+        out[row] = 0.0
+        for square in nearest:
+            out[row] += math.sqrt(square) / len(nearest)
+
+
+@kernel
+def _isolate(
+    tree_bounds: Ints,
+    roots: Ints,
+    components: Array,
+    numbers: Array,
+    skips: Array,
+    members: Ints,
+    points: Array,
+    out: Floats,
+) -> None:
+    for row in range(len(members)):
+        first, end, total = tree_bounds[members[row]], tree_bounds[members[row] + 1], 0.0
+        for tree in range(first, end):
+            node = roots[tree]
+            while skips[node]:
+                node += 1 if points[row, components[node]] <= numbers[node] else skips[node]
+            total += numbers[node]
+        out[row] = 2.0 ** (-total / (end - first))
