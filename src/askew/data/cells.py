@@ -5,7 +5,7 @@ import polars as pl
 from askew.data.text import as_text, first_row, refuse, without_missing
 from askew.data.timestamps import to_times
 
-__all__ = ["is_numeric", "to_labels", "to_numbers", "to_times"]
+__all__ = ["is_numeric", "to_labels", "to_numbers", "to_text", "to_times"]
 
 # Thousands may be set off by the other mark, a space or an apostrophe. India groups by twos above the first thousand.
 _WITH_POINT = r"[-+]?(?:\d*|[1-9]\d{0,2}(?:,\d\d)*(?:[, ']\d{3})+)(?:\.\d*)?(?:[eE][-+]?\d+)?"
@@ -88,15 +88,20 @@ def is_numeric(column: pl.Series) -> bool:
     return 2 * (written | sample.cast(pl.Float64, strict=False).is_not_null()).sum() >= len(sample)
 
 
-def to_labels(column: pl.Series) -> pl.Series:
-    """Return String, with "" for null.
+def to_text(column: pl.Series, wanted: str = "text") -> pl.Series:
+    """Return String, with no fraction on a whole number.
 
-    >>> to_labels(pl.Series([7.0, None, 7.5])).to_list()
-    ['7', '', '7.5']
+    >>> to_text(pl.Series([7.0, None, 7.5])).to_list()
+    ['7', None, '7.5']
     """
     if column.dtype.is_float():
         # pandas turns 7 into 7.0 beside a missing value.
         whole = column.set(column.fill_null(0) % 1 != 0, None).cast(pl.Int64, strict=False)
         column = whole.cast(pl.String).fill_null(column.fill_nan(None).cast(pl.String))
-    text = as_text(column, "labels")
+    return as_text(column, wanted)
+
+
+def to_labels(column: pl.Series) -> pl.Series:
+    """Return String, with "" for null."""
+    text = to_text(column, "labels")
     return text.fill_null("") if text.has_nulls() else text

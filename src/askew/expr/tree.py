@@ -1,0 +1,38 @@
+"""An expression as a tree in which every operation gets the kind of value that it needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Kind(Enum):
+    NUMBER = "a number"
+    TEXT = "text"
+    CONDITION = "a condition"
+    # A field or NULL, which takes the kind that its place calls for.
+    ANY = "a value"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """`op` is "field", "constant", or an operation of `numbers` or `texts`."""
+
+    op: str
+    kind: Kind
+    args: tuple["Node", ...] = ()
+    value: float | str | None = None
+    # Of a field: its qualifiers, and last its name.
+    path: tuple[str, ...] = ()
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for arg in self.args:
+            yield from arg.walk()
+
+    @property
+    def paths(self) -> list[tuple[str, ...]]:
+        return list(dict.fromkeys(node.path for node in self.walk() if node.path))
+
+    @property
+    def fields(self) -> list[str]:
+        return [".".join(path) for path in self.paths]
