@@ -20,7 +20,7 @@ from askew_ingest.schema import CHUNKS, COMPACTED
 _SMALL_CHUNK = 1 << 14
 _MERGED_AT_ONCE = 8
 # A merged chunk is kept as long as its newest part, so only chunks of one such share of the retention are merged.
-_RETENTION_PERIODS = 16
+RETENTION_PERIODS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +103,7 @@ class History:
             self.compacted_offset = through
 
     def merge(self, now: int, retention: int) -> None:
-        while self._merge_once(now, max(retention // _RETENTION_PERIODS, 1)):
+        while self._merge_once(now, max(retention // RETENTION_PERIODS, 1)):
             pass
 
     def _merge_once(self, now: int, period: int) -> bool:

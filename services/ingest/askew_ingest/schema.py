@@ -31,10 +31,39 @@ CHUNKS = sa.Table(
 # One row: the chunks hold every sample of the log up to this offset.
 COMPACTED = sa.Table("compacted", _TABLES, sa.Column("log_offset", sa.BigInteger, nullable=False))
 
+EVENT_CHUNKS = sa.Table(
+    "event_chunks",
+    _TABLES,
+    sa.Column("id", Serial, primary_key=True),
+    sa.Column("stream", sa.Text, nullable=False),
+    sa.Column("oldest", sa.BigInteger, nullable=False),
+    sa.Column("newest", sa.BigInteger, nullable=False),
+    sa.Column("written", sa.BigInteger, nullable=False, index=True),
+    sa.Column("row_count", sa.Integer, nullable=False),
+    sa.Column("fields", sa.JSON, nullable=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+    sa.Index("event_chunks_by_stream", "stream", "newest"),
+)
+
+# What has been stored once: values of a key field, and request ids, whose `field` is empty.
+EVENT_KEYS = sa.Table(
+    "event_keys",
+    _TABLES,
+    sa.Column("stream", sa.Text, primary_key=True),
+    sa.Column("field", sa.Text, primary_key=True),
+    sa.Column("key", sa.LargeBinary, primary_key=True),
+    sa.Column("written", sa.BigInteger, nullable=False, index=True),
+    sqlite_with_rowid=False,
+)
+
+# One row: the two tables above hold every event of the log up to this offset.
+EVENTS_COMPACTED = sa.Table("events_compacted", _TABLES, sa.Column("log_offset", sa.BigInteger, nullable=False))
+
 
 def _create(connection: sa.Connection) -> None:
     _TABLES.create_all(connection)
-    connection.execute(COMPACTED.insert().values(log_offset=0))
+    for table in (COMPACTED, EVENTS_COMPACTED):
+        connection.execute(table.insert().values(log_offset=0))
 
 
 MIGRATIONS: list[Migration] = [_create]

@@ -14,6 +14,8 @@ from askew.runtime.database import Database
 from askew.runtime.service import Service
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.ingest_pb2_grpc import IngestServiceServicer, add_IngestServiceServicer_to_server
+from askew_ingest.event_history import EventHistory
+from askew_ingest.event_validation import validate_events
 from askew_ingest.history import History
 from askew_ingest.log import Log, SqliteLog
 from askew_ingest.schema import MIGRATIONS
@@ -32,11 +34,14 @@ class Ingest(IngestServiceServicer):
         self._log, self._store_id, self._clock = log, database.id, clock
         self._registry = SeriesRegistry(database)
         self.history = History(database, self._registry.catalog)
-        self.writer = Writer(log, self.history, self._registry.catalog, clock)
-        self.upkeep = Upkeep(log, self.history, self.writer, retention, clock())
+        self.events = EventHistory(database)
+        self.writer = Writer(log, self.history, self.events, self._registry.catalog, clock)
+        self.upkeep = Upkeep(log, self.history, self.events, self.writer, retention, clock())
 
     def WriteSamples(self, request: pb.WriteSamplesRequest, context: grpc.ServicerContext) -> pb.WriteSamplesResponse:
-        return self.writer.write(validate(request, self._registry, self._store_id, self._clock()))
+        write = validate(request, self._registry, self._store_id, self._clock())
+        self.writer.write(write)
+        return write.reply
 
     def ListSeries(
         self, request: pb.ListSeriesRequest, context: grpc.ServicerContext
@@ -61,6 +66,24 @@ class Ingest(IngestServiceServicer):
             samples.encode(reply.samples)
             yield reply
 
+    def WriteEvents(self, request: pb.WriteEventsRequest, context: grpc.ServicerContext) -> pb.WriteEventsResponse:
+        write = validate_events(request, self.events.fields_of(request.stream), self._clock())
+        self.writer.write(write)
+        return write.reply
+
+    def DescribeStream(
+        self, request: pb.DescribeStreamRequest, context: grpc.ServicerContext
+    ) -> pb.DescribeStreamResponse:
+        return self.events.describe(request.stream)
+
+    def ReadEvents(
+        self, request: pb.ReadEventsRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ReadEventsResponse]:
+        through = min(request.through_offset, LATEST) if request.HasField("through_offset") else LATEST
+        start, end = time_or(request, "start", EARLIEST), time_or(request, "end", LATEST)
+        self.writer.settle()
+        return self.events.read(request.stream, start, end, through)
+
     def FollowLog(self, request: pb.FollowLogRequest, context: grpc.ServicerContext) -> Iterator[pb.FollowLogResponse]:
         after = request.after_offset
         if request.store_id not in ("", self._store_id) or after > self._log.last_offset:
@@ -77,6 +100,7 @@ class Ingest(IngestServiceServicer):
                     raise LostPlace(f"The log no longer holds entry {after + 1}: the detector has released it.")
                 if entry.backfill:
                     entry.ClearField("samples")
+                    entry.ClearField("events")
                 after = entry.offset
             yield reply
 
@@ -95,6 +119,7 @@ class Ingest(IngestServiceServicer):
             compacted_bytes=sum(block.size for block in blocks),
             recent_samples=self.history.recent_rows,
             rows=dict(self.writer.outcomes),
+            events=self.events.counts(),
         )
 
 

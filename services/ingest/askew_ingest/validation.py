@@ -31,23 +31,56 @@ class Write:
     entry: LogEntry
     reply: WriteSamplesResponse
 
+    def __len__(self) -> int:
+        return len(self.samples)
 
-def refuse(reply: WriteSamplesResponse, reason: pb.RefusalReason.ValueType, message: str, rows: Array) -> None:
+
+Reply = WriteSamplesResponse | pb.WriteEventsResponse
+
+
+def refuse(reply: Reply, reason: pb.RefusalReason.ValueType, message: str, rows: Array) -> None:
     if len(rows):
         fill(reply.refusals.add(reason=reason, message=message), rows=rows)
+
+
+class Screen:
+    """Refuses each row for the first fault that is found in it."""
+
+    def __init__(self, reply: Reply, row_count: int) -> None:
+        self._reply, self.passed = reply, np.ones(row_count, np.bool_)
+
+    def __call__(self, reason: pb.RefusalReason.ValueType, message: str, failing: Array) -> None:
+        if failing.any():
+            refuse(self._reply, reason, message, np.flatnonzero(failing & self.passed))
+            self.passed[failing] = False
+
+    def times(self, times: Ints, now: int) -> None:
+        self(
+            pb.REFUSAL_REASON_FUTURE_TIME,
+            f"The time is over {format_duration(CLOCK_TOLERANCE)} in the future. Check the sender's clock and zone.",
+            times > now + CLOCK_TOLERANCE,
+        )
+        if times.min(initial=_EARLY_1970) < _EARLY_1970:
+            self(
+                pb.REFUSAL_REASON_INVALID_TIME,
+                "The time is missing, before 1900, or not in nanoseconds since 1970.",
+                (times < EARLIEST) | (times == 0) | ((times > 0) & (times < _EARLY_1970) & (times % SECOND != 0)),
+            )
+
+
+def check_completion(request: WriteSamplesRequest | pb.WriteEventsRequest, now: int) -> None:
+    if request.backfill:
+        raise InvalidInput("A backfill closes no windows, so it cannot have `complete_until`. Leave one of them out.")
+    until = request.complete_until
+    if not (EARLIEST <= until.seconds * SECOND <= now + _COMPLETION_TOLERANCE and 0 <= until.nanos < SECOND):
+        raise InvalidInput(f"`complete_until` must lie between 1900 and ingest's present time, {format_time(now)}.")
 
 
 def validate(request: WriteSamplesRequest, registry: SeriesRegistry, store_id: str, now: int) -> Write:
     samples = Samples.decode(request.samples)
     _check_request(request, samples, registry, store_id, now)
     reply = WriteSamplesResponse(store_id=store_id)
-    passed = np.ones(len(samples), np.bool_)
-
-    def screen(reason: pb.RefusalReason.ValueType, message: str, failing: Array) -> None:
-        if failing.any():
-            refuse(reply, reason, message, np.flatnonzero(failing & passed))
-            passed[failing] = False
-
+    screen = Screen(reply, len(samples))
     if request.new_series:
         handles, problems = _register(request, registry)
         fill(reply, handles=handles)
@@ -55,23 +88,12 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, store_id: s
             screen(pb.REFUSAL_REASON_INVALID_SERIES, problem, np.isin(samples.series, -1 - np.array(positions)))
         spelt_out = samples.series < 0
         samples.series[spelt_out] = handles[-1 - samples.series[spelt_out]]
-    times = samples.times
     screen(
         pb.REFUSAL_REASON_NOT_FINITE,
         "The value is missing, NaN or infinite. Leave such rows out: a gap is judged as no data.",
         ~np.isfinite(samples.values),
     )
-    screen(
-        pb.REFUSAL_REASON_FUTURE_TIME,
-        f"The time is over {format_duration(CLOCK_TOLERANCE)} in the future. Check the sender's clock and zone.",
-        times > now + CLOCK_TOLERANCE,
-    )
-    if times.min(initial=_EARLY_1970) < _EARLY_1970:
-        screen(
-            pb.REFUSAL_REASON_INVALID_TIME,
-            "The time is missing, before 1900, or not in nanoseconds since 1970.",
-            (times < EARLIEST) | (times == 0) | ((times > 0) & (times < _EARLY_1970) & (times % SECOND != 0)),
-        )
+    screen.times(samples.times, now)
 
     entry = LogEntry(backfill=request.backfill)
     if request.HasField("complete_until"):
@@ -82,7 +104,7 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, store_id: s
         )
     rows = np.arange(len(samples))
     if reply.refusals:
-        samples, rows = samples[passed], rows[passed]
+        samples, rows = samples[screen.passed], rows[screen.passed]
     # The detector's clocks move row by row, so the order within one write must not make a row late.
     order = slice(None) if request.backfill else samples.time_order()
     return Write(samples[order], rows[order], entry, reply)
@@ -99,13 +121,7 @@ def _check_request(
     if lowest < -len(request.new_series) or highest > registry.catalog.last_handle or not samples.series.all():
         raise InvalidInput("`series` holds a number that is neither a handle nor -1, -2, … for one of `new_series`.")
     if request.HasField("complete_until"):
-        if request.backfill:
-            raise InvalidInput(
-                "A backfill closes no windows, so it cannot have `complete_until`. Leave one of them out."
-            )
-        until = request.complete_until
-        if not (EARLIEST <= until.seconds * SECOND <= now + _COMPLETION_TOLERANCE and 0 <= until.nanos < SECOND):
-            raise InvalidInput(f"`complete_until` must lie between 1900 and ingest's present time, {format_time(now)}.")
+        check_completion(request, now)
     elif request.complete_metrics:
         raise InvalidInput("`complete_metrics` needs `complete_until`.")
 

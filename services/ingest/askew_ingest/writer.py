@@ -1,9 +1,10 @@
-"""Puts each sample into the log once. Writes that wait together share one commit."""
+"""Puts each sample and event into the log once. Writes that wait together share one commit."""
 
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from askew.data.enums import word
 from askew.data.samples import Catalog, Samples
 from askew.data.time import SECOND
 from askew.errors import InvalidInput, Unavailable
-from askew.v1.ingest_pb2 import REFUSAL_REASON_CONFLICT, LogEntry, RefusalReason, WriteSamplesResponse
+from askew.v1.ingest_pb2 import REFUSAL_REASON_CONFLICT, LogEntry, RefusalReason
+from askew_ingest.event_history import EventHistory, RecentEvents
+from askew_ingest.event_validation import EventWrite
 from askew_ingest.extents import Extents
 from askew_ingest.history import History, Recent
 from askew_ingest.log import Log
@@ -24,33 +27,40 @@ _DOWNTIME = 10 * SECOND
 
 
 class Writer:
-    def __init__(self, log: Log, history: History, catalog: Catalog, clock: Callable[[], int]) -> None:
-        self._log, self._history, self._catalog, self._clock = log, history, catalog, clock
-        self._queue: list[tuple[Write, Future[None]]] = []
+    def __init__(
+        self, log: Log, history: History, events: EventHistory, catalog: Catalog, clock: Callable[[], int]
+    ) -> None:
+        self._log, self._history, self._events, self._catalog, self._clock = log, history, events, catalog, clock
+        self._queue: list[tuple[Write | EventWrite, Future[None]]] = []
         self._queue_lock, self._commit_lock = threading.Lock(), threading.Lock()
         self._last_arrival, self._was_down = 0, True
         self.outcomes: Counter[str] = Counter()
         self._recover()
         self.extents = Extents(catalog, history.blocks(), history.recent)
 
-    def write(self, write: Write) -> WriteSamplesResponse:
+    def write(self, write: Write | EventWrite) -> None:
+        """Return once the write is durable and its reply is complete."""
         done: Future[None] = Future()
         with self._queue_lock:
-            waiting = sum(len(other.samples) for other, _ in self._queue)
-            if waiting >= MOST_WAITING_ROWS or self._history.recent_rows >= MOST_RECENT_ROWS:
-                raise Unavailable("Ingest is taking samples faster than it can store them. Wait a moment and resend.")
+            waiting = sum(len(other) for other, _ in self._queue)
+            if waiting >= MOST_WAITING_ROWS or self._history.recent_rows >= MOST_RECENT_ROWS or self._events.is_full:
+                raise Unavailable("Ingest is taking rows faster than it can store them. Wait a moment and resend.")
             self._queue.append((write, done))
         with self._commit_lock:
             if not done.done():
                 self._commit_queue()
         done.result()
-        return write.reply
 
     def tick(self) -> None:
         """Tell the log the time, unless a write has done so in this second."""
         with self._commit_lock:
             if self._was_down or self._clock() // SECOND != self._last_arrival // SECOND:
-                self._append([LogEntry()], [])
+                self._append([LogEntry()], [], [])
+
+    def settle(self) -> None:
+        """Wait for a commit under way, whose entry a follower of the log may see before history does."""
+        with self._commit_lock:
+            pass
 
     def recount(self) -> None:
         """Take stock again after retention has removed samples. Only the thread that compacts may call this."""
@@ -59,15 +69,18 @@ class Writer:
             self.extents = Extents(self._catalog, blocks, self._history.recent)
 
     def _recover(self) -> None:
-        if self._log.last_offset < self._history.compacted_offset:
+        compacted = self._history.compacted_offset, self._events.compacted_offset
+        if self._log.last_offset < max(compacted):
             raise InvalidInput("Ingest's log is older than its history. Restore both files from the same backup.")
-        after = max(min(self._history.compacted_offset, self._log.last_offset - 1), 0)
+        after = max(min(*compacted, self._log.last_offset - 1), 0)
         while stored := self._log.read(after, 1 << 24):
             for entry in map(LogEntry.FromString, stored):
                 after, self._last_arrival = entry.offset, entry.arrival_time.ToNanoseconds()
                 samples = Samples.decode(entry.samples)
                 if after > self._history.compacted_offset:
                     self._history.add([Recent.of(after, samples)] if len(samples) else [], after)
+                if after > self._events.compacted_offset:
+                    self._events.add([RecentEvents.of(entry, after)] if entry.events.times_unix_nano else [], after)
 
     def _commit_queue(self) -> None:
         with self._queue_lock:
@@ -81,10 +94,18 @@ class Writer:
             for _, done in group:
                 done.set_result(None)
 
-    def _commit(self, writes: Sequence[Write]) -> None:
+    def _commit(self, writes: Sequence[Write | EventWrite]) -> None:
         entries: list[LogEntry] = []
         recent: list[Recent] = []
+        events: list[RecentEvents] = []
         for write in writes:
+            if isinstance(write, EventWrite):
+                write.drop_repeats(partial(self._events.known, also=events))
+                if len(write) or write.entry.HasField("complete_until"):
+                    entries.append(write.entry)
+                if len(write):
+                    events.append(RecentEvents.of(write.entry, self._log.last_offset + len(entries), write.keys))
+                continue
             write.samples = self._without_repeats(write, recent)
             write.reply.stored = len(write.samples)
             if len(write.samples) or write.entry.HasField("complete_until"):
@@ -93,14 +114,17 @@ class Writer:
             if len(write.samples):
                 recent.append(Recent.of(self._log.last_offset + len(entries), write.samples))
         if entries:
-            self._append(entries, recent)
+            self._append(entries, recent, events)
         for write in writes:
-            self.extents.count(write.samples, self._last_arrival if write.entry.backfill else 0)
+            if isinstance(write, Write):
+                self.extents.count(write.samples, self._last_arrival if write.entry.backfill else 0)
+            elif write.entry.backfill and len(write):
+                self._events.backfill_times[write.entry.stream] = self._last_arrival
             self.outcomes.update(stored=write.reply.stored, repeated=write.reply.repeated)
             for refusal in write.reply.refusals:
                 self.outcomes[word(RefusalReason, refusal.reason)] += len(refusal.rows)
 
-    def _append(self, entries: Sequence[LogEntry], recent: Sequence[Recent]) -> None:
+    def _append(self, entries: Sequence[LogEntry], recent: Sequence[Recent], events: Sequence[RecentEvents]) -> None:
         now = self._clock()
         jumped = abs(now - self._last_arrival) > _DOWNTIME
         arrival = now if jumped else max(now, self._last_arrival)
@@ -110,6 +134,7 @@ class Writer:
             entry.arrival_time.FromNanoseconds(arrival)
         self._log.append([entry.SerializeToString() for entry in entries])
         self._history.add(recent, self._log.last_offset)
+        self._events.add(events, self._log.last_offset)
         self._last_arrival, self._was_down = arrival, False
 
     def _without_repeats(self, write: Write, uncommitted: Sequence[Recent]) -> Samples:

@@ -54,10 +54,38 @@ class Client(AlertCalls):
         Refused rows do not keep the others out. They are listed in the result, and raise a RefusedRowsWarning.
         """
         until = None if complete_until is None else parse_time(complete_until, timezone)
-        result = self._writer.write(frame, backfill=backfill, complete_until=until, timezone=timezone)
-        if result.refusals:
-            warnings.warn(result.explain_refusals(), RefusedRowsWarning, stacklevel=2)
-        return result
+        return _warned(self._writer.write(frame, backfill=backfill, complete_until=until, timezone=timezone))
+
+    def write_events(
+        self,
+        stream: str,
+        frame: Any,
+        *,
+        backfill: bool = False,
+        complete_until: When | None = None,
+        timezone: str = "UTC",
+        key: str | None = None,
+        request_id: str | None = None,
+    ) -> WriteResult:
+        """Store the column timestamp; any others are fields. Returns once the rows are durable.
+
+        An event counts once for each value of the field `key`, and a frame once for each `request_id`.
+        With no rows, this only says that the stream is complete.
+        """
+        from askew.client.events import write_events
+
+        until = None if complete_until is None else parse_time(complete_until, timezone)
+        return _warned(write_events(self.connection, stream, frame, backfill, until, timezone, key, request_id))
+
+    def read_events(
+        self, stream: str, *, start: When | None = None, end: When | None = None
+    ) -> Iterator["pl.DataFrame"]:
+        """Give a stream's stored events in [start, end), oldest first, as polars frames with every field as text."""
+        from askew.client.events import event_frames
+
+        return event_frames(
+            self.connection, ingest_pb2.ReadEventsRequest(stream=stream, **_stamps(start=start, end=end))
+        )
 
     def complete(self, metric: str, until: When, *, timezone: str = "UTC") -> None:
         """Close a metric's windows that end by `until`, without writing any rows."""
@@ -255,6 +283,12 @@ class Client(AlertCalls):
         from askew.client.writing import SampleWriter
 
         return SampleWriter(self.connection)
+
+
+def _warned(result: WriteResult) -> WriteResult:
+    if result.refusals:
+        warnings.warn(result.explain_refusals(), RefusedRowsWarning, stacklevel=3)
+    return result
 
 
 def _stamps(timezone: str = "UTC", /, **times: When | None) -> dict[str, Any]:

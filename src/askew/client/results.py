@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from askew.data.enums import word
 from askew.data.time import to_datetime
-from askew.v1 import feedback_pb2, finding_pb2, modeler_pb2, spec_pb2
+from askew.v1 import feedback_pb2, finding_pb2, ingest_pb2, modeler_pb2, spec_pb2
 
 
 class RefusedRowsWarning(UserWarning):
@@ -30,6 +30,17 @@ class WriteResult:
     @property
     def refused(self) -> int:
         return sum(len(refusal.rows) for refusal in self.refusals)
+
+    def add(self, reply: ingest_pb2.WriteSamplesResponse | ingest_pb2.WriteEventsResponse, rows: Any) -> None:
+        """Take in the reply to one request, whose rows were at these positions (an array) in the frame."""
+        self.stored += reply.stored
+        self.repeated += reply.repeated
+        for refusal in reply.refusals:
+            if not (same := [one for one in self.refusals if one.message == refusal.message]):
+                same = [Refusal(word(ingest_pb2.RefusalReason, refusal.reason), refusal.message, [])]
+                self.refusals += same
+            same[0].rows.extend(rows[list(refusal.rows)].tolist())
+            same[0].rows.sort()
 
     def explain_refusals(self, first_row: int = 0) -> str:
         """Give a line for each reason, counting rows from `first_row`."""

@@ -1,6 +1,5 @@
 """Frames into writes, with series handles remembered between them."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +7,15 @@ import numpy as np
 import polars as pl
 
 from askew.client.connection import Connection
-from askew.client.results import Refusal, WriteResult
+from askew.client.results import WriteResult
 from askew.data.arrays import Array, Ints
 from askew.data.cells import to_labels, to_numbers, to_times
-from askew.data.enums import word
 from askew.data.frames import column_named, to_polars
 from askew.data.samples import Samples
 from askew.data.tables import number_rows
 from askew.data.time import stamp
 from askew.errors import InvalidInput, LostPlace
-from askew.v1.ingest_pb2 import RefusalReason, WriteSamplesRequest, WriteSamplesResponse
+from askew.v1.ingest_pb2 import WriteSamplesRequest, WriteSamplesResponse
 
 _ROWS_PER_WRITE = 100_000
 _BYTES_PER_WRITE = 1 << 25
@@ -73,20 +71,13 @@ class SampleWriter:
             rows = rows[rows.time_order()]
 
         result = WriteResult()
-        refused: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
         for first in range(0, len(rows), size):
             part, request = rows[first : first + size], WriteSamplesRequest(backfill=backfill)
             if complete_until is not None and first + len(part) == len(rows):
                 request.complete_until.CopyFrom(stamp(complete_until))
                 request.complete_metrics.extend(names.to_series().unique())
             reply = self._send(request, names if len(part) == len(names) else names[part.series], part)
-            result.stored += reply.stored
-            result.repeated += reply.repeated
-            for refusal in reply.refusals:
-                refused[word(RefusalReason, refusal.reason), refusal.message] += part.series[
-                    np.asarray(refusal.rows)
-                ].tolist()
-        result.refusals = [Refusal(reason, message, sorted(rows)) for (reason, message), rows in refused.items()]
+            result.add(reply, part.series)
         return result
 
     def _send(self, blank: WriteSamplesRequest, names: pl.DataFrame, rows: Samples) -> WriteSamplesResponse:

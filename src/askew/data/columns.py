@@ -1,12 +1,13 @@
 """Which of a user's columns holds what."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
 
 from askew.data.arrays import Ints
-from askew.data.cells import is_numeric, to_numbers, to_times
+from askew.data.cells import is_numeric, to_numbers, to_text, to_times
 from askew.data.frames import column_named, find_column
 from askew.errors import InvalidInput
 
@@ -95,3 +96,33 @@ def narrow_samples(
         parts.append(part.filter(measured))
         rows.append(np.flatnonzero(measured.to_numpy()))
     return pl.concat(parts), np.concatenate(rows)
+
+
+def event_table(
+    table: pl.DataFrame,
+    *,
+    time: str | None = None,
+    ignored: Sequence[str] = (),
+    timezone: str = "UTC",
+    date_order: str | None = None,
+) -> pl.DataFrame:
+    """Return the column timestamp, and a file's other columns as fields."""
+    table = table.drop({column_named(table, name) for name in ignored})
+    time = time_column_of(table, time)
+    if time != "timestamp" and "timestamp" in table.columns:
+        raise InvalidInput("A field cannot be called 'timestamp'. Rename that column, or add --ignore timestamp.")
+    times = to_times(table[time], timezone, date_order).cast(pl.Datetime("ns", "UTC")).alias("timestamp")
+    return pl.DataFrame([times, *(_as_field(column) for column in table if column.name != time)])
+
+
+def _as_field(column: pl.Series) -> pl.Series:
+    """Text stays as it is written, since 007 and 1.10 may be names, unless it is numbers in a local style."""
+    if column.dtype != pl.String or not is_numeric(column):
+        return column
+    plain = column.cast(pl.Float64, strict=False)
+    if plain.null_count() == column.null_count():
+        return plain if to_text(plain).equals(column) else column
+    # Without a comma, what failed is a stray cell, which is counted where it is used.
+    with suppress(InvalidInput):
+        return to_numbers(column) if column.str.contains(",", literal=True).any() else column
+    return column

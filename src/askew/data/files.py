@@ -1,6 +1,7 @@
 """Reading and writing users' tables. docs/files.md says what is accepted."""
 
 import gzip
+import hashlib
 import json
 import os
 import shutil
@@ -44,6 +45,12 @@ def read_table(path: Path) -> pl.DataFrame:
     if not text or text.isspace():
         raise InvalidInput(f"{path} is empty. Check the export that made it.")
     return _parse_json_lines(text, path) if name.removesuffix(".gz").endswith(_JSON) else parse_delimited(text, path)
+
+
+def file_digest(path: Path) -> str:
+    """Name a readable file by its contents."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _gunzip(data: bytes, path: Path) -> bytes:

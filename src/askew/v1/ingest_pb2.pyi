@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from askew.v1 import events_pb2 as _events_pb2
 from askew.v1 import samples_pb2 as _samples_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -34,6 +35,8 @@ class _RefusalReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Refusal
     REFUSAL_REASON_INVALID_SERIES: _RefusalReason.ValueType  # 4
     REFUSAL_REASON_CONFLICT: _RefusalReason.ValueType  # 5
     """The series has another value at that time."""
+    REFUSAL_REASON_INVALID_FIELD: _RefusalReason.ValueType  # 6
+    """An event lacks its key, or has a text that is too long."""
 
 class RefusalReason(_RefusalReason, metaclass=_RefusalReasonEnumTypeWrapper): ...
 
@@ -44,6 +47,8 @@ REFUSAL_REASON_INVALID_TIME: RefusalReason.ValueType  # 3
 REFUSAL_REASON_INVALID_SERIES: RefusalReason.ValueType  # 4
 REFUSAL_REASON_CONFLICT: RefusalReason.ValueType  # 5
 """The series has another value at that time."""
+REFUSAL_REASON_INVALID_FIELD: RefusalReason.ValueType  # 6
+"""An event lacks its key, or has a text that is too long."""
 Global___RefusalReason: _TypeAlias = RefusalReason  # noqa: Y015
 
 @_typing.final
@@ -130,6 +135,78 @@ class WriteSamplesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WriteSamplesResponse: _TypeAlias = WriteSamplesResponse  # noqa: Y015
+
+@_typing.final
+class WriteEventsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STREAM_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_FIELD_NUMBER: _builtins.int
+    BACKFILL_FIELD_NUMBER: _builtins.int
+    COMPLETE_UNTIL_FIELD_NUMBER: _builtins.int
+    stream: _builtins.str
+    request_id: _builtins.str
+    """Optional. A request is stored once for each id and stream, for as long as its events are kept."""
+    key_field: _builtins.str
+    """Optional. An event is stored once for each value of this field, for as long as it is kept."""
+    backfill: _builtins.bool
+    """The events go to history only: they are learned from and never judged."""
+    @_builtins.property
+    def events(self) -> _events_pb2.Events:
+        """At most 1,000,000 rows, in any order. Equal times keep their order."""
+
+    @_builtins.property
+    def complete_until(self) -> _timestamp_pb2.Timestamp:
+        """Says that the stream has no more events before this time."""
+
+    def __init__(
+        self,
+        *,
+        stream: _builtins.str = ...,
+        events: _events_pb2.Events | None = ...,
+        request_id: _builtins.str = ...,
+        key_field: _builtins.str = ...,
+        backfill: _builtins.bool = ...,
+        complete_until: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["complete_until", b"complete_until", "events", b"events"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backfill", b"backfill", "complete_until", b"complete_until", "events", b"events", "key_field", b"key_field", "request_id", b"request_id", "stream", b"stream"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WriteEventsRequest: _TypeAlias = WriteEventsRequest  # noqa: Y015
+
+@_typing.final
+class WriteEventsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STORED_FIELD_NUMBER: _builtins.int
+    REPEATED_FIELD_NUMBER: _builtins.int
+    REFUSALS_FIELD_NUMBER: _builtins.int
+    stored: _builtins.int
+    repeated: _builtins.int
+    """Rows whose request or key was stored before."""
+    @_builtins.property
+    def refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Refusal]:
+        """All other rows. Sending them again will not help."""
+
+    def __init__(
+        self,
+        *,
+        stored: _builtins.int = ...,
+        repeated: _builtins.int = ...,
+        refusals: _abc.Iterable[Global___Refusal] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["refusals", b"refusals", "repeated", b"repeated", "stored", b"stored"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WriteEventsResponse: _TypeAlias = WriteEventsResponse  # noqa: Y015
 
 @_typing.final
 class Refusal(_message.Message):
@@ -319,6 +396,129 @@ class ReadSamplesResponse(_message.Message):
 Global___ReadSamplesResponse: _TypeAlias = ReadSamplesResponse  # noqa: Y015
 
 @_typing.final
+class DescribeStreamRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STREAM_FIELD_NUMBER: _builtins.int
+    stream: _builtins.str
+    def __init__(
+        self,
+        *,
+        stream: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stream", b"stream"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeStreamRequest: _TypeAlias = DescribeStreamRequest  # noqa: Y015
+
+@_typing.final
+class DescribeStreamResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENT_COUNT_FIELD_NUMBER: _builtins.int
+    OLDEST_FIELD_NUMBER: _builtins.int
+    NEWEST_FIELD_NUMBER: _builtins.int
+    BACKFILL_TIME_FIELD_NUMBER: _builtins.int
+    FIELDS_FIELD_NUMBER: _builtins.int
+    event_count: _builtins.int
+    @_builtins.property
+    def oldest(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def newest(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def backfill_time(self) -> _timestamp_pb2.Timestamp:
+        """When the last backfill of it arrived, if one has since ingest started."""
+
+    @_builtins.property
+    def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        event_count: _builtins.int = ...,
+        oldest: _timestamp_pb2.Timestamp | None = ...,
+        newest: _timestamp_pb2.Timestamp | None = ...,
+        backfill_time: _timestamp_pb2.Timestamp | None = ...,
+        fields: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["backfill_time", b"backfill_time", "newest", b"newest", "oldest", b"oldest"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backfill_time", b"backfill_time", "event_count", b"event_count", "fields", b"fields", "newest", b"newest", "oldest", b"oldest"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeStreamResponse: _TypeAlias = DescribeStreamResponse  # noqa: Y015
+
+@_typing.final
+class ReadEventsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STREAM_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    THROUGH_OFFSET_FIELD_NUMBER: _builtins.int
+    stream: _builtins.str
+    through_offset: _builtins.int
+    """Only what was written up to this entry of the log."""
+    @_builtins.property
+    def start(self) -> _timestamp_pb2.Timestamp:
+        """Included. Absent: from the oldest."""
+
+    @_builtins.property
+    def end(self) -> _timestamp_pb2.Timestamp:
+        """Excluded. Absent: to the newest."""
+
+    def __init__(
+        self,
+        *,
+        stream: _builtins.str = ...,
+        start: _timestamp_pb2.Timestamp | None = ...,
+        end: _timestamp_pb2.Timestamp | None = ...,
+        through_offset: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_through_offset", b"_through_offset", "end", b"end", "start", b"start", "through_offset", b"through_offset"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_through_offset", b"_through_offset", "end", b"end", "start", b"start", "stream", b"stream", "through_offset", b"through_offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__through_offset: _TypeAlias = _typing.Literal["through_offset"]  # noqa: Y015
+    _WhichOneofArgType__through_offset: _TypeAlias = _typing.Literal["_through_offset", b"_through_offset"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__through_offset) -> _WhichOneofReturnType__through_offset | None: ...
+
+Global___ReadEventsRequest: _TypeAlias = ReadEventsRequest  # noqa: Y015
+
+@_typing.final
+class ReadEventsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENTS_FIELD_NUMBER: _builtins.int
+    OFFSETS_FIELD_NUMBER: _builtins.int
+    BACKFILL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def events(self) -> _events_pb2.Events: ...
+    @_builtins.property
+    def offsets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each row: the entry of the log that brought it, and whether that was a backfill."""
+
+    @_builtins.property
+    def backfill(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
+    def __init__(
+        self,
+        *,
+        events: _events_pb2.Events | None = ...,
+        offsets: _abc.Iterable[_builtins.int] | None = ...,
+        backfill: _abc.Iterable[_builtins.bool] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["events", b"events"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backfill", b"backfill", "events", b"events", "offsets", b"offsets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadEventsResponse: _TypeAlias = ReadEventsResponse  # noqa: Y015
+
+@_typing.final
 class FollowLogRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -383,11 +583,19 @@ class LogEntry(_message.Message):
     COMPLETE_UNTIL_FIELD_NUMBER: _builtins.int
     COMPLETE_METRICS_FIELD_NUMBER: _builtins.int
     AFTER_DOWNTIME_FIELD_NUMBER: _builtins.int
+    STREAM_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_FIELD_NUMBER: _builtins.int
     offset: _builtins.int
     """Counts up from 1 without gaps."""
     backfill: _builtins.bool
     after_downtime: _builtins.bool
     """Ingest was down or frozen, or its clock jumped, between the entry before and this one."""
+    stream: _builtins.str
+    """Set for a write of events. `backfill` and `complete_until` then speak of this stream."""
+    request_id: _builtins.str
+    key_field: _builtins.str
     @_builtins.property
     def arrival_time(self) -> _timestamp_pb2.Timestamp:
         """Ingest's wall clock. It goes back only together with `after_downtime`."""
@@ -400,6 +608,10 @@ class LogEntry(_message.Message):
     def complete_until(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def complete_metrics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def events(self) -> _events_pb2.Events:
+        """New events only, in order of time. FollowLog leaves out those of a backfill."""
+
     def __init__(
         self,
         *,
@@ -410,10 +622,14 @@ class LogEntry(_message.Message):
         complete_until: _timestamp_pb2.Timestamp | None = ...,
         complete_metrics: _abc.Iterable[_builtins.str] | None = ...,
         after_downtime: _builtins.bool = ...,
+        stream: _builtins.str = ...,
+        events: _events_pb2.Events | None = ...,
+        request_id: _builtins.str = ...,
+        key_field: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time", "complete_until", b"complete_until", "samples", b"samples"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time", "complete_until", b"complete_until", "events", b"events", "samples", b"samples"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_downtime", b"after_downtime", "arrival_time", b"arrival_time", "backfill", b"backfill", "complete_metrics", b"complete_metrics", "complete_until", b"complete_until", "offset", b"offset", "samples", b"samples"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_downtime", b"after_downtime", "arrival_time", b"arrival_time", "backfill", b"backfill", "complete_metrics", b"complete_metrics", "complete_until", b"complete_until", "events", b"events", "key_field", b"key_field", "offset", b"offset", "request_id", b"request_id", "samples", b"samples", "stream", b"stream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -492,12 +708,33 @@ class GetIngestStatusResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class EventsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SERIES_COUNT_FIELD_NUMBER: _builtins.int
     LAST_OFFSET_FIELD_NUMBER: _builtins.int
     COMPACTED_SAMPLES_FIELD_NUMBER: _builtins.int
     COMPACTED_BYTES_FIELD_NUMBER: _builtins.int
     RECENT_SAMPLES_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
     series_count: _builtins.int
     last_offset: _builtins.int
     compacted_samples: _builtins.int
@@ -509,6 +746,10 @@ class GetIngestStatusResponse(_message.Message):
     def rows(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Rows since ingest started, by outcome: "stored", "repeated" or a reason for refusal."""
 
+    @_builtins.property
+    def events(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Stored events, by stream."""
+
     def __init__(
         self,
         *,
@@ -518,10 +759,11 @@ class GetIngestStatusResponse(_message.Message):
         compacted_bytes: _builtins.int = ...,
         recent_samples: _builtins.int = ...,
         rows: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        events: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compacted_bytes", b"compacted_bytes", "compacted_samples", b"compacted_samples", "last_offset", b"last_offset", "recent_samples", b"recent_samples", "rows", b"rows", "series_count", b"series_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compacted_bytes", b"compacted_bytes", "compacted_samples", b"compacted_samples", "events", b"events", "last_offset", b"last_offset", "recent_samples", b"recent_samples", "rows", b"rows", "series_count", b"series_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -55,6 +55,21 @@ class IngestServiceStub:
                 request_serializer=askew_dot_v1_dot_ingest__pb2.ReadSamplesRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_ingest__pb2.ReadSamplesResponse.FromString,
                 _registered_method=True)
+        self.WriteEvents = channel.unary_unary(
+                '/askew.v1.IngestService/WriteEvents',
+                request_serializer=askew_dot_v1_dot_ingest__pb2.WriteEventsRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_ingest__pb2.WriteEventsResponse.FromString,
+                _registered_method=True)
+        self.DescribeStream = channel.unary_unary(
+                '/askew.v1.IngestService/DescribeStream',
+                request_serializer=askew_dot_v1_dot_ingest__pb2.DescribeStreamRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_ingest__pb2.DescribeStreamResponse.FromString,
+                _registered_method=True)
+        self.ReadEvents = channel.unary_stream(
+                '/askew.v1.IngestService/ReadEvents',
+                request_serializer=askew_dot_v1_dot_ingest__pb2.ReadEventsRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_ingest__pb2.ReadEventsResponse.FromString,
+                _registered_method=True)
         self.FollowLog = channel.unary_stream(
                 '/askew.v1.IngestService/FollowLog',
                 request_serializer=askew_dot_v1_dot_ingest__pb2.FollowLogRequest.SerializeToString,
@@ -106,6 +121,27 @@ class IngestServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WriteEvents(self, request, context):
+        """Returns once the events are durable. With `request_id` or `key_field`, sending a request again changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeStream(self, request, context):
+        """Says how much of a stream is stored. NOT_FOUND if nothing is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadEvents(self, request, context):
+        """Streams every acknowledged event that matches, once, in order of time and then of arrival.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FollowLog(self, request, context):
         """Streams the log in order, and then each new entry once it is durable.
         """
@@ -149,6 +185,21 @@ def add_IngestServiceServicer_to_server(servicer, server):
                     servicer.ReadSamples,
                     request_deserializer=askew_dot_v1_dot_ingest__pb2.ReadSamplesRequest.FromString,
                     response_serializer=askew_dot_v1_dot_ingest__pb2.ReadSamplesResponse.SerializeToString,
+            ),
+            'WriteEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.WriteEvents,
+                    request_deserializer=askew_dot_v1_dot_ingest__pb2.WriteEventsRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_ingest__pb2.WriteEventsResponse.SerializeToString,
+            ),
+            'DescribeStream': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeStream,
+                    request_deserializer=askew_dot_v1_dot_ingest__pb2.DescribeStreamRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_ingest__pb2.DescribeStreamResponse.SerializeToString,
+            ),
+            'ReadEvents': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadEvents,
+                    request_deserializer=askew_dot_v1_dot_ingest__pb2.ReadEventsRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_ingest__pb2.ReadEventsResponse.SerializeToString,
             ),
             'FollowLog': grpc.unary_stream_rpc_method_handler(
                     servicer.FollowLog,
@@ -275,6 +326,87 @@ class IngestService:
             '/askew.v1.IngestService/ReadSamples',
             askew_dot_v1_dot_ingest__pb2.ReadSamplesRequest.SerializeToString,
             askew_dot_v1_dot_ingest__pb2.ReadSamplesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WriteEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.IngestService/WriteEvents',
+            askew_dot_v1_dot_ingest__pb2.WriteEventsRequest.SerializeToString,
+            askew_dot_v1_dot_ingest__pb2.WriteEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeStream(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.IngestService/DescribeStream',
+            askew_dot_v1_dot_ingest__pb2.DescribeStreamRequest.SerializeToString,
+            askew_dot_v1_dot_ingest__pb2.DescribeStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/askew.v1.IngestService/ReadEvents',
+            askew_dot_v1_dot_ingest__pb2.ReadEventsRequest.SerializeToString,
+            askew_dot_v1_dot_ingest__pb2.ReadEventsResponse.FromString,
             options,
             channel_credentials,
             insecure,

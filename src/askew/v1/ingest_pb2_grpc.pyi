@@ -44,6 +44,12 @@ class IngestServiceStub:
     """Says how much of a metric is stored. NOT_FOUND if nothing is."""
     ReadSamples: _grpc.UnaryStreamMultiCallable[_ingest_pb2.ReadSamplesRequest, _ingest_pb2.ReadSamplesResponse]
     """Streams every acknowledged sample that matches, once, in no promised order."""
+    WriteEvents: _grpc.UnaryUnaryMultiCallable[_ingest_pb2.WriteEventsRequest, _ingest_pb2.WriteEventsResponse]
+    """Returns once the events are durable. With `request_id` or `key_field`, sending a request again changes nothing."""
+    DescribeStream: _grpc.UnaryUnaryMultiCallable[_ingest_pb2.DescribeStreamRequest, _ingest_pb2.DescribeStreamResponse]
+    """Says how much of a stream is stored. NOT_FOUND if nothing is."""
+    ReadEvents: _grpc.UnaryStreamMultiCallable[_ingest_pb2.ReadEventsRequest, _ingest_pb2.ReadEventsResponse]
+    """Streams every acknowledged event that matches, once, in order of time and then of arrival."""
     FollowLog: _grpc.UnaryStreamMultiCallable[_ingest_pb2.FollowLogRequest, _ingest_pb2.FollowLogResponse]
     """Streams the log in order, and then each new entry once it is durable."""
     ReleaseLog: _grpc.UnaryUnaryMultiCallable[_ingest_pb2.ReleaseLogRequest, _ingest_pb2.ReleaseLogResponse]
@@ -67,6 +73,12 @@ class IngestServiceAsyncStub(IngestServiceStub):
     """Says how much of a metric is stored. NOT_FOUND if nothing is."""
     ReadSamples: _aio.UnaryStreamMultiCallable[_ingest_pb2.ReadSamplesRequest, _ingest_pb2.ReadSamplesResponse]  # type: ignore[assignment]
     """Streams every acknowledged sample that matches, once, in no promised order."""
+    WriteEvents: _aio.UnaryUnaryMultiCallable[_ingest_pb2.WriteEventsRequest, _ingest_pb2.WriteEventsResponse]  # type: ignore[assignment]
+    """Returns once the events are durable. With `request_id` or `key_field`, sending a request again changes nothing."""
+    DescribeStream: _aio.UnaryUnaryMultiCallable[_ingest_pb2.DescribeStreamRequest, _ingest_pb2.DescribeStreamResponse]  # type: ignore[assignment]
+    """Says how much of a stream is stored. NOT_FOUND if nothing is."""
+    ReadEvents: _aio.UnaryStreamMultiCallable[_ingest_pb2.ReadEventsRequest, _ingest_pb2.ReadEventsResponse]  # type: ignore[assignment]
+    """Streams every acknowledged event that matches, once, in order of time and then of arrival."""
     FollowLog: _aio.UnaryStreamMultiCallable[_ingest_pb2.FollowLogRequest, _ingest_pb2.FollowLogResponse]  # type: ignore[assignment]
     """Streams the log in order, and then each new entry once it is durable."""
     ReleaseLog: _aio.UnaryUnaryMultiCallable[_ingest_pb2.ReleaseLogRequest, _ingest_pb2.ReleaseLogResponse]  # type: ignore[assignment]
@@ -111,6 +123,30 @@ class IngestServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_ingest_pb2.ReadSamplesResponse], _abc.AsyncIterator[_ingest_pb2.ReadSamplesResponse]]:
         """Streams every acknowledged sample that matches, once, in no promised order."""
+
+    @_abc_1.abstractmethod
+    def WriteEvents(
+        self,
+        request: _ingest_pb2.WriteEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ingest_pb2.WriteEventsResponse, _abc.Awaitable[_ingest_pb2.WriteEventsResponse]]:
+        """Returns once the events are durable. With `request_id` or `key_field`, sending a request again changes nothing."""
+
+    @_abc_1.abstractmethod
+    def DescribeStream(
+        self,
+        request: _ingest_pb2.DescribeStreamRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ingest_pb2.DescribeStreamResponse, _abc.Awaitable[_ingest_pb2.DescribeStreamResponse]]:
+        """Says how much of a stream is stored. NOT_FOUND if nothing is."""
+
+    @_abc_1.abstractmethod
+    def ReadEvents(
+        self,
+        request: _ingest_pb2.ReadEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_ingest_pb2.ReadEventsResponse], _abc.AsyncIterator[_ingest_pb2.ReadEventsResponse]]:
+        """Streams every acknowledged event that matches, once, in order of time and then of arrival."""
 
     @_abc_1.abstractmethod
     def FollowLog(

@@ -1,0 +1,92 @@
+"""Stored events: Parquet chunks in order of time, and the merging of chunks that overlap."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from askew.data.events import Events
+from askew.data.time import LATEST
+from askew.data.wire import fill
+from askew.v1.events_pb2 import Events as EventsMessage
+from askew.v1.ingest_pb2 import ReadEventsResponse
+
+# Twice the log offset of each row, plus one for a backfill. No field can have an empty name.
+_ORIGIN = ""
+_CELLS_PER_CHUNK = 1 << 19
+# Replies stay under the 4 MiB that gRPC clients accept by default, unless one event alone is larger.
+_ROWS_PER_REPLY = 50_000
+_BYTES_PER_REPLY = 3 << 20
+
+# The time of its oldest row, and how to load it.
+Source = tuple[int, Callable[[], Events]]
+
+
+def from_log(message: bytes, offset: int, backfill: bool) -> Events:
+    frame = Events.decode(EventsMessage.FromString(message)).frame
+    return Events(frame.hstack([pl.Series(_ORIGIN, np.full(len(frame), 2 * offset + backfill))]))
+
+
+def from_chunk(data: bytes) -> Events:
+    return Events(pl.read_parquet(data))
+
+
+def make_chunks(parts: Iterable[Events]) -> Iterator[dict[str, Any]]:
+    """Give rows for the table of chunks. Only as many parts are held at once as fill one."""
+    held: list[Events] = []
+    names: set[str] = set()
+    count = 0
+    for part in parts:
+        if held and (count + len(part)) * len(names.union(part.frame.columns)) > _CELLS_PER_CHUNK:
+            yield _chunk(held)
+            held, names, count = [], set(), 0
+        held.append(part)
+        names.update(part.frame.columns)
+        count += len(part)
+    if held:
+        yield _chunk(held)
+
+
+def _chunk(parts: Sequence[Events]) -> dict[str, Any]:
+    events, data = Events.join(parts).in_order(), io.BytesIO()
+    events.frame.write_parquet(data, compression="zstd", compression_level=1, statistics=False)
+    return {
+        "oldest": int(events.times[0]),
+        "newest": int(events.times[-1]),
+        "row_count": len(events),
+        "fields": [field.name for field in events.fields if field.name != _ORIGIN],
+        "data": data.getvalue(),
+    }
+
+
+def merged(sources: Sequence[Source], start: int, end: int, through_offset: int) -> Iterator[ReadEventsResponse]:
+    """Give the rows in order of time and then of arrival, holding only the sources that overlap."""
+    sources = sorted(sources, key=lambda source: source[0])
+    held: list[Events] = []
+    fresh_rows = left_over = 0
+    for position, (_, load) in enumerate(sources, start=1):
+        part = load()
+        part = part[slice(*np.searchsorted(part.times, [start, end]).tolist())]
+        held.append(part[part.frame[_ORIGIN].to_numpy() // 2 <= through_offset])
+        fresh_rows += len(held[-1])
+        # Sorting only once the rows have doubled keeps the work near linear, however much the sources overlap.
+        if position == len(sources) or fresh_rows >= max(_ROWS_PER_REPLY, left_over):
+            events = Events.join(held)
+            events = events[np.lexsort((events.frame[_ORIGIN].to_numpy(), events.times))]
+            ready = int(np.searchsorted(events.times, sources[position][0] if position < len(sources) else LATEST))
+            for first in range(0, ready, _ROWS_PER_REPLY):
+                yield from _replies(events[first : min(first + _ROWS_PER_REPLY, ready)])
+            held, fresh_rows, left_over = [events[ready:]], 0, len(events) - ready
+
+
+def _replies(events: Events) -> Iterator[ReadEventsResponse]:
+    offsets, backfill = np.divmod(events.frame[_ORIGIN].to_numpy(), 2)
+    reply = fill(ReadEventsResponse(), offsets=offsets, backfill=backfill)
+    Events(events.frame.drop(_ORIGIN)).encode(reply.events)
+    if reply.ByteSize() <= _BYTES_PER_REPLY or len(events) == 1:
+        yield reply
+    else:
+        yield from _replies(events[: len(events) // 2])
+        yield from _replies(events[len(events) // 2 :])

@@ -1,0 +1,241 @@
+"""Every stored event: the recent ones, which are in the log and in memory, and the compacted ones."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import sqlalchemy as sa
+
+from askew.data.time import stamp
+from askew.errors import NotFound, suggest
+from askew.runtime.database import Database
+from askew.v1.ingest_pb2 import DescribeStreamResponse, LogEntry, ReadEventsResponse
+from askew_ingest.event_validation import keys_of
+from askew_ingest.history import RETENTION_PERIODS
+from askew_ingest.schema import EVENT_CHUNKS, EVENT_KEYS, EVENTS_COMPACTED
+
+COMPACT_BYTES = 64 << 20
+MOST_RECENT_BYTES = 512 << 20
+_COMPACT_ENTRIES = 20_000
+# What a key costs in memory, beyond its text.
+_KEY_OVERHEAD = 150
+# A chunk below this size takes in the stream's next events, so that a quiet stream is not kept in crumbs.
+_SMALL_CHUNK = 1 << 12
+_KEYS_AT_ONCE = 10_000
+_KNOWN = sa.select(EVENT_KEYS.c.key).where(
+    EVENT_KEYS.c.stream == sa.bindparam("stream"),
+    EVENT_KEYS.c.field == sa.bindparam("field"),
+    EVENT_KEYS.c.key.in_(sa.bindparam("keys", expanding=True)),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class RecentEvents:
+    """The events of one log entry."""
+
+    offset: int
+    stream: str
+    backfill: bool
+    message: bytes
+    row_count: int
+    oldest: int
+    newest: int
+    fields: Sequence[str]
+    # By field. The request's id is under the empty name.
+    keys: Mapping[str, Sequence[bytes]]
+
+    @classmethod
+    def of(cls, entry: LogEntry, offset: int, keys: Sequence[bytes] = ()) -> "RecentEvents":
+        events, times = entry.events, entry.events.times_unix_nano
+        by_field: dict[str, Sequence[bytes]] = {"": [entry.request_id.encode()]} if entry.request_id else {}
+        if entry.key_field:
+            by_field[entry.key_field] = keys or keys_of(events, entry.key_field)
+        fields, message = [field.name for field in events.fields], events.SerializeToString()
+        return cls(offset, entry.stream, entry.backfill, message, len(times), times[0], times[-1], fields, by_field)
+
+    @property
+    def size(self) -> int:
+        return len(self.message) + _KEY_OVERHEAD * sum(map(len, self.keys.values()))
+
+
+class EventHistory:
+    """Any thread may read. One at a time adds, and one compacts and expires."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._lock = database, threading.Lock()
+        self._recent: list[RecentEvents] = []
+        self._recent_bytes = 0
+        self._recent_keys: defaultdict[tuple[str, str], set[bytes]] = defaultdict(set)
+        self._fields: dict[str, dict[str, None]] = {}
+        self.backfill_times: dict[str, int] = {}
+        with database.read() as connection:
+            self.compacted_offset: int = connection.execute(EVENTS_COMPACTED.select()).scalar_one()
+        self._added_offset = self.compacted_offset
+        self._list_fields()
+
+    @property
+    def wants_compacting(self) -> bool:
+        return self._recent_bytes >= COMPACT_BYTES or len(self._recent) >= _COMPACT_ENTRIES
+
+    @property
+    def is_full(self) -> bool:
+        return self._recent_bytes >= MOST_RECENT_BYTES
+
+    def fields_of(self, stream: str) -> Collection[str]:
+        return self._fields.get(stream, {})
+
+    def add(self, entries: Sequence[RecentEvents], through_offset: int) -> None:
+        with self._lock:
+            for entry in entries:
+                self._recent.append(entry)
+                self._recent_bytes += entry.size
+                self._note_fields(entry.stream, entry.fields)
+                for field, keys in entry.keys.items():
+                    self._recent_keys[entry.stream, field].update(keys)
+            self._added_offset = through_offset
+
+    def known(self, stream: str, field: str, keys: Collection[bytes], also: Sequence[RecentEvents]) -> set[bytes]:
+        """Return those of the keys that are stored, or are in `also`."""
+        # Memory first: whatever leaves it meanwhile is in the table.
+        with self._lock:
+            found = self._recent_keys.get((stream, field), set()).intersection(keys)
+        found.update(
+            key for entry in also if entry.stream == stream for key in entry.keys.get(field, ()) if key in keys
+        )
+        wanted = list(keys)
+        with self._database.read() as connection:
+            for first in range(0, len(wanted), _KEYS_AT_ONCE):
+                asked = {"stream": stream, "field": field, "keys": wanted[first : first + _KEYS_AT_ONCE]}
+                found.update(connection.scalars(_KNOWN, asked))
+        return found
+
+    def counts(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for part in self._extents():
+            counts[part.stream] += part.row_count
+        return counts
+
+    def describe(self, stream: str) -> DescribeStreamResponse:
+        if not (parts := [part for part in self._extents() if part.stream == stream]):
+            raise NotFound(f"No events of {stream!r} are stored. {suggest(stream, sorted(self._fields))}")
+        return DescribeStreamResponse(
+            event_count=sum(part.row_count for part in parts),
+            oldest=stamp(min(part.oldest for part in parts)),
+            newest=stamp(max(part.newest for part in parts)),
+            backfill_time=stamp(self.backfill_times[stream]) if stream in self.backfill_times else None,
+            fields=self.fields_of(stream),
+        )
+
+    def read(self, stream: str, start: int, end: int, through_offset: int) -> Iterator[ReadEventsResponse]:
+        """Give the events in [start, end), each once, even while compaction moves them."""
+        from askew_ingest import event_chunks
+
+        query = sa.select(EVENT_CHUNKS.c.id, EVENT_CHUNKS.c.oldest).where(
+            EVENT_CHUNKS.c.stream == stream, EVENT_CHUNKS.c.newest >= start, EVENT_CHUNKS.c.oldest < end
+        )
+        with self._lock:
+            recent = list(self._recent)
+        with self._database.read() as connection:
+
+            def load(chunk: int) -> Any:
+                return event_chunks.from_chunk(_data(connection, chunk))
+
+            sources: list[event_chunks.Source] = [
+                (entry.oldest, partial(event_chunks.from_log, entry.message, entry.offset, entry.backfill))
+                for entry in _uncompacted(connection, recent)
+                if entry.stream == stream and entry.newest >= start and entry.oldest < end
+            ]
+            sources += [(chunk.oldest, partial(load, chunk.id)) for chunk in connection.execute(query).all()]
+            yield from event_chunks.merged(sources, start, end, through_offset)
+
+    def compact(self, now: int, retention: int) -> None:
+        with self._lock:
+            entries, through = list(self._recent), self._added_offset
+        by_stream = defaultdict(list)
+        for entry in entries:
+            by_stream[entry.stream].append(entry)
+        period_start = now - now % max(retention // RETENTION_PERIODS, 1)
+        made = [self._chunks(stream, own, period_start) for stream, own in by_stream.items()]
+        with self._database.write() as connection:
+            for absorbed, rows in made:
+                connection.execute(EVENT_CHUNKS.delete().where(EVENT_CHUNKS.c.id.in_(absorbed)))
+                connection.execute(EVENT_CHUNKS.insert().values(written=now), rows)
+            keys = (
+                {"stream": entry.stream, "field": field, "key": key, "written": now}
+                for entry in entries
+                for field, values in entry.keys.items()
+                for key in values
+            )
+            while some := list(islice(keys, _KEYS_AT_ONCE)):
+                connection.execute(EVENT_KEYS.insert(), some)
+            connection.execute(EVENTS_COMPACTED.update().values(log_offset=through))
+        with self._lock:
+            del self._recent[: len(entries)]
+            for entry in entries:
+                self._recent_bytes -= entry.size
+                for field, values in entry.keys.items():
+                    self._recent_keys[entry.stream, field].difference_update(values)
+            self.compacted_offset = through
+
+    def expire(self, written_before: int) -> None:
+        with self._database.write() as connection:
+            gone = connection.execute(EVENT_CHUNKS.delete().where(EVENT_CHUNKS.c.written < written_before)).rowcount
+            connection.execute(EVENT_KEYS.delete().where(EVENT_KEYS.c.written < written_before))
+        if gone:
+            self._list_fields()
+
+    def _chunks(
+        self, stream: str, entries: Sequence[RecentEvents], period_start: int
+    ) -> tuple[list[int], list[dict[str, Any]]]:
+        """Return the small chunks that were taken in, and the new ones."""
+        from askew_ingest import event_chunks
+
+        last = sa.select(EVENT_CHUNKS.c.id, EVENT_CHUNKS.c.row_count).where(
+            EVENT_CHUNKS.c.stream == stream, EVENT_CHUNKS.c.written >= period_start
+        )
+        with self._database.read() as connection:
+            found = connection.execute(last.order_by(EVENT_CHUNKS.c.id.desc()).limit(1))
+            absorbed = [chunk.id for chunk in found if chunk.row_count < _SMALL_CHUNK]
+            old = [event_chunks.from_chunk(_data(connection, chunk)) for chunk in absorbed]
+        new = (event_chunks.from_log(entry.message, entry.offset, entry.backfill) for entry in entries)
+        return absorbed, [row | {"stream": stream} for row in event_chunks.make_chunks(chain(old, new))]
+
+    def _extents(self) -> list[Any]:
+        """List parts that have a stream, a row count, an oldest and a newest time."""
+        query = sa.select(
+            EVENT_CHUNKS.c.stream,
+            sa.func.min(EVENT_CHUNKS.c.oldest).label("oldest"),
+            sa.func.max(EVENT_CHUNKS.c.newest).label("newest"),
+            sa.func.sum(EVENT_CHUNKS.c.row_count).label("row_count"),
+        )
+        with self._lock:
+            recent = list(self._recent)
+        with self._database.read() as connection:
+            return [*_uncompacted(connection, recent), *connection.execute(query.group_by(EVENT_CHUNKS.c.stream))]
+
+    def _list_fields(self) -> None:
+        query = sa.select(EVENT_CHUNKS.c.stream, EVENT_CHUNKS.c.fields).order_by(EVENT_CHUNKS.c.id)
+        with self._database.read() as connection:
+            chunks: list[Any] = list(connection.execute(query))
+        with self._lock:
+            self._fields = {}
+            for part in (*chunks, *self._recent):
+                self._note_fields(part.stream, part.fields)
+
+    def _note_fields(self, stream: str, fields: Sequence[str]) -> None:
+        # Replaced in one step, because readers take no lock.
+        self._fields[stream] = self._fields.get(stream, {}) | dict.fromkeys(fields)
+
+
+def _uncompacted(connection: sa.Connection, recent: Sequence[RecentEvents]) -> list[RecentEvents]:
+    """`recent` must have been taken before the connection's first query: what has left it since is in chunks."""
+    compacted = connection.execute(EVENTS_COMPACTED.select()).scalar_one()
+    return [entry for entry in recent if entry.offset > compacted]
+
+
+def _data(connection: sa.Connection, chunk: int) -> bytes:
+    return bytes(connection.execute(sa.select(EVENT_CHUNKS.c.data).where(EVENT_CHUNKS.c.id == chunk)).scalar_one())

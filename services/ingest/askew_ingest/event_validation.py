@@ -1,0 +1,141 @@
+"""Checks a write of events. A fault in the request refuses all of it; a fault in a row refuses that row."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from askew.data.arrays import Flags, Ints
+from askew.data.wire import fill
+from askew.errors import InvalidInput
+from askew.v1 import ingest_pb2 as pb
+from askew.v1.events_pb2 import Events, Field
+from askew_ingest.series import LONGEST_NAME
+from askew_ingest.validation import MOST_ROWS, Screen, check_completion
+
+MOST_FIELDS = 500
+LONGEST_TEXT = 16_384
+# A short request can repeat a long text in every row. This is the size with each one spelt out.
+LARGEST_WRITE = 48 << 20
+
+# Given a stream, a field and keys, it returns those that are stored.
+Known = Callable[[str, str, Collection[bytes]], Collection[bytes]]
+
+
+@dataclass
+class EventWrite:
+    """The entry holds the rows that passed, in order of time."""
+
+    entry: pb.LogEntry
+    reply: pb.WriteEventsResponse
+    keys: Sequence[bytes]
+
+    def __len__(self) -> int:
+        return len(self.entry.events.times_unix_nano)
+
+    def drop_repeats(self, known: Known) -> None:
+        entry, count = self.entry, len(self)
+        if entry.request_id and known(entry.stream, "", [entry.request_id.encode()]):
+            entry.ClearField("events")
+        elif self.keys:
+            firsts: dict[bytes, int] = {}
+            for row, key in enumerate(self.keys):
+                firsts.setdefault(key, row)
+            for key in known(entry.stream, entry.key_field, firsts):
+                del firsts[key]
+            if len(firsts) < count:
+                entry.events.CopyFrom(_take(entry.events, np.array(list(firsts.values()), np.int64)))
+            self.keys = list(firsts)
+        self.reply.stored, self.reply.repeated = len(self), count - len(self)
+
+
+def keys_of(events: Events, name: str) -> list[bytes]:
+    """Give each row's key, which is empty where the row lacks one."""
+    if not (fields := [field for field in events.fields if field.name == name]):
+        return [b""] * len(events.times_unix_nano)
+    # Polars is loaded only once there are events.
+    from askew.data.cells import to_labels
+    from askew.data.events import decode_field
+
+    return [text.encode() for text in to_labels(decode_field(fields[0]))]
+
+
+def validate_events(request: pb.WriteEventsRequest, stored_fields: Collection[str], now: int) -> EventWrite:
+    _check_request(request, stored_fields, now)
+    events, reply = request.events, pb.WriteEventsResponse()
+    times = np.asarray(events.times_unix_nano, np.int64)
+    screen = Screen(reply, len(times))
+    screen.times(times, now)
+    size = 8 * len(times) * (len(events.fields) + 1)
+    for field in events.fields:
+        too_long, text_size = _check_field(field, len(times))
+        message = f"The field {field.name!r} is over {LONGEST_TEXT:,} characters long. Shorten it."
+        screen(pb.REFUSAL_REASON_INVALID_FIELD, message, too_long)
+        if (size := size + text_size) > LARGEST_WRITE:
+            raise InvalidInput(f"A write may hold at most {LARGEST_WRITE >> 20} MiB of values. Split it.")
+    keys = keys_of(events, request.key_field) if request.key_field else []
+    if keys:
+        lacking = np.array([not key for key in keys])
+        screen(pb.REFUSAL_REASON_INVALID_FIELD, f"The key, {request.key_field!r}, is empty.", lacking)
+    if reply.refusals or (times[1:] < times[:-1]).any():
+        rows = np.flatnonzero(screen.passed)
+        rows = rows[np.argsort(times[rows], kind="stable")]
+        events, keys = _take(events, rows), [keys[row] for row in rows.tolist()] if keys else []
+    entry = pb.LogEntry(
+        stream=request.stream,
+        events=events,
+        request_id=request.request_id,
+        key_field=request.key_field,
+        backfill=request.backfill,
+        complete_until=request.complete_until if request.HasField("complete_until") else None,
+    )
+    return EventWrite(entry, reply, keys)
+
+
+def _check_request(request: pb.WriteEventsRequest, stored_fields: Collection[str], now: int) -> None:
+    if not 0 < len(request.stream) <= LONGEST_NAME:
+        raise InvalidInput(f"The stream's name must be 1 to {LONGEST_NAME} characters long.")
+    if max(len(request.request_id), len(request.key_field)) > LONGEST_NAME:
+        raise InvalidInput(f"`request_id` and `key_field` may be at most {LONGEST_NAME} characters long.")
+    if len(request.events.times_unix_nano) > MOST_ROWS:
+        raise InvalidInput(f"A write may hold at most {MOST_ROWS:,} rows. Split it.")
+    names = [field.name for field in request.events.fields[: MOST_FIELDS + 1]]
+    if len({*names, *stored_fields}) > max(MOST_FIELDS, len(stored_fields)):
+        raise InvalidInput(f"A stream may have at most {MOST_FIELDS} fields. Keep what varies in values, not in names.")
+    if len(set(names)) < len(names):
+        raise InvalidInput("Two fields have the same name. Rename one.")
+    if any(not 0 < len(name) <= LONGEST_NAME or name == "timestamp" for name in names):
+        raise InvalidInput(f"A field's name must be 1 to {LONGEST_NAME} characters long, and not 'timestamp'.")
+    if request.HasField("complete_until"):
+        check_completion(request, now)
+
+
+def _check_field(field: Field, row_count: int) -> tuple[Flags, int]:
+    """Flag the rows whose text is too long, and add up the lengths of the others."""
+    lengths = (len(field.numbers), len(field.integers), len(field.codes) or len(field.texts))
+    if sorted(lengths) != [0, 0, row_count] or (field.texts and any(lengths[:2])):
+        raise InvalidInput(
+            f"The field {field.name!r} must have one of numbers, integers or texts, with a value for each of the "
+            f"{row_count} times."
+        )
+    sizes = np.fromiter(map(len, field.texts[:]), np.int64, len(field.texts))
+    if field.codes:
+        codes = np.asarray(field.codes)
+        if codes.min() < 0 or codes.max() >= len(sizes):
+            raise InvalidInput(f"A code of the field {field.name!r} is not a position in its `texts`.")
+        sizes = sizes[codes]
+    too_long = sizes > LONGEST_TEXT
+    return too_long, int(sizes.sum(where=~too_long))
+
+
+def _take(events: Events, rows: Ints) -> Events:
+    taken = fill(Events(), times_unix_nano=np.asarray(events.times_unix_nano)[rows])
+    for field in events.fields if len(rows) else ():
+        part = taken.fields.add(name=field.name)
+        if field.texts:
+            part.texts.MergeFrom(field.texts)
+            fill(part, codes=np.asarray(field.codes)[rows] if field.codes else rows)
+        else:
+            form = "numbers" if field.numbers else "integers"
+            fill(part, **{form: np.asarray(getattr(field, form))[rows]})
+    return taken

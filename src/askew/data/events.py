@@ -1,0 +1,140 @@
+"""Events as columns.
+
+A value is its text. A column of numbers is only a cheaper way to hold it, so 7, 7.0 and "7" are one value.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from askew.data.arrays import Array, Ints
+from askew.data.cells import to_text
+from askew.data.tables import time_column
+from askew.data.wire import fill
+from askew.errors import InvalidInput
+from askew.v1 import events_pb2
+
+# Up to here a double holds every integer.
+_EXACT = 1 << 53
+
+
+@dataclass(frozen=True, slots=True)
+class Events:
+    """`frame` holds `timestamp`, and then fields of type Int64, Float64 or String, null where a row lacks one."""
+
+    frame: pl.DataFrame
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        if isinstance(rows, np.ndarray) and rows.dtype == np.bool_:
+            return type(self)(self.frame.filter(pl.Series(rows)))
+        return type(self)(self.frame[rows])
+
+    @property
+    def times(self) -> Ints:
+        return self.frame.to_series().to_physical().to_numpy()
+
+    @property
+    def fields(self) -> list[pl.Series]:
+        return self.frame.get_columns()[1:]
+
+    @classmethod
+    def of(cls, times: Ints, columns: Sequence[pl.Series] = ()) -> Self:
+        """Take columns of any type. A nested field `timers: {dns: 3}` becomes `timers_dns`."""
+        fields = [field for column in columns for field in _flattened(column)]
+        names = ["timestamp", *(field.name for field in fields)]
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise InvalidInput(f"There are two fields named {twice!r}. Rename one.")
+        return cls(pl.DataFrame([time_column(times), *fields]))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) <= 1:
+            return parts[0] if parts else cls.of(np.empty(0, np.int64))
+        columns = defaultdict(list)
+        for part in parts:
+            for field in part.fields:
+                columns[field.name].append(field)
+        mixed = {name for name, fields in columns.items() if not _all_of_a_kind(fields)}
+        frames = [
+            part.frame.with_columns(to_text(field) for field in part.fields if field.name in mixed)
+            if mixed
+            else part.frame
+            for part in parts
+        ]
+        return cls(pl.concat(frames, how="diagonal_relaxed", rechunk=True))
+
+    def in_order(self) -> Self:
+        """Sort by time, keeping ties in order."""
+        times = self.times
+        return self[np.argsort(times, kind="stable")] if (times[1:] < times[:-1]).any() else self
+
+    @classmethod
+    def decode(cls, message: events_pb2.Events) -> Self:
+        """The message must be sound, as ingest's are."""
+        times = np.asarray(message.times_unix_nano, np.int64)
+        return cls(pl.DataFrame([time_column(times), *map(decode_field, message.fields)]))
+
+    def encode(self, into: events_pb2.Events) -> None:
+        fill(into, times_unix_nano=self.times)
+        for column in self.fields:
+            if column.null_count() == len(column):
+                continue
+            field = into.fields.add(name=column.name)
+            if column.dtype == pl.Int64 and not column.has_nulls():
+                fill(field, integers=column.to_numpy())
+            elif _fits_doubles(column):
+                fill(field, numbers=column.cast(pl.Float64).to_numpy())
+            else:
+                texts = to_text(column).fill_null("")
+                distinct = texts.unique(maintain_order=True)
+                field.texts.extend(distinct.to_list())
+                if len(distinct) < len(texts):
+                    fill(field, codes=texts.cast(pl.Enum(distinct)).to_physical().to_numpy())
+
+
+def decode_field(field: events_pb2.Field) -> pl.Series:
+    if field.integers:
+        return pl.Series(field.name, np.asarray(field.integers, np.int64))
+    if field.numbers:
+        return pl.Series(field.name, np.asarray(field.numbers), nan_to_null=True)
+    texts = _without_empty(pl.Series(field.name, field.texts[:], pl.String))
+    return texts.gather(np.asarray(field.codes).astype(np.uint32)) if field.codes else texts
+
+
+def _without_empty(texts: pl.Series) -> pl.Series:
+    empty = texts == ""
+    return texts.set(empty.fill_null(False), None) if empty.any() else texts
+
+
+def _fits_doubles(column: pl.Series) -> bool:
+    return column.dtype == pl.Float64 or (column.dtype == pl.Int64 and column.is_between(-_EXACT, _EXACT).all())
+
+
+def _all_of_a_kind(columns: Sequence[pl.Series]) -> bool:
+    return len({column.dtype for column in columns}) == 1 or all(map(_fits_doubles, columns))
+
+
+def _flattened(column: pl.Series) -> Iterator[pl.Series]:
+    if column.dtype == pl.Struct:
+        for inner in column.struct.unnest():
+            yield from _flattened(inner.alias(f"{column.name}_{inner.name}"))
+    elif column.dtype.is_nested():
+        wrapped = column.alias("v").to_frame().to_struct(column.name).struct.json_encode()
+        yield wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").set(column.is_null(), None)
+    elif column.dtype == pl.Float64:
+        yield column.fill_nan(None)
+    elif column.dtype.is_float():
+        # Through text, so that 0.1 does not become 0.10000000149.
+        yield column.cast(pl.String).cast(pl.Float64).fill_nan(None)
+    elif column.dtype.is_integer() and column.cast(pl.Int64, strict=False).null_count() == column.null_count():
+        yield column.cast(pl.Int64)
+    else:
+        yield _without_empty(to_text(column, "numbers or text"))
