@@ -17,7 +17,7 @@ def test_old_findings_expire_and_the_sequence_goes_on(tmp_path):
     store.close()
     store = FindingStore(tmp_path / "findings.db")
     store.add([Finding(id="new")], 2, 100)
-    assert list(store.wait(3, 0)) == [4]
+    assert list(store.wait(3, 0)[0]) == [4]
 
 
 def test_old_scores_expire(tmp_path):

@@ -3,13 +3,15 @@
 import io
 import logging
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from askew import models
 from askew.errors import InvalidInput, NotFound, Unavailable
 from askew.runtime.rpc import CALL_SECONDS, Peer
 from askew.v1.modeler_pb2 import Deployment, FetchVersionRequest, SyncDeploymentsRequest, VersionRefusal
 from askew.v1.modeler_pb2_grpc import ModelerServiceStub
-from askew_detector.pipeline import Pipeline, make_judge
+from askew_detector.pipeline import Pipeline, make_judge, make_rule
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +39,10 @@ class Deployer:
             raise Unavailable("The modeler has a monitor that this detector cannot run. Upgrade the detector.")
 
     def _sync(self) -> None:
-        running = self._pipeline.running()
+        running, running_rules = self._pipeline.running(), self._pipeline.running_rules()
         request = SyncDeploymentsRequest(
             running=running.values(),
+            running_rules=running_rules.values(),
             newest_format=models.VERSION_FORMAT,
             model_kinds=models.KINDS.values(),
             refusals=self._refusals,
@@ -53,17 +56,26 @@ class Deployer:
         for name, deployment in wanted.items():
             if running.get(name) == deployment:
                 continue
-            try:
+            with self._may_refuse(name, deployment.version):
                 version = self._fetch(deployment)
                 judges.append(make_judge(deployment, version))
-            except (InvalidInput, NotFound) as error:
-                log.warning("Refused version %d of %s: %s", deployment.version, name, error)
-                self._refusals.append(VersionRefusal(monitor=name, version=deployment.version, reason=str(error)))
-            else:
                 versions |= {deployment.sha256: version} if version else {}
+        rules = []
+        for rule in reply.rules:
+            if running_rules.pop(rule.spec.name, None) != rule:
+                with self._may_refuse(rule.spec.name, rule.version):
+                    rules.append(make_rule(rule))
         removed = [name for name in running if name not in wanted]
-        if judges or removed:
-            self._pipeline.activate(judges, versions, removed)
+        if judges or removed or rules or running_rules:
+            self._pipeline.activate(judges, versions, removed, rules, list(running_rules))
+
+    @contextmanager
+    def _may_refuse(self, name: str, version: int) -> Iterator[None]:
+        try:
+            yield
+        except (InvalidInput, NotFound) as error:
+            log.warning("Refused version %d of %s: %s", version, name, error)
+            self._refusals.append(VersionRefusal(monitor=name, version=version, reason=str(error)))
 
     def _fetch(self, deployment: Deployment) -> bytes:
         if not deployment.version:

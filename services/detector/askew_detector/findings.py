@@ -1,17 +1,23 @@
-"""findings.db: each finding once, in the order in which it was made."""
+"""findings.db: each finding once, in the order in which it was made. Matches lie in blocks of columns."""
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from askew.data.time import EARLIEST
+from askew.data.time import EARLIEST, LATEST
 from askew.runtime.database import Database, Serial
 from askew.v1.finding_pb2 import Finding
 
+if TYPE_CHECKING:
+    from askew.rules.matches import Matches
+
 _TABLES = sa.MetaData()
+# The row of a block has the sequence number and the time of its last match.
 FINDINGS = sa.Table(
     "findings",
     _TABLES,
@@ -21,13 +27,15 @@ FINDINGS = sa.Table(
     sa.Column("time", sa.BigInteger, nullable=False),
     sa.Column("written", sa.BigInteger, nullable=False),
     sa.Column("log_offset", sa.BigInteger, nullable=False),
+    sa.Column("matches", sa.Integer, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
 _KNOWN = sa.select(FINDINGS.c.id).where(FINDINGS.c.id.in_(sa.bindparam("ids", expanding=True)))
 _INSERT = FINDINGS.insert()
 _AFTER = (
-    sa.select(FINDINGS.c.sequence, FINDINGS.c.data)
+    sa.select(FINDINGS.c.sequence, sa.case((FINDINGS.c.matches == 0, FINDINGS.c.data)).label("finding"))
     .where(FINDINGS.c.sequence > sa.bindparam("after"), FINDINGS.c.time >= sa.bindparam("since"))
+    .where(FINDINGS.c.log_offset <= sa.bindparam("through"))
     .order_by(FINDINGS.c.sequence)
     .limit(sa.bindparam("most"))
 )
@@ -43,62 +51,89 @@ class FindingStore:
         self._database = Database(path, [_TABLES.create_all])
         self.id, self.close = self._database.id, self._database.close
         self._grown = threading.Condition()
-        # A subscriber that keeps up is served from here.
+        # A subscriber that keeps up is served from here, as long as there are no matches.
         self._latest: deque[Finding] = deque(maxlen=_FINDINGS_IN_MEMORY)
+        # A large block is read a page at a time.
+        self._last_block: tuple[int, Matches] | None = None
+        last_row = sa.select(FINDINGS.c.sequence, FINDINGS.c.log_offset).order_by(FINDINGS.c.sequence.desc()).limit(1)
         with self._database.read() as connection:
-            last = connection.execute(FINDINGS.select().order_by(FINDINGS.c.sequence.desc()).limit(1)).first()
+            last = connection.execute(last_row).first()
         self.last_sequence: int = last.sequence if last else 0
         self.last_log_offset: int = last.log_offset if last else 0
 
-    def add(self, findings: Sequence[Finding], log_offset: int, now: int) -> None:
+    def add(self, findings: Sequence["Finding | Matches"], log_offset: int, now: int) -> None:
         """Store those that are new. A replay makes the others again."""
+        new = {
+            one.id if isinstance(one, Finding) else f"{one.deployment.spec.name} {log_offset} {now}": one
+            for one in findings
+        }
         try:
-            self._insert(findings, log_offset, now)
+            self._insert(new, log_offset, now)
         except sa.exc.IntegrityError:
-            new = {finding.id: finding for finding in findings}
             ids = list(new)
             with self._database.read() as connection:
                 for first in range(0, len(ids), _IDS_AT_ONCE):
                     for known in connection.scalars(_KNOWN, {"ids": ids[first : first + _IDS_AT_ONCE]}):
                         del new[known]
             if new:
-                self._insert(list(new.values()), log_offset, now)
+                self._insert(new, log_offset, now)
 
-    def _insert(self, findings: Sequence[Finding], log_offset: int, now: int) -> None:
-        rows = [
-            {
-                "sequence": sequence,
-                "id": finding.id,
-                "monitor": finding.name,
-                "time": finding.time.ToNanoseconds(),
-                "written": now,
-                "log_offset": log_offset,
-                "data": finding.SerializeToString(),
-            }
-            for sequence, finding in enumerate(findings, self.last_sequence + 1)
-        ]
+    def _insert(self, findings: dict[str, "Finding | Matches"], log_offset: int, now: int) -> None:
+        rows, sequence = [], self.last_sequence
+        for id, one in findings.items():
+            row = _row_of(one)
+            sequence += row["matches"] or 1
+            rows.append(row | {"sequence": sequence, "id": id, "written": now, "log_offset": log_offset})
         with self._database.write() as connection:
             connection.execute(_INSERT, rows)
         with self._grown:
-            self._latest.extend(findings)
-            self.last_sequence, self.last_log_offset = self.last_sequence + len(findings), log_offset
+            for one in findings.values():
+                if isinstance(one, Finding):
+                    self._latest.append(one)
+                else:
+                    self._latest.clear()
+            self.last_sequence, self.last_log_offset = sequence, log_offset
             self._grown.notify_all()
 
-    def after(self, sequence: int, most: int, monitor: str = "", since: int = EARLIEST) -> dict[int, Finding]:
+    def after(
+        self, sequence: int, most: int, monitor: str = "", since: int = EARLIEST, through_offset: int = LATEST
+    ) -> dict[int, Finding]:
         """Return the next findings that match, by sequence number."""
         with self._database.read() as connection:
-            bounds = {"after": sequence, "since": since, "most": most, "monitor": monitor}
-            rows = connection.execute(_AFTER_IN_MONITOR if monitor else _AFTER, bounds)
-            return {row.sequence: Finding.FromString(row.data) for row in rows}
+            bounds = {"after": sequence, "since": since, "most": most, "monitor": monitor, "through": through_offset}
+            rows = connection.execute(_AFTER_IN_MONITOR if monitor else _AFTER, bounds).all()
+            return dict(islice(self._unpacked(connection, rows, sequence, since), most))
 
-    def wait(self, after: int, seconds: float) -> dict[int, Finding]:
-        """Return the next findings of any monitor, waiting for some if there are none."""
+    def _unpacked(
+        self, connection: sa.Connection, rows: Sequence[Any], after: int, since: int
+    ) -> Iterator[tuple[int, Finding]]:
+        for row in rows:
+            if row.finding is not None:
+                yield row.sequence, Finding.FromString(row.finding)
+                continue
+            block = self._block(connection, row.sequence)
+            start = row.sequence - len(block) + 1
+            first = max(after + 1 - start, block.first_since(since))
+            yield from enumerate(block.findings(first), start + first)
+
+    def _block(self, connection: sa.Connection, sequence: int) -> "Matches":
+        from askew.rules.matches import Matches
+
+        if (last := self._last_block) is None or last[0] != sequence:
+            data = connection.execute(sa.select(FINDINGS.c.data).filter_by(sequence=sequence)).scalar_one()
+            last = self._last_block = sequence, Matches.decode(data)
+        return last[1]
+
+    def wait(self, after: int, seconds: float, monitor: str = "") -> tuple[dict[int, Finding], int]:
+        """Wait for more findings. Return the next of this monitor or of any, and how far there are no others."""
         with self._grown:
             self._grown.wait_for(lambda: self.last_sequence > after, seconds)
             last = self.last_sequence
             if last - after <= len(self._latest):
-                return {last + 1 + back: self._latest[back] for back in range(after - last, 0)}
-        return self.after(after, _FINDINGS_IN_MEMORY)
+                latest = {last + 1 + back: self._latest[back] for back in range(after - last, 0)}
+                return {number: one for number, one in latest.items() if monitor in ("", one.name)}, last
+        found = self.after(after, _FINDINGS_IN_MEMORY, monitor)
+        return found, max(found, default=last)
 
     def expire(self, written_before: int) -> None:
         # The last one stays, to say where the sequence stands.
@@ -106,3 +141,9 @@ class FindingStore:
         with self._database.write() as connection:
             first_kept = connection.scalar(kept.limit(1)) or self.last_sequence
             connection.execute(FINDINGS.delete().where(FINDINGS.c.sequence < first_kept))
+
+
+def _row_of(one: "Finding | Matches") -> dict[str, Any]:
+    if isinstance(one, Finding):
+        return {"monitor": one.name, "time": one.time.ToNanoseconds(), "matches": 0, "data": one.SerializeToString()}
+    return {"monitor": one.deployment.spec.name, "time": int(one.times[-1]), "matches": len(one), "data": one.encode()}

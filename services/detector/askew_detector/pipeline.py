@@ -3,24 +3,33 @@
 import hashlib
 import threading
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 
+from askew.data.arrays import Array
 from askew.data.samples import Catalog, Samples
 from askew.data.wire import pack_columns, unpack_columns
 from askew.engine import Engine, Judge
 from askew.engine.monitor import Monitor
+from askew.engine.warm import warm_up_rules
 from askew.errors import InvalidInput, TooNew
 from askew.v1.finding_pb2 import Finding
 from askew.v1.ingest_pb2 import LogEntry
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import Deployment
+from askew.v1.rule_pb2 import RuleDeployment
 from askew.v1.storage_pb2 import Activation, Checkpoint
 from askew.windows import Batch
 from askew_detector.checkpoints import Checkpoints
 from askew_detector.findings import FindingStore
 from askew_detector.scores import ScoreStore
+
+if TYPE_CHECKING:
+    from askew.data.events import Events
+    from askew.rules.matches import Matches
+    from askew.rules.rule import Rule
 
 CHECKPOINT_FORMAT = 1
 
@@ -38,6 +47,17 @@ def make_judge(deployment: Deployment, version: bytes) -> Judge:
     return judge
 
 
+def make_rule(deployment: RuleDeployment) -> "Rule":
+    from askew.rules.rule import Rule
+
+    known = RuleDeployment.FromString(deployment.SerializeToString())
+    known.DiscardUnknownFields()
+    if known.ByteSize() != deployment.ByteSize():
+        raise InvalidInput("The rule has keys that this detector does not know. Upgrade it, then apply the rule again.")
+    warm_up_rules()
+    return Rule(deployment)
+
+
 class Pipeline:
     """Hold `lock` to look at the engine."""
 
@@ -45,7 +65,7 @@ class Pipeline:
         self._checkpoints, self._findings, self._scores = checkpoints, findings, scores
         self.lock = threading.Lock()
         # Made by the engine, and not yet stored because the disk failed. Nothing moves on until they are.
-        self._unstored: list[Finding] = []
+        self._unstored: list[Finding | Matches] = []
         saved, activations = checkpoints.load()
         self.is_new = saved is None and not activations
         saved = Checkpoint() if saved is None else saved
@@ -57,12 +77,18 @@ class Pipeline:
             monitors.append(Monitor([self._stored_judge(deployment) for deployment in part.deployments]))
             monitors[-1].load(unpack_columns(part.state))
         self.engine = Engine(saved.now_unix_nano, {monitor.spec.name: monitor for monitor in monitors})
+        rules = [make_rule(part.deployment) for part in saved.rules]
+        for rule, state in zip(rules, saved.rules, strict=True):
+            rule.load(unpack_columns(state.state))
+        self.engine.change_rules(rules)
+        self.has_cold_rules = threading.Event()
         self._to_repeat = deque(activations)
         # The last run's results reach this far. A version that took effect sooner could contradict them.
         self._replay_until = max(
             findings.last_log_offset, scores.last_log_offset, *(one.after_offset for one in activations)
         )
         self.replayed = threading.Event()
+        self._note_cold_rules()
         self._repeat_activations()
 
     def take(self, entry: LogEntry, samples: Samples, catalog: Catalog) -> None:
@@ -71,24 +97,53 @@ class Pipeline:
             self._store_findings()
             metrics = catalog.split(samples, self.engine.readers) if len(samples) else {}
             batch = Batch(
-                entry.arrival_time.ToNanoseconds(), metrics, until, set(entry.complete_metrics), entry.after_downtime
+                entry.arrival_time.ToNanoseconds(),
+                metrics,
+                until,
+                set(entry.complete_metrics),
+                entry.after_downtime,
+                streams=self._events_of(entry),
+                complete_streams=[entry.stream] if entry.stream and until is not None else (),
+                backfilled_streams=[entry.stream] if entry.stream and entry.backfill else (),
+                offset=entry.offset,
             )
-            self._unstored += self.engine.step(batch, self._scores.keeper(entry.offset, batch.now))
+            matches: list[Matches] = []
+            self._unstored += self.engine.step(batch, self._scores.keeper(entry.offset, batch.now), matches.append)
+            self._unstored += matches
+            self._note_cold_rules()
             self.offset = entry.offset
             if not self.replayed.is_set():
                 self._repeat_activations()
             self._store_findings()
 
-    def activate(self, judges: Sequence[Judge], versions: Mapping[str, bytes], removed: Sequence[str]) -> None:
+    def activate(
+        self,
+        judges: Sequence[Judge],
+        versions: Mapping[str, bytes],
+        removed: Sequence[str],
+        rules: Sequence["Rule"] = (),
+        removed_rules: Sequence[str] = (),
+    ) -> None:
         """Change what runs from the next entry on. Wait for `replayed` first."""
+        activation = Activation(
+            deployments=[judge.deployment for judge in judges],
+            removed=removed,
+            rules=[rule.deployment for rule in rules],
+            removed_rules=removed_rules,
+        )
         with self.lock:
-            deployments = [judge.deployment for judge in judges]
-            activation = Activation(
-                number=self._activation + 1, after_offset=self.offset, deployments=deployments, removed=removed
-            )
-            self._checkpoints.activate(activation, versions)
-            self._apply(activation, judges)
-            self._store_findings()
+            self._commit(activation, versions, judges, rules)
+
+    def finish_warming(self, rule: "Rule", state: Mapping[str, Array], is_wanted: Callable[[], bool]) -> None:
+        """History may have changed by the time of a replay, so what was learned from it is committed too."""
+        activation = Activation()
+        pack_columns(state, into=activation.warmed.add(deployment=rule.deployment).state)
+        with self.lock:
+            if is_wanted():
+                self._commit(activation, {}, (), ())
+
+    def running_rules(self) -> dict[str, RuleDeployment]:
+        return {name: rule.deployment for name, rule in self.engine.rules.items()}
 
     def running(self) -> dict[str, Deployment]:
         with self.lock:
@@ -106,12 +161,35 @@ class Pipeline:
                 now_unix_nano=self.engine.now,
             )
             copies = [([judge.deployment for judge in one.judges], one.save()) for one in self.engine.monitors.values()]
+            rule_copies = [(rule.deployment, rule.save()) for rule in self.engine.rules.values()]
         self._scores.flush(checkpoint.offset, checkpoint.now_unix_nano)
         while copies:
             deployments, state = copies.pop(0)
             pack_columns(state, into=checkpoint.monitors.add(deployments=deployments).state)
+        while rule_copies:
+            deployment, state = rule_copies.pop(0)
+            pack_columns(state, into=checkpoint.rules.add(deployment=deployment).state)
         self._checkpoints.save(checkpoint)
         return checkpoint.offset
+
+    def _events_of(self, entry: LogEntry) -> dict[str, "Events"]:
+        if not (entry.events.times_unix_nano and entry.stream in self.engine.streams):
+            return {}
+        from askew.data.events import Events
+
+        return {entry.stream: Events.decode(entry.events)}
+
+    def _note_cold_rules(self) -> None:
+        if any(rule.is_warming for rule in self.engine.rules.values()):
+            self.has_cold_rules.set()
+
+    def _commit(
+        self, activation: Activation, versions: Mapping[str, bytes], judges: Sequence[Judge], rules: Sequence["Rule"]
+    ) -> None:
+        activation.number, activation.after_offset = self._activation + 1, self.offset
+        self._checkpoints.activate(activation, versions)
+        self._apply(activation, judges, rules)
+        self._store_findings()
 
     def _stored_judge(self, deployment: Deployment) -> Judge:
         return make_judge(deployment, self._checkpoints.version(deployment.sha256) if deployment.version else b"")
@@ -119,15 +197,24 @@ class Pipeline:
     def _repeat_activations(self) -> None:
         while self._to_repeat and self._to_repeat[0].after_offset <= self.offset:
             activation = self._to_repeat.popleft()
-            self._apply(activation, [self._stored_judge(deployment) for deployment in activation.deployments])
+            judges = [self._stored_judge(deployment) for deployment in activation.deployments]
+            self._apply(activation, judges, [make_rule(deployment) for deployment in activation.rules])
         if self.offset >= self._replay_until:
             self.replayed.set()
 
-    def _apply(self, activation: Activation, judges: Sequence[Judge]) -> None:
+    def _apply(self, activation: Activation, judges: Sequence[Judge], rules: Sequence["Rule"]) -> None:
         for name in activation.removed:
             self._unstored += self.engine.remove(name)
         for judge in judges:
             self._unstored += self.engine.deploy(judge)
+        for rule in rules:
+            rule.progress.born = self.offset
+        self._unstored += self.engine.change_rules(rules, activation.removed_rules)
+        for rule in rules:
+            rule.begin_warming(self.offset, self.engine.now)
+        for part in activation.warmed:
+            self.engine.rules[part.deployment.spec.name].finish_warming(unpack_columns(part.state))
+        self._note_cold_rules()
         self._activation = activation.number
 
     def _store_findings(self) -> None:

@@ -10,7 +10,7 @@ import grpc
 
 from askew.data.time import EARLIEST, LATEST, stamp, time_or
 from askew.engine.warm import warm_up
-from askew.errors import Unavailable
+from askew.errors import NotFound, Unavailable, suggest
 from askew.runtime.paging import page_bounds
 from askew.runtime.rpc import Peer
 from askew.runtime.service import Service
@@ -24,6 +24,7 @@ from askew_detector.findings import FindingStore
 from askew_detector.follower import Follower
 from askew_detector.pipeline import Pipeline
 from askew_detector.scores import ScoreStore
+from askew_detector.warmer import Warmer
 
 MOST_WATCHERS = 128
 _ITEMS_PER_REPLY = 1000
@@ -64,12 +65,12 @@ class Detector(DetectorServiceServicer):
         try:
             yield pb.WatchFindingsResponse(after_sequence=after, store_id=store.id)
             while context.is_active():
-                page = _fitting(store.wait(after, 1))
-                if own := {number: one for number, one in page.items() if request.monitor in ("", one.name)}:
+                found, reached = store.wait(after, 1, request.monitor)
+                if page := _fitting(found):
                     yield pb.WatchFindingsResponse(
-                        findings=own.values(), sequences=own, store_id=store.id, after_sequence=after
+                        findings=page.values(), sequences=page, store_id=store.id, after_sequence=after
                     )
-                after = max(page, default=after)
+                after = max(page, default=reached)
         finally:
             self._watchers.release()
 
@@ -102,6 +103,7 @@ class Detector(DetectorServiceServicer):
                 offset=self.pipeline.offset,
                 arrival_time=stamp(self.pipeline.engine.now),
                 monitors=[monitor.status() for monitor in self.pipeline.engine.monitors.values()],
+                rules=[rule.status() for rule in self.pipeline.engine.rules.values()],
                 problem=self._follower.problem,
             )
 
@@ -118,10 +120,12 @@ class Detector(DetectorServiceServicer):
 
     def _require_known(self, name: str) -> None:
         """A monitor that has been removed is known for as long as its results are kept."""
-        running = not name or name in self.pipeline.engine.monitors
+        engine = self.pipeline.engine
+        running = not name or name in engine.monitors or name in engine.rules
         if not (running or self._scores.has(name) or self._findings.after(0, 1, name)):
             with self.pipeline.lock:
-                self.pipeline.engine.monitor(name)
+                names = sorted([*engine.monitors, *engine.rules])
+            raise NotFound(f"There is no monitor {'or rule ' * bool(engine.rules)}{name!r}. {suggest(name, names)}")
 
 
 def _fitting(findings: dict[int, Finding]) -> dict[int, Finding]:
@@ -148,6 +152,7 @@ def start(service: Service) -> Detector:
     detector = Detector(pipeline, follower, findings, scores)
     server = service.serve("askew.v1.DetectorService", partial(add_DetectorServiceServicer_to_server, detector))
     service.repeat(lambda: follower.follow(server.set_ready), wake=deployer.tried.set)
+    service.repeat(Warmer(pipeline, ingest, findings, service.stopping).warm_rules, wake=pipeline.has_cold_rules.set)
     service.on_close(ingest.close)
     service.repeat(deployer.sync, wake=modeler.close)
     service.repeat(lambda: detector.checkpoint_if_due(settings), pause=0.2)

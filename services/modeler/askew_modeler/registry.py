@@ -1,9 +1,10 @@
-"""The monitors, their versions, and which of those the detector should run."""
+"""The monitors and rules, their versions, and which of those the detector should run."""
 
 import hashlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,10 +13,11 @@ from askew import models
 from askew.data.time import stamp
 from askew.errors import NotFound, suggest
 from askew.runtime.database import Database
-from askew.specs import complete_monitors
+from askew.specs import complete_monitors, complete_rules
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import ApplyMonitorsResponse, Deployment, SyncDeploymentsRequest, VersionInfo
+from askew.v1.rule_pb2 import RuleDeployment, RuleSpec
 from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD, MonitorSpec
 from askew_modeler.schema import MONITORS, PIECES, VERSIONS
 
@@ -29,20 +31,21 @@ class Registry:
         self._changed = threading.Condition()
         self._revision = 0
 
-    def apply(self, given: Sequence[MonitorSpec]) -> ApplyMonitorsResponse:
+    def apply(
+        self, given: Sequence[MonitorSpec], given_rules: Sequence[RuleSpec] = (), now: int = 0
+    ) -> ApplyMonitorsResponse:
         specs, changes = complete_monitors(given), ApplyMonitorsResponse()
+        rules = complete_rules(given_rules, specs)
         with self._change() as connection:
             before = _specs(connection)
             connection.execute(MONITORS.delete())
             for spec in specs:
-                old = before.pop(spec.name, None)
-                (changes.added if old is None else changes.unchanged if old == spec else changes.changed).append(
-                    spec.name
-                )
+                _note_change(changes, before.pop(spec.name, None), spec)
                 connection.execute(MONITORS.insert(), {"name": spec.name, "spec": spec.SerializeToString()})
             changes.removed.extend(before)
             untrained = [spec.name for spec in specs if spec.model == MODEL_KIND_THRESHOLD]
             _set_state(connection, pb.VERSION_STATE_RETIRED, VERSIONS.c.monitor.in_([*before, *untrained]))
+            _apply_rules(connection, rules, changes, now)
         return changes
 
     def specs(self) -> dict[str, MonitorSpec]:
@@ -87,12 +90,7 @@ class Registry:
                 raise NotFound(
                     f"{name} was changed or removed while it trained. A changed monitor trains again by itself."
                 )
-            info.version = 1 + (
-                connection.scalar(sa.select(sa.func.max(VERSIONS.c.version)).filter_by(monitor=name)) or 0
-            )
-            key = {"monitor": name, "version": info.version}
-            state = {"state": pb.VERSION_STATE_PENDING, "refusal": "", "info": info.SerializeToString()}
-            connection.execute(VERSIONS.insert(), key | state)
+            key = _add_version(connection, info)
             for position, first in enumerate(range(0, len(data), _PIECE_BYTES)):
                 connection.execute(
                     PIECES.insert(), key | {"position": position, "data": data[first : first + _PIECE_BYTES]}
@@ -108,19 +106,20 @@ class Registry:
                 )
             yield from connection.scalars(query)
 
-    def sync(self, report: SyncDeploymentsRequest, seconds: float) -> list[Deployment]:
+    def sync(self, report: SyncDeploymentsRequest, seconds: float) -> pb.SyncDeploymentsResponse:
         """Note what the detector runs, and return what it should. If that is the same, wait for a change."""
         revision = self._revision
         wanted = self._reconcile(report)
-        if wanted == sorted(report.running, key=lambda deployment: deployment.spec.name):
+        if wanted == _in_order(report.running, report.running_rules):
             with self._changed:
                 if not self._changed.wait_for(lambda: self._revision != revision, seconds):
                     return wanted
             return self._reconcile(report)
         return wanted
 
-    def _reconcile(self, report: SyncDeploymentsRequest) -> list[Deployment]:
-        running = {(one.spec.name, one.version, one.sha256) for one in report.running}
+    def _reconcile(self, report: SyncDeploymentsRequest) -> pb.SyncDeploymentsResponse:
+        deployed: list[Deployment | RuleDeployment] = [*report.running, *report.running_rules]
+        running, rules = {(one.spec.name, one.version, one.sha256) for one in deployed}, {}
         with self._database.write() as connection:
             wanted = {name: Deployment(spec=spec) for name, spec in _specs(connection).items()}
             for info in _versions(connection, _IN_PLAY):
@@ -132,8 +131,11 @@ class Registry:
                 if info.state == pb.VERSION_STATE_PENDING and (info.monitor, info.version, info.sha256) in running:
                     _set_state(connection, pb.VERSION_STATE_LIVE, itself)
                     _set_state(connection, pb.VERSION_STATE_RETIRED, same_monitor & (VERSIONS.c.version < info.version))
-                wanted[info.monitor] = Deployment(spec=info.spec, version=info.version, sha256=info.sha256)
-        return [wanted[name] for name in sorted(wanted)]
+                if info.HasField("rule"):
+                    rules[info.monitor] = RuleDeployment(spec=info.rule, version=info.version, sha256=info.sha256)
+                else:
+                    wanted[info.monitor] = Deployment(spec=info.spec, version=info.version, sha256=info.sha256)
+        return _in_order(wanted.values(), rules.values())
 
     @contextmanager
     def _change(self) -> Iterator[sa.Connection]:
@@ -142,6 +144,40 @@ class Registry:
         with self._changed:
             self._revision += 1
             self._changed.notify_all()
+
+
+def _note_change(changes: ApplyMonitorsResponse, old: object, new: MonitorSpec | RuleSpec) -> None:
+    (changes.added if old is None else changes.unchanged if old == new else changes.changed).append(new.name)
+
+
+def _apply_rules(
+    connection: sa.Connection, rules: Sequence[RuleSpec], changes: ApplyMonitorsResponse, now: int
+) -> None:
+    """A rule's spec is kept only in its versions."""
+    before = {info.monitor: info.rule for info in _versions(connection, _IN_PLAY) if info.HasField("rule")}
+    for rule in rules:
+        _note_change(changes, old := before.pop(rule.name, None), rule)
+        if old != rule:
+            sha256 = hashlib.sha256(rule.SerializeToString(deterministic=True)).hexdigest()
+            info = VersionInfo(monitor=rule.name, sha256=sha256, create_time=stamp(now), summary="rule", rule=rule)
+            _add_version(connection, info)
+    changes.removed.extend(before)
+    _set_state(connection, pb.VERSION_STATE_RETIRED, VERSIONS.c.monitor.in_(before))
+
+
+def _add_version(connection: sa.Connection, info: VersionInfo) -> dict[str, Any]:
+    """Give it the next number, and return its key."""
+    last = connection.scalar(sa.select(sa.func.max(VERSIONS.c.version)).filter_by(monitor=info.monitor))
+    info.version = (last or 0) + 1
+    key = {"monitor": info.monitor, "version": info.version}
+    state = {"state": pb.VERSION_STATE_PENDING, "refusal": "", "info": info.SerializeToString()}
+    connection.execute(VERSIONS.insert(), key | state)
+    return key
+
+
+def _in_order(monitors: Iterable[Deployment], rules: Iterable[RuleDeployment]) -> pb.SyncDeploymentsResponse:
+    name_of = attrgetter("spec.name")
+    return pb.SyncDeploymentsResponse(deployments=sorted(monitors, key=name_of), rules=sorted(rules, key=name_of))
 
 
 def _refusal(info: VersionInfo, report: SyncDeploymentsRequest) -> str:

@@ -28,15 +28,21 @@ _SYNC_SECONDS = 5
 
 class Modeler(ModelerServiceServicer):
     def __init__(
-        self, registry: Registry, feedback: FeedbackStore, trainer: Trainer, jobs: Jobs, scheduler: Scheduler
+        self,
+        registry: Registry,
+        feedback: FeedbackStore,
+        trainer: Trainer,
+        jobs: Jobs,
+        scheduler: Scheduler,
+        clock: Callable[[], int],
     ) -> None:
-        self._feedback, self._trainer = feedback, trainer
+        self._feedback, self._trainer, self._clock = feedback, trainer, clock
         self.registry, self._jobs, self._scheduler = registry, jobs, scheduler
 
     def ApplyMonitors(
         self, request: pb.ApplyMonitorsRequest, context: grpc.ServicerContext
     ) -> pb.ApplyMonitorsResponse:
-        return self.registry.apply(request.monitors)
+        return self.registry.apply(request.monitors, request.rules, self._clock())
 
     def ListMonitors(self, request: pb.ListMonitorsRequest, context: grpc.ServicerContext) -> pb.ListMonitorsResponse:
         skipped, size = page_bounds(request.page_size, request.page_token)
@@ -76,7 +82,7 @@ class Modeler(ModelerServiceServicer):
     def SyncDeployments(
         self, request: pb.SyncDeploymentsRequest, context: grpc.ServicerContext
     ) -> pb.SyncDeploymentsResponse:
-        return pb.SyncDeploymentsResponse(deployments=self.registry.sync(request, _SYNC_SECONDS if request.wait else 0))
+        return self.registry.sync(request, _SYNC_SECONDS if request.wait else 0)
 
     def Forecast(self, request: pb.ForecastRequest, context: grpc.ServicerContext) -> Iterator[pb.ForecastResponse]:
         return self._trainer.forecast(request)
@@ -113,14 +119,15 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Modeler:
     service.on_close(database.close)
     registry, feedback = Registry(database), FeedbackStore(database)
     if settings.config:
-        registry.apply(load_config(settings.config).monitors)
+        config = load_config(settings.config)
+        registry.apply(config.monitors, config.rules, clock())
     ingest, detector, executor = Peer("ingest", settings.peers), Peer("detector", settings.peers), LocalExecutor()
     service.on_close(ingest.close)
     service.on_close(detector.close)
     trainer = Trainer(registry, feedback, executor, ingest, detector, clock)
     jobs = Jobs(database, trainer, service.stopping)
     scheduler = Scheduler(registry, jobs, trainer, clock)
-    modeler = Modeler(registry, feedback, trainer, jobs, scheduler)
+    modeler = Modeler(registry, feedback, trainer, jobs, scheduler, clock)
     service.repeat(jobs.work, wake=jobs.wake.set)
     service.on_close(executor.rest)
     service.repeat(scheduler.start_due_jobs, pause=1)

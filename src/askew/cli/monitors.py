@@ -19,8 +19,9 @@ def check(file: ConfigFile = Path("askew.yml")) -> None:
     from askew.specs.load import load_config
 
     config = load_config(file)
-    parts = {"monitor": len(config.monitors), "receiver": len(config.receivers), "route": len(config.routes)}
-    say(f"{file} is valid: {', '.join(counted(count, noun) for noun, count in parts.items())}.")
+    parts = {"monitor": config.monitors, "rule": config.rules, "receiver": config.receivers, "route": config.routes}
+    present = ", ".join(counted(len(listed), noun) for noun, listed in parts.items() if listed)
+    say(f"{file} is valid: {present or 'it is empty'}.")
     routed = {name for route in config.routes for name in route.to}
     for receiver in config.receivers:
         if receiver.name not in routed:
@@ -35,7 +36,7 @@ def apply(file: ConfigFile = Path("askew.yml"), address: Address = None) -> None
         changes = client.apply(file)
         expectations = list(false_alarms_to_expect(client.connection))
     described = "; ".join(f"{change} {', '.join(names)}" for change, names in changes.items() if names)
-    say(f"Applied {file}. Monitors: {described or 'none'}.")
+    say(f"Applied {file}. Monitors and rules: {described or 'none'}.")
     for line in expectations:
         say(f"  {line}")
 
@@ -57,13 +58,15 @@ def list_versions(monitor: Monitor, json: Json = False, address: Address = None)
         versions = client.versions(monitor)
     for one in versions:
         span = f"{one.trained_from.isoformat()} to {one.trained_until.isoformat()}".replace("+00:00", "Z")
+        if one.summary == "rule":
+            span = f"applied {one.created.isoformat(timespec='seconds')}".replace("+00:00", "Z")
         show(to_json(one) if json else f"{one.version:>4}  {one.state:<8} {span}  {one.refusal or one.summary}")
     if not versions:
         say(f"{monitor} has no version yet. `askew status` says what it lacks.")
 
 
 def findings(
-    monitor: Annotated[str, typer.Option(metavar="NAME", help="Only this monitor's.")] = "",
+    monitor: Annotated[str, typer.Option(metavar="NAME", help="Only this monitor's or rule's.")] = "",
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Only those from this time on.")] = None,
     follow: Annotated[
         bool, typer.Option("--follow", help="Print new findings as they are made, until stopped.")

@@ -1,19 +1,26 @@
 """The text of `askew status`."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from askew.cli.alert_status import alerter_lines
 from askew.client.connection import Connection
 from askew.data.time import SECOND, WEEK, format_duration
 from askew.data.words import counted
 from askew.errors import Unavailable
-from askew.v1.detector_pb2 import GetDetectorStatusRequest, MonitorStatus
+from askew.v1.detector_pb2 import GetDetectorStatusRequest, MonitorStatus, RuleStatus
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from askew.v1.modeler_pb2 import ListMonitorsRequest, MonitorInfo
 from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD
 
 _NOTICEABLE_LAG = 5 * SECOND
+_LEFT_OUT = {
+    "late": "too late to judge",
+    "no_actor": "with no actor",
+    "cooled_down": "further matches within `cooldown`",
+    "dropped_partials": "partial matches dropped at `max_partials`",
+    "evicted_actors": "actors forgotten at `max_actors`",
+}
 
 
 def report(link: Connection, services: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -41,6 +48,8 @@ def _ingest(link: Connection) -> Iterator[str]:
     status = link.call("ingest", link.ingest.GetIngestStatus, GetIngestStatusRequest())
     samples = status.compacted_samples + status.recent_samples
     yield f"{counted(status.series_count, 'series')}, {counted(samples, 'sample')}"
+    if status.events:
+        yield f"Events: {_listed(status.events)}"
     if others := [
         f"{count:,} {outcome.replace('_', ' ')}"
         for outcome, count in sorted(status.rows.items())
@@ -84,6 +93,7 @@ def _detector(link: Connection) -> Iterator[str]:
     elif status.offset and lag > _NOTICEABLE_LAG:
         yield f"Catching up: {format_duration(lag // SECOND * SECOND)} behind"
     yield from map(_monitor_line, status.monitors)
+    yield from map(rule_line, status.rules)
 
 
 def _monitor_line(monitor: MonitorStatus) -> str:
@@ -99,6 +109,32 @@ def _monitor_line(monitor: MonitorStatus) -> str:
     parts += [f"{counted(monitor.waiting_groups, 'group')} waiting for a driver"] * bool(monitor.waiting_groups)
     parts += [f"{metric} has stalled" for metric in monitor.stalled_metrics]
     return f"{monitor.name}: {'; '.join(parts)}"
+
+
+def rule_line(rule: RuleStatus, *, live: bool = True) -> str:
+    counts = rule.counts
+    parts = [counted(counts["events"], "event"), f"{counts['matches']:,} match{'es' * (counts['matches'] != 1)}"]
+    if asked := counts["judged"] + counts["unjudged"]:
+        parts.append(f"{counts['judged'] / asked:.1%} of {asked:,} had the statistics to be judged")
+    parts += [f"{counts[name]:,} {news}" for name, news in _LEFT_OUT.items() if counts[name]]
+    parts += [
+        f"{news} {_listed(fields)}"
+        for news, fields in (("missing:", rule.missing), ("mistyped:", rule.mistyped))
+        if fields
+    ]
+    if not live:
+        return f"{rule.name}: {'; '.join(parts)}"
+    parts.append(f"{counted(rule.actors, 'actor')} remembered")
+    if rule.warming:
+        parts.append("reading history")
+    elif rule.waiting_events:
+        parts.append(f"{rule.waiting_events:,} waiting for the clock of {rule.slowest_input or 'their stream'}")
+    parts += [f"{stream} has stalled" for stream in rule.stalled_streams]
+    return f"{rule.name} (rule, version {rule.version}): {'; '.join(parts)}"
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items()))
 
 
 _DETAILS = {"ingest": _ingest, "modeler": _modeler, "detector": _detector, "alerter": alerter_lines}

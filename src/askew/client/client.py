@@ -26,6 +26,8 @@ When = str | date
 
 _POLL_SECONDS = 0.05
 _GO_LIVE_SECONDS = 30
+# The first rule on a machine waits for its kernels to be compiled.
+_RULE_SECONDS = 180
 
 
 class Client(AlertCalls):
@@ -116,7 +118,10 @@ class Client(AlertCalls):
         )
 
     def apply(self, path: str | PathLike[str]) -> dict[str, list[str]]:
-        """Put an askew.yml in force, and say which monitors were added, changed, removed and unchanged."""
+        """Put an askew.yml in force, and say which monitors and rules were added, changed, removed and unchanged.
+
+        Unless the detector is down, its rules judge whatever is written after this returns.
+        """
         from askew.specs.load import load_config
 
         config, link = load_config(Path(path)), self.connection
@@ -124,8 +129,13 @@ class Client(AlertCalls):
         link.patiently("modeler", link.peers["modeler"].require_ready)
         self._apply_routing(config)
         reply = link.call(
-            "modeler", link.modeler.ApplyMonitors, modeler_pb2.ApplyMonitorsRequest(monitors=config.monitors)
+            "modeler",
+            link.modeler.ApplyMonitors,
+            modeler_pb2.ApplyMonitorsRequest(monitors=config.monitors, rules=config.rules),
         )
+        for rule in config.rules:
+            if self._await_live(rule.name, self.versions(rule.name)[-1].version, _RULE_SECONDS).state == "pending":
+                break
         return {field.name: list(getattr(reply, field.name)) for field in reply.DESCRIPTOR.fields}
 
     def train(self, monitor: str, *, progress: Callable[[int, int], None] | None = None) -> Version:
@@ -139,8 +149,12 @@ class Client(AlertCalls):
                 progress(job.groups_done, job.groups_total)
         if job.state == modeler_pb2.JOB_STATE_FAILED:
             raise NotReady(job.error)
-        request = modeler_pb2.ListVersionsRequest(monitor=monitor, page_size=1, page_token=str(job.version - 1))
-        deadline = time.monotonic() + _GO_LIVE_SECONDS
+        return self._await_live(monitor, job.version, _GO_LIVE_SECONDS)
+
+    def _await_live(self, monitor: str, number: int, seconds: float) -> Version:
+        link = self.connection
+        request = modeler_pb2.ListVersionsRequest(monitor=monitor, page_size=1, page_token=str(number - 1))
+        deadline = time.monotonic() + seconds
         while True:
             version = Version.decode(link.call("modeler", link.modeler.ListVersions, request).versions[0])
             if version.state == "refused":
@@ -176,6 +190,8 @@ class Client(AlertCalls):
             count = "More than one incident's" if findings else "No incident's"
             raise NotFound(f"{count} id starts with {incident!r}. `askew findings` shows them.")
         last = findings[-1]
+        if last.cause == "rule":
+            raise InvalidInput("That is a match of a rule, which learns nothing from feedback. Change it in askew.yml.")
         if last.cause != "anomaly":
             raise InvalidInput("That incident is about the feed, which no training can change.")
         end = parse_time(last.time) if last.kind == "resolved" else max(time.time_ns(), parse_time(last.time))
@@ -275,7 +291,8 @@ class Client(AlertCalls):
             return _stamps(**times)
         link = self.connection
         status = link.call("detector", link.detector.GetDetectorStatus, detector_pb2.GetDetectorStatusRequest())
-        return _stamps(next((one.timezone for one in status.monitors if one.name == monitor), "UTC"), **times)
+        zones = {one.name: one.timezone for one in status.monitors} | {one.name: one.timezone for one in status.rules}
+        return _stamps(zones.get(monitor, "UTC"), **times)
 
     @cached_property
     def _writer(self) -> "SampleWriter":

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from askew.data.enums import word
 from askew.data.time import to_datetime
-from askew.v1 import feedback_pb2, finding_pb2, ingest_pb2, modeler_pb2, spec_pb2
+from askew.v1 import feedback_pb2, finding_pb2, ingest_pb2, match_pb2, modeler_pb2, spec_pb2
 
 
 class RefusedRowsWarning(UserWarning):
@@ -102,6 +102,20 @@ class Judgement:
 
 
 @dataclass(frozen=True)
+class MatchedEvent:
+    step: str
+    stream: str
+    time: datetime
+    fields: dict[str, str]
+    stats: dict[str, float]
+
+    @classmethod
+    def decode(cls, message: match_pb2.MatchedEvent) -> Self:
+        fields, stats = dict(sorted(message.fields.items())), dict(sorted(message.stats.items()))
+        return cls(message.step, message.stream, to_datetime(message.time.ToNanoseconds()), fields, stats)
+
+
+@dataclass(frozen=True)
 class Finding:
     id: str
     kind: str
@@ -116,6 +130,8 @@ class Finding:
     metric: str
     incident: str
     judgement: Judgement | None
+    # Of a match: the events that made it.
+    events: list[MatchedEvent] | None = None
     # From `watch_findings`: pass it as `after` to go on behind this finding.
     cursor: str | None = None
 
@@ -135,6 +151,7 @@ class Finding:
             metric=message.metric,
             incident=message.incident,
             judgement=Judgement.decode(message.judgement, message.version) if message.HasField("judgement") else None,
+            events=[MatchedEvent.decode(event) for event in message.match.events] or None,
             cursor=cursor,
         )
 

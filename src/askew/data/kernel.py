@@ -18,7 +18,8 @@ def cache_folder() -> Path:
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
         source = path.read_bytes()
-        if b"@kernel" in source:
+        # Kernels also take in the constants that stand beside their records.
+        if b"@kernel" in source or path.name == "records.py":
             digest.update(source)
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
     return home / "askew" / f"kernels-{digest.hexdigest()[:16]}"

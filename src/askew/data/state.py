@@ -1,5 +1,6 @@
 """State as arrays of records: stepped by kernels, and saved a field at a time."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,6 +37,9 @@ class Table:
         for field, default in self._defaults.items():
             self.rows[field][known:] = default
 
+    def replace(self, rows: Records) -> None:
+        self.rows = self._buffer = rows
+
     def save(self, name: str, length: int | None = None) -> dict[str, Array]:
         """Copy the rows. The copy is one block of memory, so that the caller is held up as briefly as can be."""
         copy = self.rows[:length].view(np.uint8).copy().view(self.rows.dtype)
@@ -56,3 +60,12 @@ def save_tables(prefix: str, tables: Mapping[str, Table]) -> dict[str, Array]:
 def load_tables(prefix: str, tables: Mapping[str, Table], saved: Mapping[str, Array]) -> None:
     for name, table in tables.items():
         table.load(f"{prefix}.{name}", saved)
+
+
+def pack_json(value: object) -> Array:
+    """Save the little state that is not records beside the arrays."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def unpack_json(saved: Array) -> Any:
+    return json.loads(saved.tobytes())

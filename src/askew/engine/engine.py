@@ -1,7 +1,8 @@
-"""Runs monitors over a log. What it gives depends only on the batches, and on where among them versions changed."""
+"""Runs monitors and rules over a log. Its output depends only on the batches, and on where versions changed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,12 +16,26 @@ from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Batch, lag_count
 from askew.windows.groups import key_of
 
+if TYPE_CHECKING:
+    from askew.engine.rules import Matched, Rules
+    from askew.rules.rule import Rule
+
 
 class Engine:
     def __init__(self, now: int = 0, monitors: Mapping[str, Monitor] | None = None) -> None:
         self.now = now
         self.monitors = dict(monitors or {})
         self._readers: dict[str, list[str]] | None = None
+        self._rules: Rules | None = None
+
+    @property
+    def rules(self) -> Mapping[str, "Rule"]:
+        return self._rules.running if self._rules else {}
+
+    @property
+    def streams(self) -> Collection[str]:
+        """The streams whose events it needs."""
+        return {stream for rule in self.rules.values() for stream in rule.streams}
 
     @property
     def readers(self) -> Mapping[str, list[str]]:
@@ -47,13 +62,27 @@ class Engine:
         self._readers = None
         return self.monitors.pop(name).withdraw(self.now) if name in self.monitors else []
 
-    def step(self, batch: Batch, keep: Callable[[Scores], object]) -> list[Finding]:
-        """Scores go to `keep` a piece at a time, since one batch can close more windows than fit in memory."""
+    def change_rules(self, added: Collection["Rule"], removed: Collection[str] = ()) -> list[Finding]:
+        """Put versions of rules in force. One that replaces another takes over its clock, but not its memory."""
+        if not (added or removed):
+            return []
+        # Polars is loaded only where there are rules.
+        from askew.engine.rules import Rules
+
+        self._rules = self._rules or Rules()
+        return self._rules.change(added, removed)
+
+    def step(self, batch: Batch, keep: Callable[[Scores], object], matched: "Matched | None" = None) -> list[Finding]:
+        """Scores go to `keep` a piece at a time, since one batch can close more windows than fit in memory.
+
+        Matches go to `matched` as columns. Without it they are returned among the findings.
+        """
         # Wall time visits every group, so it has its say only once a second.
         tick = batch.after_downtime or batch.now // SECOND > self.now // SECOND
         self.now = batch.now
         names = self.monitors if tick else self._concerned(batch)
-        return [finding for name in names for finding in self.monitors[name].step(batch, keep, tick=tick)]
+        found = [finding for name in names for finding in self.monitors[name].step(batch, keep, tick=tick)]
+        return found + self._rules.step(batch, self.monitors, found, matched, tick=tick) if self._rules else found
 
     def monitor(self, name: str) -> Monitor:
         if name not in self.monitors:

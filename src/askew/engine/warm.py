@@ -1,5 +1,7 @@
 """Compiles the engine's kernels, or loads them from the cache, before real data has to wait for that."""
 
+from functools import cache
+
 import numpy as np
 
 from askew.data.samples import MetricSamples, Samples
@@ -20,3 +22,17 @@ def warm_up() -> None:
     engine.deploy(Judge(deployment))
     rows = MetricSamples([{}], Samples(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1)))
     engine.step(Batch(MINUTE, {"target": rows, "driver": rows}, MINUTE, ("target", "driver")), lambda _: None)
+
+
+@cache
+def warm_up_rules() -> None:
+    from askew.data.events import Events
+    from askew.rules.rule import Rule
+    from askew.specs.rules import complete_rule
+    from askew.v1.rule_pb2 import RuleDeployment, RuleSpec, Step
+
+    steps = [Step(where="timestamp > 0"), Step(where="(name = first.name) is null")]
+    rule = Rule(RuleDeployment(spec=complete_rule(RuleSpec(name="rule", events="stream", sequence=steps))))
+    events = {"stream": Events.of(np.array([MINUTE, MINUTE]))}
+    rule.step(Batch(MINUTE, {}, MINUTE, streams=events, complete_streams=events), {}, {}, tick=True)
+    rule.clear_out()

@@ -3,17 +3,17 @@
 Nothing here hands a user's text to an engine that could open a file, so only `rows` needs polars and numba.
 """
 
-from askew.expr.tree import Kind, Node
+from askew.expr.tree import Kind, Node, Resolver, plain_field
 
 __all__ = ["Kind", "Node", "parse"]
 
 
-def parse(text: str, kind: Kind = Kind.ANY, *, qualified: bool = False) -> Node:
-    """Read an expression that must give `kind`. Names such as `first.amount` need `qualified`.
+def parse(text: str, kind: Kind = Kind.ANY, resolve: Resolver = plain_field) -> Node:
+    """Read an expression that must give `kind`. `resolve` says what each name, split at its dots, stands for.
 
     >>> parse("errors / requests > 0.1", Kind.CONDITION).fields
     ['errors', 'requests']
     """
     from askew.expr.sql import read
 
-    return read(text, kind, qualified)
+    return read(text, kind, resolve)

@@ -13,11 +13,10 @@ from askew.data.arrays import Flags, Floats
 from askew.data.cells import to_text
 from askew.data.time import EARLIEST, LATEST, SECOND
 from askew.expr import numbers, texts
-from askew.expr.signatures import FUNCTIONS, as_kind
+from askew.expr.signatures import CALENDAR, FUNCTIONS, as_kind
 from askew.expr.tree import Kind, Node
 
 _TRUTHS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
-_CALENDAR = ("hour", "minute", "weekday", "day", "month")
 
 
 class Rows:
@@ -61,7 +60,7 @@ class Rows:
             return _read_as(self.column(node.args[0]), node.kind)
         if node.op == "is_null" and node.args[0].kind in (Kind.TEXT, Kind.ANY):
             return _floats(self.column(node.args[0]).is_null())
-        if node.op in _CALENDAR:
+        if node.op in CALENDAR:
             return _floats(getattr(self._local_times(self.numbers(node.args[0])).dt, node.op)())
         if node.op in texts.OPERATIONS:
             return _floats(self._on_text(node))

@@ -20,6 +20,9 @@ class Signature(NamedTuple):
     constant_from: int = 99
 
 
+CALENDAR = ("hour", "minute", "weekday", "day", "month")
+
+
 def _all(names: str, signature: Signature) -> dict[str, Signature]:
     return dict.fromkeys(names.split(), signature)
 
@@ -29,7 +32,7 @@ FUNCTIONS = {
     **_all("sin cos tan asin acos atan", Signature(NUMBER, (NUMBER,))),
     **_all("mod power atan2 log least greatest", Signature(NUMBER, (NUMBER, NUMBER))),
     "round": Signature(NUMBER, (NUMBER, NUMBER), (0.0,)),
-    **_all("hour minute weekday day month", Signature(NUMBER, (NUMBER,))),
+    **_all(" ".join(CALENDAR), Signature(NUMBER, (NUMBER,))),
     **_all("lower upper initcap", Signature(TEXT, (TEXT,))),
     **_all("trim ltrim rtrim", Signature(TEXT, (TEXT, TEXT), (None,), 1)),
     "length": Signature(NUMBER, (TEXT,)),

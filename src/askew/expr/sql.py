@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -14,7 +14,7 @@ from sqlglot import TokenType, exp
 
 from askew.errors import InvalidInput, suggest
 from askew.expr.signatures import FUNCTIONS, as_kind, call, cast, choose, compare, constant, is_null
-from askew.expr.tree import Kind, Node
+from askew.expr.tree import Kind, Node, Resolver
 
 LONGEST_TEXT = 10_000
 MOST_NODES = 5_000
@@ -44,8 +44,7 @@ _CASTS = {
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
-@lru_cache(maxsize=1024)
-def read(text: str, kind: Kind, qualified: bool) -> Node:
+def read(text: str, kind: Kind, resolve: Resolver) -> Node:
     if len(text) > LONGEST_TEXT:
         raise InvalidInput(f"An expression may be at most {LONGEST_TEXT:,} characters long.")
     try:
@@ -55,6 +54,10 @@ def read(text: str, kind: Kind, qualified: bool) -> Node:
         statements = [one for one in sqlglot.parse(text, read="postgres") if one is not None]
         if len(statements) != 1:
             raise InvalidInput("Write one expression, such as amount > 100.")
+        for column in statements[0].find_all(exp.Column):
+            if not all(isinstance(part, exp.Identifier) and part.name for part in column.parts):
+                raise _refuse(column)
+            column.meta["resolved"] = resolve(tuple(part.name for part in column.parts))
         tree = _convert(statements[0])
         _check_size(tree)
     except sqlglot.ParseError as error:
@@ -64,9 +67,6 @@ def read(text: str, kind: Kind, qualified: bool) -> Node:
         raise InvalidInput("A quote or a comment is not closed.") from None
     except RecursionError:
         raise InvalidInput(_TOO_LARGE) from None
-    for path in tree.paths:
-        if len(path) > 1 and not qualified:
-            raise InvalidInput(f'There is no {path[0]!r} here. Write a name with a dot as "{".".join(path)}".')
     return as_kind(tree, kind)
 
 
@@ -138,12 +138,6 @@ def _fold(join: Callable[[Node, Node], Node], nodes: Sequence[Node]) -> Node:
     """Join by halves, so that a long list makes a shallow tree."""
     half = len(nodes) // 2
     return join(_fold(join, nodes[:half]), _fold(join, nodes[half:])) if half else nodes[0]
-
-
-def _column(node: exp.Column) -> Node:
-    if not all(isinstance(part, exp.Identifier) and part.name for part in node.parts):
-        raise _refuse(node)
-    return Node("field", Kind.ANY, path=tuple(part.name for part in node.parts))
 
 
 def _negative(node: exp.Neg) -> Node:
@@ -244,7 +238,7 @@ def _trim(node: exp.Trim) -> Node:
 
 
 _FORMS: dict[str, Callable[[Any], Node]] = {
-    "column": _column,
+    "column": lambda node: node.meta["resolved"],
     "literal": _literal,
     "null": lambda _: constant(None),
     "boolean": lambda node: replace(constant(float(node.this)), kind=Kind.CONDITION),

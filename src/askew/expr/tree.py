@@ -1,8 +1,10 @@
 """An expression as a tree in which every operation gets the kind of value that it needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
+
+from askew.errors import InvalidInput
 
 
 class Kind(Enum):
@@ -36,3 +38,12 @@ class Node:
     @property
     def fields(self) -> list[str]:
         return [".".join(path) for path in self.paths]
+
+
+Resolver = Callable[[tuple[str, ...]], Node]
+
+
+def plain_field(path: tuple[str, ...]) -> Node:
+    if len(path) > 1:
+        raise InvalidInput(f'There is no {path[0]!r} here. Write a name with a dot as "{".".join(path)}".')
+    return Node("field", Kind.ANY, path=path)

@@ -19,7 +19,9 @@ from askew.errors import InvalidInput, suggest
 from askew.specs.monitors import complete_monitors
 from askew.specs.problems import SpecError, Where, inside
 from askew.specs.routing import complete_routing
+from askew.specs.rules import complete_rules
 from askew.v1.config_pb2 import Config
+from askew.v1.rule_pb2 import Step
 from askew.v1.spec_pb2 import DriverSpec
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
@@ -34,6 +36,7 @@ def load_config(path: Path) -> Config:
         _read_message(given, root)
         config = complete_routing(given)
         config.monitors.extend(complete_monitors(given.monitors))
+        config.rules.extend(complete_rules(given.rules, config.monitors))
     except SpecError as error:
         raise InvalidInput(f"{path}:{_line_of(root, error.where)}: {error}") from None
     return config
@@ -50,6 +53,8 @@ def assign(message: Message, key: str, text: str) -> None:
         return
     if field.message_type is DriverSpec.DESCRIPTOR:
         value = DriverSpec(metric=text)
+    elif field.message_type is Step.DESCRIPTOR:
+        value = Step(where=text)
     elif field.enum_type:
         value = number_of(field.enum_type, text)
     elif field.type == FieldDescriptor.TYPE_UINT32:

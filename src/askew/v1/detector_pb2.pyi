@@ -544,6 +544,7 @@ class GetDetectorStatusResponse(_message.Message):
     ARRIVAL_TIME_FIELD_NUMBER: _builtins.int
     MONITORS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
     offset: _builtins.int
     """The last log entry that has been judged."""
     problem: _builtins.str
@@ -554,6 +555,8 @@ class GetDetectorStatusResponse(_message.Message):
 
     @_builtins.property
     def monitors(self) -> _containers.RepeatedCompositeFieldContainer[Global___MonitorStatus]: ...
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleStatus]: ...
     def __init__(
         self,
         *,
@@ -561,14 +564,146 @@ class GetDetectorStatusResponse(_message.Message):
         arrival_time: _timestamp_pb2.Timestamp | None = ...,
         monitors: _abc.Iterable[Global___MonitorStatus] | None = ...,
         problem: _builtins.str = ...,
+        rules: _abc.Iterable[Global___RuleStatus] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time", "monitors", b"monitors", "offset", b"offset", "problem", b"problem"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time", "monitors", b"monitors", "offset", b"offset", "problem", b"problem", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetDetectorStatusResponse: _TypeAlias = GetDetectorStatusResponse  # noqa: Y015
+
+@_typing.final
+class RuleStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CountsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class MissingEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class MistypedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    WARMING_FIELD_NUMBER: _builtins.int
+    ACTORS_FIELD_NUMBER: _builtins.int
+    PARTIAL_MATCHES_FIELD_NUMBER: _builtins.int
+    WAITING_EVENTS_FIELD_NUMBER: _builtins.int
+    JUDGED_UNTIL_FIELD_NUMBER: _builtins.int
+    SLOWEST_INPUT_FIELD_NUMBER: _builtins.int
+    STALLED_STREAMS_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
+    MISTYPED_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    version: _builtins.int
+    warming: _builtins.bool
+    """It is reading stored history. New events wait, and are judged afterwards."""
+    actors: _builtins.int
+    partial_matches: _builtins.int
+    waiting_events: _builtins.int
+    """Events that wait for the clock."""
+    slowest_input: _builtins.str
+    """The input that holds the clock back, if there are several."""
+    timezone: _builtins.str
+    @_builtins.property
+    def judged_until(self) -> _timestamp_pb2.Timestamp:
+        """Everything before this has been judged. Absent until something has."""
+
+    @_builtins.property
+    def stalled_streams(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def counts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """So far: "events", "late", "no_actor", "judged" and "unjudged" by statistics, "matches", "cooled_down",
+        "dropped_partials" and "evicted_actors".
+        """
+
+    @_builtins.property
+    def missing(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By field: the events that lacked it, and those in which it was not of the kind needed."""
+
+    @_builtins.property
+    def mistyped(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        version: _builtins.int = ...,
+        warming: _builtins.bool = ...,
+        actors: _builtins.int = ...,
+        partial_matches: _builtins.int = ...,
+        waiting_events: _builtins.int = ...,
+        judged_until: _timestamp_pb2.Timestamp | None = ...,
+        slowest_input: _builtins.str = ...,
+        stalled_streams: _abc.Iterable[_builtins.str] | None = ...,
+        counts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        missing: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        mistyped: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        timezone: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["judged_until", b"judged_until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actors", b"actors", "counts", b"counts", "judged_until", b"judged_until", "missing", b"missing", "mistyped", b"mistyped", "name", b"name", "partial_matches", b"partial_matches", "slowest_input", b"slowest_input", "stalled_streams", b"stalled_streams", "timezone", b"timezone", "version", b"version", "waiting_events", b"waiting_events", "warming", b"warming"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RuleStatus: _TypeAlias = RuleStatus  # noqa: Y015
 
 @_typing.final
 class MonitorStatus(_message.Message):

@@ -22,15 +22,26 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x61skew/v1/match.proto\x12\x08\x61skew.v1\"\x07\n\x05Matchb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x61skew/v1/match.proto\x12\x08\x61skew.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"G\n\x05Match\x12&\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x16.askew.v1.MatchedEvent\x12\x16\n\x0eomitted_events\x18\x02 \x01(\r\"\x99\x02\n\x0cMatchedEvent\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x0e\n\x06stream\x18\x02 \x01(\t\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x06\x66ields\x18\x04 \x03(\x0b\x32\".askew.v1.MatchedEvent.FieldsEntry\x12\x30\n\x05stats\x18\x05 \x03(\x0b\x32!.askew.v1.MatchedEvent.StatsEntry\x1a-\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a,\n\nStatsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.match_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_MATCH']._serialized_start=34
-  _globals['_MATCH']._serialized_end=41
+  _globals['_MATCHEDEVENT_FIELDSENTRY']._loaded_options = None
+  _globals['_MATCHEDEVENT_FIELDSENTRY']._serialized_options = b'8\001'
+  _globals['_MATCHEDEVENT_STATSENTRY']._loaded_options = None
+  _globals['_MATCHEDEVENT_STATSENTRY']._serialized_options = b'8\001'
+  _globals['_MATCH']._serialized_start=67
+  _globals['_MATCH']._serialized_end=138
+  _globals['_MATCHEDEVENT']._serialized_start=141
+  _globals['_MATCHEDEVENT']._serialized_end=422
+  _globals['_MATCHEDEVENT_FIELDSENTRY']._serialized_start=331
+  _globals['_MATCHEDEVENT_FIELDSENTRY']._serialized_end=376
+  _globals['_MATCHEDEVENT_STATSENTRY']._serialized_start=378
+  _globals['_MATCHEDEVENT_STATSENTRY']._serialized_end=422
 # @@protoc_insertion_point(module_scope)

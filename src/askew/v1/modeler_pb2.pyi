@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from askew.v1 import feedback_pb2 as _feedback_pb2
+from askew.v1 import rule_pb2 as _rule_pb2
 from askew.v1 import spec_pb2 as _spec_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -73,16 +74,20 @@ class ApplyMonitorsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MONITORS_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def monitors(self) -> _containers.RepeatedCompositeFieldContainer[_spec_pb2.MonitorSpec]: ...
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedCompositeFieldContainer[_rule_pb2.RuleSpec]: ...
     def __init__(
         self,
         *,
         monitors: _abc.Iterable[_spec_pb2.MonitorSpec] | None = ...,
+        rules: _abc.Iterable[_rule_pb2.RuleSpec] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitors", b"monitors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitors", b"monitors", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -90,7 +95,7 @@ Global___ApplyMonitorsRequest: _TypeAlias = ApplyMonitorsRequest  # noqa: Y015
 
 @_typing.final
 class ApplyMonitorsResponse(_message.Message):
-    """Names of monitors."""
+    """Names of monitors and rules."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -387,6 +392,7 @@ class VersionInfo(_message.Message):
     FORMAT_FIELD_NUMBER: _builtins.int
     MODEL_KINDS_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
+    RULE_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
     version: _builtins.int
     """Counts up from 1 for each monitor."""
@@ -409,6 +415,10 @@ class VersionInfo(_message.Message):
     def model_kinds(self) -> _containers.RepeatedScalarFieldContainer[_spec_pb2.ModelKind.ValueType]: ...
     @_builtins.property
     def spec(self) -> _spec_pb2.MonitorSpec: ...
+    @_builtins.property
+    def rule(self) -> _rule_pb2.RuleSpec:
+        """In place of `spec`, for a version of a rule."""
+
     def __init__(
         self,
         *,
@@ -425,10 +435,11 @@ class VersionInfo(_message.Message):
         format: _builtins.int = ...,
         model_kinds: _abc.Iterable[_spec_pb2.ModelKind.ValueType] | None = ...,
         spec: _spec_pb2.MonitorSpec | None = ...,
+        rule: _rule_pb2.RuleSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "spec", b"spec", "trained_from", b"trained_from", "trained_until", b"trained_until"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "rule", b"rule", "spec", b"spec", "trained_from", b"trained_from", "trained_until", b"trained_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "format", b"format", "group_count", b"group_count", "model_kinds", b"model_kinds", "monitor", b"monitor", "refusal", b"refusal", "sha256", b"sha256", "spec", b"spec", "state", b"state", "summary", b"summary", "trained_from", b"trained_from", "trained_until", b"trained_until", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "format", b"format", "group_count", b"group_count", "model_kinds", b"model_kinds", "monitor", b"monitor", "refusal", b"refusal", "rule", b"rule", "sha256", b"sha256", "spec", b"spec", "state", b"state", "summary", b"summary", "trained_from", b"trained_from", "trained_until", b"trained_until", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -759,6 +770,7 @@ class SyncDeploymentsRequest(_message.Message):
     MODEL_KINDS_FIELD_NUMBER: _builtins.int
     REFUSALS_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    RUNNING_RULES_FIELD_NUMBER: _builtins.int
     newest_format: _builtins.int
     """The detector is offered only versions that stay within these two."""
     wait: _builtins.bool
@@ -771,6 +783,8 @@ class SyncDeploymentsRequest(_message.Message):
     def refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___VersionRefusal]:
         """What it was offered and could not use."""
 
+    @_builtins.property
+    def running_rules(self) -> _containers.RepeatedCompositeFieldContainer[_rule_pb2.RuleDeployment]: ...
     def __init__(
         self,
         *,
@@ -779,10 +793,11 @@ class SyncDeploymentsRequest(_message.Message):
         model_kinds: _abc.Iterable[_spec_pb2.ModelKind.ValueType] | None = ...,
         refusals: _abc.Iterable[Global___VersionRefusal] | None = ...,
         wait: _builtins.bool = ...,
+        running_rules: _abc.Iterable[_rule_pb2.RuleDeployment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_kinds", b"model_kinds", "newest_format", b"newest_format", "refusals", b"refusals", "running", b"running", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_kinds", b"model_kinds", "newest_format", b"newest_format", "refusals", b"refusals", "running", b"running", "running_rules", b"running_rules", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -818,18 +833,24 @@ class SyncDeploymentsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DEPLOYMENTS_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def deployments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Deployment]:
         """Every monitor. One that is absent has been removed."""
+
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedCompositeFieldContainer[_rule_pb2.RuleDeployment]:
+        """Likewise every rule."""
 
     def __init__(
         self,
         *,
         deployments: _abc.Iterable[Global___Deployment] | None = ...,
+        rules: _abc.Iterable[_rule_pb2.RuleDeployment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

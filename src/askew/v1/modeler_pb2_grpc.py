@@ -97,7 +97,8 @@ class ModelerServiceServicer:
     """
 
     def ApplyMonitors(self, request, context):
-        """Replaces the set of monitors. A changed monitor goes on as it was until its new spec is trained.
+        """Replaces the set of monitors and rules. A changed monitor goes on as it was until its new spec is trained. A
+        changed rule gets a new version at once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -125,7 +126,7 @@ class ModelerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListVersions(self, request, context):
-        """Lists a monitor's versions, oldest first.
+        """Lists a monitor's or rule's versions, oldest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,7 +34,9 @@ class ModelerServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ModelerServiceAsyncStub: ...
     ApplyMonitors: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ApplyMonitorsRequest, _modeler_pb2.ApplyMonitorsResponse]
-    """Replaces the set of monitors. A changed monitor goes on as it was until its new spec is trained."""
+    """Replaces the set of monitors and rules. A changed monitor goes on as it was until its new spec is trained. A
+    changed rule gets a new version at once.
+    """
     ListMonitors: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListMonitorsRequest, _modeler_pb2.ListMonitorsResponse]
     """Lists the monitors by name."""
     Train: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.TrainRequest, _modeler_pb2.TrainResponse]
@@ -42,7 +44,7 @@ class ModelerServiceStub:
     GetJob: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.GetJobRequest, _modeler_pb2.GetJobResponse]
     """Reports on a job."""
     ListVersions: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListVersionsRequest, _modeler_pb2.ListVersionsResponse]
-    """Lists a monitor's versions, oldest first."""
+    """Lists a monitor's or rule's versions, oldest first."""
     FetchVersion: _grpc.UnaryStreamMultiCallable[_modeler_pb2.FetchVersionRequest, _modeler_pb2.FetchVersionResponse]
     """Streams the bytes of a ModelVersion, in pieces."""
     Forecast: _grpc.UnaryStreamMultiCallable[_modeler_pb2.ForecastRequest, _modeler_pb2.ForecastResponse]
@@ -62,7 +64,9 @@ class ModelerServiceAsyncStub(ModelerServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ApplyMonitors: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ApplyMonitorsRequest, _modeler_pb2.ApplyMonitorsResponse]  # type: ignore[assignment]
-    """Replaces the set of monitors. A changed monitor goes on as it was until its new spec is trained."""
+    """Replaces the set of monitors and rules. A changed monitor goes on as it was until its new spec is trained. A
+    changed rule gets a new version at once.
+    """
     ListMonitors: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListMonitorsRequest, _modeler_pb2.ListMonitorsResponse]  # type: ignore[assignment]
     """Lists the monitors by name."""
     Train: _aio.UnaryUnaryMultiCallable[_modeler_pb2.TrainRequest, _modeler_pb2.TrainResponse]  # type: ignore[assignment]
@@ -70,7 +74,7 @@ class ModelerServiceAsyncStub(ModelerServiceStub):
     GetJob: _aio.UnaryUnaryMultiCallable[_modeler_pb2.GetJobRequest, _modeler_pb2.GetJobResponse]  # type: ignore[assignment]
     """Reports on a job."""
     ListVersions: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListVersionsRequest, _modeler_pb2.ListVersionsResponse]  # type: ignore[assignment]
-    """Lists a monitor's versions, oldest first."""
+    """Lists a monitor's or rule's versions, oldest first."""
     FetchVersion: _aio.UnaryStreamMultiCallable[_modeler_pb2.FetchVersionRequest, _modeler_pb2.FetchVersionResponse]  # type: ignore[assignment]
     """Streams the bytes of a ModelVersion, in pieces."""
     Forecast: _aio.UnaryStreamMultiCallable[_modeler_pb2.ForecastRequest, _modeler_pb2.ForecastResponse]  # type: ignore[assignment]
@@ -93,7 +97,9 @@ class ModelerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _modeler_pb2.ApplyMonitorsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_modeler_pb2.ApplyMonitorsResponse, _abc.Awaitable[_modeler_pb2.ApplyMonitorsResponse]]:
-        """Replaces the set of monitors. A changed monitor goes on as it was until its new spec is trained."""
+        """Replaces the set of monitors and rules. A changed monitor goes on as it was until its new spec is trained. A
+        changed rule gets a new version at once.
+        """
 
     @_abc_1.abstractmethod
     def ListMonitors(
@@ -125,7 +131,7 @@ class ModelerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _modeler_pb2.ListVersionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_modeler_pb2.ListVersionsResponse, _abc.Awaitable[_modeler_pb2.ListVersionsResponse]]:
-        """Lists a monitor's versions, oldest first."""
+        """Lists a monitor's or rule's versions, oldest first."""
 
     @_abc_1.abstractmethod
     def FetchVersion(

@@ -22,15 +22,33 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from askew.v1 import spec_pb2 as askew_dot_v1_dot_spec__pb2
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61skew/v1/rule.proto\x12\x08\x61skew.v1\"\x18\n\x08RuleSpec\x12\x0c\n\x04name\x18\x01 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x61skew/v1/rule.proto\x12\x08\x61skew.v1\x1a\x13\x61skew/v1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\"\xaf\x06\n\x08RuleSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0e\n\x06\x65vents\x18\x03 \x01(\t\x12\x10\n\x08\x66indings\x18\x04 \x01(\t\x12\n\n\x02\x62y\x18\x05 \x03(\t\x12.\n\x06\x66ields\x18\x06 \x03(\x0b\x32\x1e.askew.v1.RuleSpec.FieldsEntry\x12\r\n\x05where\x18\x07 \x01(\t\x12\x0c\n\x04when\x18\x08 \x01(\t\x12 \n\x08sequence\x18\t \x03(\x0b\x32\x0e.askew.v1.Step\x12)\n\x06within\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1e\n\x05order\x18\x0b \x01(\x0e\x32\x0f.askew.v1.Order\x12\x1e\n\x06\x63\x61ncel\x18\x0c \x03(\x0b\x32\x0e.askew.v1.Step\x12)\n\x0b\x61\x66ter_match\x18\r \x01(\x0e\x32\x14.askew.v1.AfterMatch\x12+\n\x08\x63ooldown\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1c\n\x04stat\x18\x0f \x03(\x0b\x32\x0e.askew.v1.Stat\x12$\n\x08severity\x18\x10 \x01(\x0e\x32\x12.askew.v1.Severity\x12\x10\n\x08timezone\x18\x11 \x01(\t\x12+\n\x08lateness\x18\x12 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1e\n\x05\x63lose\x18\x13 \x01(\x0e\x32\x0f.askew.v1.Close\x12\x10\n\x08\x63lock_by\x18\x14 \x01(\t\x12\'\n\x04idle\x18\x15 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06sparse\x18\x16 \x01(\x08\x12-\n\nstall_hold\x18\x17 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x0estall_severity\x18\x18 \x01(\x0e\x32\x12.askew.v1.Severity\x12\x12\n\nmax_actors\x18\x19 \x01(\r\x12\x14\n\x0cmax_partials\x18\x1a \x01(\r\x1a-\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xbd\x01\n\x04Step\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x65vents\x18\x02 \x01(\t\x12\x10\n\x08\x66indings\x18\x03 \x01(\t\x12\r\n\x05where\x18\x04 \x01(\t\x12\r\n\x05times\x18\x05 \x01(\r\x12\x0f\n\x07or_more\x18\x06 \x01(\x08\x12\x0e\n\x06\x61\x62sent\x18\x07 \x01(\t\x12&\n\x03\x66or\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1e\n\x06\x61ll_of\x18\t \x03(\x0b\x32\x0e.askew.v1.Step\"\x8d\x02\n\x04Stat\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02of\x18\x02 \x01(\t\x12\'\n\x04over\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1e\n\x05scope\x18\x04 \x01(\x0e\x32\x0f.askew.v1.Scope\x12\x0e\n\x06\x65vents\x18\x05 \x01(\t\x12\x10\n\x08\x66indings\x18\x06 \x01(\t\x12\r\n\x05where\x18\x07 \x01(\t\x12\x11\n\tmin_count\x18\x08 \x01(\r\x12!\n\x08\x66\x61llback\x18\t \x01(\x0e\x32\x0f.askew.v1.Scope\x12\x12\n\nmin_stddev\x18\n \x01(\x01\x12\'\n\x04near\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\"S\n\x0eRuleDeployment\x12 \n\x04spec\x18\x01 \x01(\x0b\x32\x12.askew.v1.RuleSpec\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0e\n\x06sha256\x18\x03 \x01(\t*C\n\x05Order\x12\x15\n\x11ORDER_UNSPECIFIED\x10\x00\x12\x11\n\rORDER_RELAXED\x10\x01\x12\x10\n\x0cORDER_STRICT\x10\x02*U\n\nAfterMatch\x12\x1b\n\x17\x41\x46TER_MATCH_UNSPECIFIED\x10\x00\x12\x14\n\x10\x41\x46TER_MATCH_DROP\x10\x01\x12\x14\n\x10\x41\x46TER_MATCH_KEEP\x10\x02*A\n\x05Scope\x12\x15\n\x11SCOPE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSCOPE_ACTOR\x10\x01\x12\x10\n\x0cSCOPE_GLOBAL\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.rule_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RULESPEC']._serialized_start=33
-  _globals['_RULESPEC']._serialized_end=57
+  _globals['_RULESPEC_FIELDSENTRY']._loaded_options = None
+  _globals['_RULESPEC_FIELDSENTRY']._serialized_options = b'8\001'
+  _globals['_ORDER']._serialized_start=1453
+  _globals['_ORDER']._serialized_end=1520
+  _globals['_AFTERMATCH']._serialized_start=1522
+  _globals['_AFTERMATCH']._serialized_end=1607
+  _globals['_SCOPE']._serialized_start=1609
+  _globals['_SCOPE']._serialized_end=1674
+  _globals['_RULESPEC']._serialized_start=87
+  _globals['_RULESPEC']._serialized_end=902
+  _globals['_RULESPEC_FIELDSENTRY']._serialized_start=857
+  _globals['_RULESPEC_FIELDSENTRY']._serialized_end=902
+  _globals['_STEP']._serialized_start=905
+  _globals['_STEP']._serialized_end=1094
+  _globals['_STAT']._serialized_start=1097
+  _globals['_STAT']._serialized_end=1366
+  _globals['_RULEDEPLOYMENT']._serialized_start=1368
+  _globals['_RULEDEPLOYMENT']._serialized_end=1451
 # @@protoc_insertion_point(module_scope)

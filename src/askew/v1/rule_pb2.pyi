@@ -3,8 +3,13 @@
 isort:skip_file
 """
 
+from askew.v1 import spec_pb2 as _spec_pb2
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -16,23 +21,347 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Order:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _OrderEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Order.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ORDER_UNSPECIFIED: _Order.ValueType  # 0
+    ORDER_RELAXED: _Order.ValueType  # 1
+    """Other events may come between the steps."""
+    ORDER_STRICT: _Order.ValueType  # 2
+
+class Order(_Order, metaclass=_OrderEnumTypeWrapper): ...
+
+ORDER_UNSPECIFIED: Order.ValueType  # 0
+ORDER_RELAXED: Order.ValueType  # 1
+"""Other events may come between the steps."""
+ORDER_STRICT: Order.ValueType  # 2
+Global___Order: _TypeAlias = Order  # noqa: Y015
+
+class _AfterMatch:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _AfterMatchEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_AfterMatch.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    AFTER_MATCH_UNSPECIFIED: _AfterMatch.ValueType  # 0
+    AFTER_MATCH_DROP: _AfterMatch.ValueType  # 1
+    """The actor's partial matches are dropped, so matches never overlap."""
+    AFTER_MATCH_KEEP: _AfterMatch.ValueType  # 2
+    """Those with another first event go on, so each first event can make one match."""
+
+class AfterMatch(_AfterMatch, metaclass=_AfterMatchEnumTypeWrapper): ...
+
+AFTER_MATCH_UNSPECIFIED: AfterMatch.ValueType  # 0
+AFTER_MATCH_DROP: AfterMatch.ValueType  # 1
+"""The actor's partial matches are dropped, so matches never overlap."""
+AFTER_MATCH_KEEP: AfterMatch.ValueType  # 2
+"""Those with another first event go on, so each first event can make one match."""
+Global___AfterMatch: _TypeAlias = AfterMatch  # noqa: Y015
+
+class _Scope:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ScopeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Scope.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SCOPE_UNSPECIFIED: _Scope.ValueType  # 0
+    SCOPE_ACTOR: _Scope.ValueType  # 1
+    SCOPE_GLOBAL: _Scope.ValueType  # 2
+
+class Scope(_Scope, metaclass=_ScopeEnumTypeWrapper): ...
+
+SCOPE_UNSPECIFIED: Scope.ValueType  # 0
+SCOPE_ACTOR: Scope.ValueType  # 1
+SCOPE_GLOBAL: Scope.ValueType  # 2
+Global___Scope: _TypeAlias = Scope  # noqa: Y015
+
 @_typing.final
 class RuleSpec(_message.Message):
-    """What to look for in events."""
+    """What to look for in events. The modeler stores it with its defaults filled in. Conditions are SQL."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FieldsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    FIELDS_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
+    WHEN_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    WITHIN_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
+    CANCEL_FIELD_NUMBER: _builtins.int
+    AFTER_MATCH_FIELD_NUMBER: _builtins.int
+    COOLDOWN_FIELD_NUMBER: _builtins.int
+    STAT_FIELD_NUMBER: _builtins.int
+    SEVERITY_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
+    LATENESS_FIELD_NUMBER: _builtins.int
+    CLOSE_FIELD_NUMBER: _builtins.int
+    CLOCK_BY_FIELD_NUMBER: _builtins.int
+    IDLE_FIELD_NUMBER: _builtins.int
+    SPARSE_FIELD_NUMBER: _builtins.int
+    STALL_HOLD_FIELD_NUMBER: _builtins.int
+    STALL_SEVERITY_FIELD_NUMBER: _builtins.int
+    MAX_ACTORS_FIELD_NUMBER: _builtins.int
+    MAX_PARTIALS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    description: _builtins.str
+    """What a match means, for the people who are told of one."""
+    events: _builtins.str
+    """The rule's own input, and that of each step which names none: a stream, or a monitor's or rule's findings."""
+    findings: _builtins.str
+    where: _builtins.str
+    """Events of the rule's own input for which this does not hold are ignored."""
+    when: _builtins.str
+    """A condition on a single event, in place of `sequence`."""
+    order: Global___Order.ValueType
+    after_match: Global___AfterMatch.ValueType
+    severity: _spec_pb2.Severity.ValueType
+    timezone: _builtins.str
+    """An IANA name. Times of day follow its clock."""
+    close: _spec_pb2.Close.ValueType
+    clock_by: _builtins.str
+    """A field that tells a stream's producers apart, so that each has its own clock."""
+    sparse: _builtins.bool
+    """Silence is never taken for a stall."""
+    stall_severity: _spec_pb2.Severity.ValueType
+    max_actors: _builtins.int
+    """Past this many, the actor that has been silent longest is forgotten."""
+    max_partials: _builtins.int
+    """The most partial matches that one actor keeps at one point of the sequence."""
+    @_builtins.property
+    def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Events that agree on these fields belong to one actor."""
+
+    @_builtins.property
+    def fields(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Expressions by name, which the rest of the rule reads as fields."""
+
+    @_builtins.property
+    def sequence(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
+    @_builtins.property
+    def within(self) -> _duration_pb2.Duration:
+        """The longest time from a match's first event to its last. Absent: there is no limit."""
+
+    @_builtins.property
+    def cancel(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]:
+        """Such an event drops its actor's partial matches."""
+
+    @_builtins.property
+    def cooldown(self) -> _duration_pb2.Duration:
+        """For this long after one is reported, an actor's matches are only counted."""
+
+    @_builtins.property
+    def stat(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stat]: ...
+    @_builtins.property
+    def lateness(self) -> _duration_pb2.Duration:
+        """How far an event may be behind the newest of its input."""
+
+    @_builtins.property
+    def idle(self) -> _duration_pb2.Duration:
+        """Silence longer than this is no longer mere delay. Absent: learned from how events arrive."""
+
+    @_builtins.property
+    def stall_hold(self) -> _duration_pb2.Duration: ...
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
+        description: _builtins.str = ...,
+        events: _builtins.str = ...,
+        findings: _builtins.str = ...,
+        by: _abc.Iterable[_builtins.str] | None = ...,
+        fields: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        where: _builtins.str = ...,
+        when: _builtins.str = ...,
+        sequence: _abc.Iterable[Global___Step] | None = ...,
+        within: _duration_pb2.Duration | None = ...,
+        order: Global___Order.ValueType = ...,
+        cancel: _abc.Iterable[Global___Step] | None = ...,
+        after_match: Global___AfterMatch.ValueType = ...,
+        cooldown: _duration_pb2.Duration | None = ...,
+        stat: _abc.Iterable[Global___Stat] | None = ...,
+        severity: _spec_pb2.Severity.ValueType = ...,
+        timezone: _builtins.str = ...,
+        lateness: _duration_pb2.Duration | None = ...,
+        close: _spec_pb2.Close.ValueType = ...,
+        clock_by: _builtins.str = ...,
+        idle: _duration_pb2.Duration | None = ...,
+        sparse: _builtins.bool = ...,
+        stall_hold: _duration_pb2.Duration | None = ...,
+        stall_severity: _spec_pb2.Severity.ValueType = ...,
+        max_actors: _builtins.int = ...,
+        max_partials: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cooldown", b"cooldown", "idle", b"idle", "lateness", b"lateness", "stall_hold", b"stall_hold", "within", b"within"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_match", b"after_match", "by", b"by", "cancel", b"cancel", "clock_by", b"clock_by", "close", b"close", "cooldown", b"cooldown", "description", b"description", "events", b"events", "fields", b"fields", "findings", b"findings", "idle", b"idle", "lateness", b"lateness", "max_actors", b"max_actors", "max_partials", b"max_partials", "name", b"name", "order", b"order", "sequence", b"sequence", "severity", b"severity", "sparse", b"sparse", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "stat", b"stat", "timezone", b"timezone", "when", b"when", "where", b"where", "within", b"within"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RuleSpec: _TypeAlias = RuleSpec  # noqa: Y015
+
+@_typing.final
+class Step(_message.Message):
+    """One of `where`, `absent` and `all_of`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    OR_MORE_FIELD_NUMBER: _builtins.int
+    ABSENT_FIELD_NUMBER: _builtins.int
+    FOR_FIELD_NUMBER: _builtins.int
+    ALL_OF_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Later conditions read this step's event as NAME.field."""
+    events: _builtins.str
+    findings: _builtins.str
+    where: _builtins.str
+    times: _builtins.int
+    or_more: _builtins.bool
+    """In strict order, further such events may follow."""
+    absent: _builtins.str
+    """No such event may come here."""
+    @_builtins.property
+    def all_of(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]:
+        """One event for each, in any order."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        events: _builtins.str = ...,
+        findings: _builtins.str = ...,
+        where: _builtins.str = ...,
+        times: _builtins.int = ...,
+        or_more: _builtins.bool = ...,
+        absent: _builtins.str = ...,
+        all_of: _abc.Iterable[Global___Step] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["for", b"for"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "all_of", b"all_of", "events", b"events", "findings", b"findings", "for", b"for", "name", b"name", "or_more", b"or_more", "times", b"times", "where", b"where"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Step: _TypeAlias = Step  # noqa: Y015
+
+@_typing.final
+class Stat(_message.Message):
+    """Rolling statistics of the events before the one being judged."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    OF_FIELD_NUMBER: _builtins.int
+    OVER_FIELD_NUMBER: _builtins.int
+    SCOPE_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
+    MIN_COUNT_FIELD_NUMBER: _builtins.int
+    FALLBACK_FIELD_NUMBER: _builtins.int
+    MIN_STDDEV_FIELD_NUMBER: _builtins.int
+    NEAR_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Conditions read NAME.zscore and so on. Without a name they read plain zscore."""
+    of: _builtins.str
+    """The value. Not needed for the count, nor for the time of day."""
+    scope: Global___Scope.ValueType
+    events: _builtins.str
+    findings: _builtins.str
+    where: _builtins.str
+    """Only such events are taken in. Others are still judged against them."""
+    min_count: _builtins.int
+    """With fewer events than this, the z-score and the measures of the time of day are null."""
+    fallback: Global___Scope.ValueType
+    """SCOPE_GLOBAL: such an actor is judged against all actors instead."""
+    min_stddev: _builtins.float
+    """A floor for the z-score's divisor."""
+    @_builtins.property
+    def over(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def near(self) -> _duration_pb2.Duration:
+        """Times of day this close together count as alike."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        of: _builtins.str = ...,
+        over: _duration_pb2.Duration | None = ...,
+        scope: Global___Scope.ValueType = ...,
+        events: _builtins.str = ...,
+        findings: _builtins.str = ...,
+        where: _builtins.str = ...,
+        min_count: _builtins.int = ...,
+        fallback: Global___Scope.ValueType = ...,
+        min_stddev: _builtins.float = ...,
+        near: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["near", b"near", "over", b"over"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "fallback", b"fallback", "findings", b"findings", "min_count", b"min_count", "min_stddev", b"min_stddev", "name", b"name", "near", b"near", "of", b"of", "over", b"over", "scope", b"scope", "where", b"where"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Stat: _TypeAlias = Stat  # noqa: Y015
+
+@_typing.final
+class RuleDeployment(_message.Message):
+    """What a detector runs for one rule. A rule needs no fit, so its version is its spec."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    SHA256_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    sha256: _builtins.str
+    """Of the spec's bytes, in hexadecimal."""
+    @_builtins.property
+    def spec(self) -> Global___RuleSpec: ...
+    def __init__(
+        self,
+        *,
+        spec: Global___RuleSpec | None = ...,
+        version: _builtins.int = ...,
+        sha256: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sha256", b"sha256", "spec", b"spec", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RuleDeployment: _TypeAlias = RuleDeployment  # noqa: Y015

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from askew.v1 import modeler_pb2 as _modeler_pb2
+from askew.v1 import rule_pb2 as _rule_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -85,6 +86,7 @@ class Checkpoint(_message.Message):
     ACTIVATION_FIELD_NUMBER: _builtins.int
     NOW_UNIX_NANO_FIELD_NUMBER: _builtins.int
     MONITORS_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     log_store_id: _builtins.str
     offset: _builtins.int
@@ -94,6 +96,8 @@ class Checkpoint(_message.Message):
     """Ingest's wall clock at that entry."""
     @_builtins.property
     def monitors(self) -> _containers.RepeatedCompositeFieldContainer[Global___MonitorCheckpoint]: ...
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleCheckpoint]: ...
     def __init__(
         self,
         *,
@@ -103,14 +107,39 @@ class Checkpoint(_message.Message):
         activation: _builtins.int = ...,
         now_unix_nano: _builtins.int = ...,
         monitors: _abc.Iterable[Global___MonitorCheckpoint] | None = ...,
+        rules: _abc.Iterable[Global___RuleCheckpoint] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "format", b"format", "log_store_id", b"log_store_id", "monitors", b"monitors", "now_unix_nano", b"now_unix_nano", "offset", b"offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "format", b"format", "log_store_id", b"log_store_id", "monitors", b"monitors", "now_unix_nano", b"now_unix_nano", "offset", b"offset", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015
+
+@_typing.final
+class RuleCheckpoint(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def deployment(self) -> _rule_pb2.RuleDeployment: ...
+    @_builtins.property
+    def state(self) -> Global___Columns: ...
+    def __init__(
+        self,
+        *,
+        deployment: _rule_pb2.RuleDeployment | None = ...,
+        state: Global___Columns | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "state", b"state"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RuleCheckpoint: _TypeAlias = RuleCheckpoint  # noqa: Y015
 
 @_typing.final
 class MonitorCheckpoint(_message.Message):
@@ -148,12 +177,23 @@ class Activation(_message.Message):
     AFTER_OFFSET_FIELD_NUMBER: _builtins.int
     DEPLOYMENTS_FIELD_NUMBER: _builtins.int
     REMOVED_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    REMOVED_RULES_FIELD_NUMBER: _builtins.int
+    WARMED_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     after_offset: _builtins.int
     @_builtins.property
     def deployments(self) -> _containers.RepeatedCompositeFieldContainer[_modeler_pb2.Deployment]: ...
     @_builtins.property
     def removed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedCompositeFieldContainer[_rule_pb2.RuleDeployment]: ...
+    @_builtins.property
+    def removed_rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def warmed(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleCheckpoint]:
+        """What rules have learned from stored history."""
+
     def __init__(
         self,
         *,
@@ -161,11 +201,46 @@ class Activation(_message.Message):
         after_offset: _builtins.int = ...,
         deployments: _abc.Iterable[_modeler_pb2.Deployment] | None = ...,
         removed: _abc.Iterable[_builtins.str] | None = ...,
+        rules: _abc.Iterable[_rule_pb2.RuleDeployment] | None = ...,
+        removed_rules: _abc.Iterable[_builtins.str] | None = ...,
+        warmed: _abc.Iterable[Global___RuleCheckpoint] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_offset", b"after_offset", "deployments", b"deployments", "number", b"number", "removed", b"removed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_offset", b"after_offset", "deployments", b"deployments", "number", b"number", "removed", b"removed", "removed_rules", b"removed_rules", "rules", b"rules", "warmed", b"warmed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Activation: _TypeAlias = Activation  # noqa: Y015
+
+@_typing.final
+class MatchBlock(_message.Message):
+    """The matches that one rule made at one entry of the log."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    STATS_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def deployment(self) -> _rule_pb2.RuleDeployment: ...
+    @_builtins.property
+    def stats(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The statistics that each event carries."""
+
+    @_builtins.property
+    def columns(self) -> Global___Columns: ...
+    def __init__(
+        self,
+        *,
+        deployment: _rule_pb2.RuleDeployment | None = ...,
+        stats: _abc.Iterable[_builtins.str] | None = ...,
+        columns: Global___Columns | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "deployment", b"deployment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "deployment", b"deployment", "stats", b"stats"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MatchBlock: _TypeAlias = MatchBlock  # noqa: Y015

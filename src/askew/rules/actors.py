@@ -1,0 +1,133 @@
+"""The kernel that takes events in order of time: it finds each one's actor, and lets time pass in between."""
+
+from askew.data.arrays import Ints, Record
+from askew.data.kernel import kernel
+from askew.rules.pools import chain, enlist, give_back, mix_bytes, short_hash, take, unchain, unlist
+from askew.rules.records import LOUD, Machine, Program, Stores
+from askew.rules.sequences import drop_partials, end_waits, offer, settle
+from askew.rules.statistics import drop_before, measure, take_in
+from askew.windows.records import HIGHEST, LOWEST
+
+
+@kernel
+def run(program: Program, machine: Machine, stores: Stores, due: Ints, until: int) -> int:
+    """Take these events, then let time pass up to `until`. Return how many of those steps there was room for."""
+    head = machine.head[0]
+    for position in range(len(due) + 1):
+        time = machine.events[due[position]].time if position < len(due) else until
+        while True:
+            if not _has_room(program, machine, stores):
+                return position
+            # An event at the very deadline still counts, so only a later time proves an absence.
+            by_clock = head.alarms > 0 and machine.alarms[1].time < time
+            if by_clock:
+                actor, now = machine.alarms[1].actor, machine.alarms[1].time
+                end_waits(program, machine, machine.actors[actor], now)
+            else:
+                while head.oldest and not _is_busy(program.settings[0], machine.actors[head.oldest], time):
+                    _forget(program, machine, stores, head.oldest)
+                actor, now = _take(program, machine, stores, due[position]) if position < len(due) else 0, time
+            if actor:
+                settle(program, machine, actor, now, by_clock)
+                _requeue(program, machine, actor, now)
+            if not by_clock:
+                break
+    return len(due) + 1
+
+
+@kernel
+def room_needed(settings: Record, head: Record) -> int:
+    """Return the most partial matches that one event can add."""
+    return int((head.widest + 1) * settings.fanout + 1)
+
+
+@kernel
+def _has_room(program: Program, machine: Machine, stores: Stores) -> bool:
+    head = machine.head[0]
+    needed = room_needed(program.settings[0], head)
+    spare = min(machine.partials[0].count, len(machine.trails) - 1 - head.trails, len(machine.found) - head.found)
+    for_stats = min(stores.slices[0].count, stores.sightings[0].count, stores.visits[0].count)
+    enough = min(spare, len(machine.alike) // 8) >= needed and for_stats >= 2 * len(program.stats)
+    return bool(enough and machine.actors[0].count)
+
+
+@kernel
+def _is_busy(settings: Record, actor: Record, time: int) -> bool:
+    reach = max(settings.span if actor.count else -1, settings.memory)
+    return bool(time - actor.last <= reach or time <= actor.matched + settings.cooldown)
+
+
+@kernel
+def _requeue(program: Program, machine: Machine, number: int, time: int) -> None:
+    """Keep the actors in the order in which they can be forgotten."""
+    head, actors = machine.head[0], machine.actors
+    unlist(head, actors, number)
+    if _is_busy(program.settings[0], actors[number], time + 1):
+        enlist(head, actors, number, head.newest, 0)
+    else:
+        enlist(head, actors, number, 0, head.oldest)
+
+
+@kernel
+def _forget(program: Program, machine: Machine, stores: Stores, number: int) -> None:
+    drop_partials(program, machine, number)
+    for stat in range(len(program.stats)):
+        drop_before(program, stores, number, stat, HIGHEST)
+    unlist(machine.head[0], machine.actors, number)
+    unchain(machine.actors, machine.actor_buckets, number)
+    machine.actors[number].example = 0
+    give_back(machine.actors, number)
+    machine.head[0].actors -= 1
+
+
+@kernel
+def _same_key(machine: Machine, one: Record, other: Record) -> bool:
+    same = one.key_size == other.key_size
+    for position in range(one.key_size if same else 0):
+        same &= machine.text[one.text + position] == machine.text[other.text + position]
+    return bool(same)
+
+
+@kernel
+def _actor_of(program: Program, machine: Machine, stores: Stores, number: int) -> int:
+    """Find an event's actor. Make one only if the event can give it something to remember."""
+    settings, head, actors, event = program.settings[0], machine.head[0], machine.actors, machine.events[number]
+    hashed = short_hash(mix_bytes(head.seed, machine.text, event.text, event.key_size))
+    row = machine.actor_buckets[hashed & (len(machine.actor_buckets) - 1)]
+    while row and not (actors[row].hash == hashed and _same_key(machine, machine.events[actors[row].example], event)):
+        row = actors[row].chain
+    if row or not event.passed & settings.makes_actor:
+        return int(row)
+    if head.actors >= settings.max_actors:
+        head.evicted_actors += 1
+        _forget(program, machine, stores, head.oldest)
+    row = take(actors)
+    actors[row].hash, actors[row].example, actors[row].matched = hashed, number, LOWEST
+    chain(actors, machine.actor_buckets, row)
+    enlist(head, actors, row, head.newest, 0)
+    head.actors += 1
+    return int(row)
+
+
+@kernel
+def _take(program: Program, machine: Machine, stores: Stores, number: int) -> int:
+    settings, head, event = program.settings[0], machine.head[0], machine.events[number]
+    actor = _actor_of(program, machine, stores, number)
+    values, judged = machine.values[number * settings.width : (number + 1) * settings.width], True
+    for place in range(len(program.stats)):
+        stat = program.stats[place]
+        # Each loop visits the actor's window, that of all actors, or both.
+        first, end = 0 if stat.of_actor and actor else 1, 2 if stat.of_all else 1
+        for turn in range(first, end):
+            drop_before(program, stores, 0 if turn else actor, place, event.time - stat.over)
+        if actor:
+            judged &= measure(program, stores, head.seed, actor, place, values)
+        for turn in range(first, end if event.passed & stat.bit else 0):
+            take_in(program, stores, head.seed, 0 if turn else actor, place, event.time, values)
+    if actor:
+        if event.passed & settings.needs_stats and event.voice == LOUD:
+            head.judged += judged
+            head.unjudged += not judged
+        machine.actors[actor].last = event.time
+        offer(program, machine, machine.actors[actor], number)
+    return actor
