@@ -1,7 +1,9 @@
 """Drives the engine as the log would, with times in seconds from a Monday midnight."""
 
 import numpy as np
+import polars as pl
 
+from askew.data.events import Events
 from askew.data.samples import Catalog, Samples
 from askew.data.time import SECOND, parse_time
 from askew.data.wire import pack_columns, unpack_columns
@@ -31,7 +33,11 @@ def seconds_of(time):
 def make_spec(**keys):
     """Take the keys of askew.yml. A driver is a metric's name or a dict."""
     spec = MonitorSpec()
-    for key, given in ({"name": "watch", "metric": "" if "metrics" in keys else "cpu", "window": "1m"} | keys).items():
+    metric = "" if keys.keys() & {"metrics", "events", "inputs"} else "cpu"
+    for name, part in keys.pop("inputs", {}).items():
+        for key, text in part.items():
+            assign(spec.inputs[name], key, text)
+    for key, given in ({"name": "watch", "metric": metric, "window": "1m"} | keys).items():
         for item in given if isinstance(given, list) else [given]:
             if isinstance(item, dict):
                 part = spec.forecast if key == "forecast" else getattr(spec, key).add()
@@ -42,15 +48,29 @@ def make_spec(**keys):
     return complete_monitor(spec)
 
 
+def events_of(rows):
+    """Each field gets the type that its values in these rows allow, as it would in one write."""
+    names = dict.fromkeys(name for row in rows for name in row[2])
+    columns = [pl.Series(name, [row[2].get(name) for row in rows], strict=False) for name in names]
+    return Events.of(np.array([at(row[1]) for row in rows]), columns)
+
+
 class Log:
-    """Makes batches from rows of (series, second, value). A series is written `cpu` or `cpu host=a dc=x`."""
+    """Makes batches from rows of (series, second, value) and of (stream, second, fields).
+
+    A series is written `cpu` or `cpu host=a dc=x`.
+    """
 
     def __init__(self):
-        self._catalog, self._handles, self.now = Catalog(), {}, 0
+        self._catalog, self._handles, self._streams, self.now = Catalog(), {}, set(), 0
 
     def batch(self, rows=(), *, now=None, complete=None, metrics=None, after_downtime=False):
         """Without `now`, the rows arrive at the time of the newest of them."""
         self.now = max(self.now, *(row[1] for row in rows), complete or 0) if now is None else now
+        events = [row for row in rows if isinstance(row[2], dict)]
+        rows = [row for row in rows if not isinstance(row[2], dict)]
+        streams = {name: events_of([row for row in events if row[0] == name]) for name in {row[0] for row in events}}
+        self._streams |= streams.keys()
         for name in dict.fromkeys(row[0] for row in rows if row[0] not in self._handles):
             metric, *labels = name.split()
             self._catalog.extend([(metric, dict(label.split("=") for label in labels))])
@@ -61,12 +81,36 @@ class Log:
             np.array([row[2] for row in rows], np.float64),
         )
         split = self._catalog.split(samples, self._catalog.metrics) if rows else {}
-        completed = () if complete is None else metrics or list(split) or list(self._catalog.metrics)
-        return Batch(at(self.now), split, None if complete is None else at(complete), completed, after_downtime)
+        completed = (
+            () if complete is None else metrics or [*split, *streams] or [*self._catalog.metrics, *self._streams]
+        )
+        return Batch(
+            at(self.now),
+            split,
+            None if complete is None else at(complete),
+            [name for name in completed if name not in self._streams],
+            after_downtime,
+            streams,
+            [name for name in completed if name in self._streams],
+        )
 
 
 def plain(number):
     return None if np.isnan(number) else float(number)
+
+
+def steady(stream, first, end, every=10, **fields):
+    return [(stream, second, fields) for second in range(first, end, every)]
+
+
+def stored(spec, batches, until, only=None):
+    """Give the windows that training would see, by (group, start)."""
+    keys, rows = stored_windows(spec, batches, at(until), only)
+    starts = seconds_of(rows.windows * spec.window.ToNanoseconds())
+    return {
+        ("/".join(keys[group]), start): plain(value)
+        for group, start, value in zip(rows.groups, starts, rows.values, strict=True)
+    }
 
 
 class Windowing:
@@ -76,6 +120,7 @@ class Windowing:
         self.spec, self.log = make_spec(**keys), Log()
         self.windower = Windower(self.spec)
         self.rows, self.drivers, self.notices, self.retired = [], {}, [], []
+        self.counts, self.reasons = {}, {}
 
     def write(self, rows=(), **options):
         """Return the windows that this batch closed."""
@@ -88,7 +133,25 @@ class Windowing:
                 self.rows.append((group, start, plain(windows.values[row])))
                 self.drivers[group, start] = [list(map(plain, lags)) for lags in windows.drivers[row]]
                 self.retired += [(group, start)] * bool(windows.retires[row])
+                if windows.counts is not None:
+                    self.counts[group, start] = plain(windows.counts[row])
+                if windows.reasons is not None and windows.reasons[row]:
+                    self.reasons[group, start] = windows.reasons[row]
         return self.rows[before:]
+
+    def write_unevenly(self, rows, random, now, most=20):
+        """Write in batches of any size, with restarts between them."""
+        while rows:
+            size = random.randint(1, most)
+            self.write(rows[:size], now=now)
+            rows = rows[size:]
+            if random.random() < 0.3:
+                self.restart()
+
+    @property
+    def values(self):
+        assert len(self.rows) == len({row[:2] for row in self.rows}), "a window closed twice"
+        return {row[:2]: row[2] for row in self.rows}
 
     def idle_until(self, second):
         return [row for now in range(int(self.log.now) + 1, second + 1) for row in self.write(now=now)]
@@ -100,7 +163,7 @@ class Windowing:
 
     @property
     def late(self):
-        return int(self.windower.target.feed.state["late"])
+        return sum(int(source.feed.state["late"]) for source in self.windower.inputs)
 
 
 class Watching:

@@ -62,12 +62,7 @@ def test_windows_match_a_slow_reference_at_any_batch_size_disorder_and_restart(
     rows = [(series, second, value + offset) for (series, second), value in readings.items()]
     arrivals = sorted(rows, key=lambda row: row[1] + random.uniform(0, 30))
     windowing = Windowing(by=["host"], aggregate=aggregate, across=across, lateness="30s")
-    while arrivals:
-        size = random.randint(1, 20)
-        windowing.write(arrivals[:size], now=600)
-        del arrivals[:size]
-        if random.random() < 0.3:
-            windowing.restart()
+    windowing.write_unevenly(arrivals, random, now=600)
     windowing.write(complete=600)
     assert windowing.late == 0
     assert len(windowing.rows) == len({row[:2] for row in windowing.rows})

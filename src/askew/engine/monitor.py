@@ -14,6 +14,7 @@ from askew.engine.watches import Watches
 from askew.scoring.checks import CHECK_STATE
 from askew.scoring.online import BASELINE
 from askew.scoring.policy import ESCALATED, INCIDENT
+from askew.specs.inputs import INPUT_KEYS
 from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import MonitorStatus, WindowStatus
 from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, Finding, Mover
@@ -22,7 +23,7 @@ from askew.windows import Batch, Windower, Windows
 from askew.windows.groups import key_of, labels_of
 
 # Saved windows mean something only under these parts of a spec.
-_WINDOW_KEYS = ("metric", "by", "window", "aggregate", "across", "drivers", "timezone", "close", "max_lag", "metrics")
+_WINDOW_KEYS = (*INPUT_KEYS, "inputs", "value", "metrics", "by", "window", "drivers", "timezone", "close", "max_lag")
 _MOST_JUDGES = 4
 
 
@@ -93,7 +94,7 @@ class Monitor:
     def withdraw(self, now: int) -> list[Finding]:
         """End every open incident, as the monitor stops."""
         spec, version = self.spec, self.judges[-1].deployment.version
-        troubles = [notice for source in self.windower.inputs for notice in source.feed.troubles()]
+        troubles = dict.fromkeys(notice for source in self.windower.inputs for notice in source.feed.troubles())
         ended = [findings.about_metric(spec, notice, withdrawn=True) for notice in troubles]
         ended += self._watches.withdraw(spec, self.windower, now, CAUSE_SILENCE, CAUSE_FORECAST)
         for labels, start, severity in self.open_incidents():
@@ -121,7 +122,7 @@ class Monitor:
             timezone=self.spec.timezone,
             waiting_groups=int(self.windower.target.feed.state["queue_length"]),
             late_samples=sum(int(feed.state["late"]) for feed in feeds.values()),
-            stalled_metrics=[metric for metric, feed in feeds.items() if feed.stalled],
+            stalled_metrics=dict.fromkeys(one.source.name for one in self.windower.inputs if one.feed.stalled),
         )
 
     def save(self) -> dict[str, Array]:

@@ -12,6 +12,7 @@ from askew.scoring.silence import SILENCE, patience_for, step_silences
 from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, Cause, Finding
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Windower, Windows
+from askew.windows.closed import INPUT_MISSING
 from askew.windows.groups import labels_of
 
 
@@ -23,12 +24,15 @@ class Watches:
     def silences(self, spec: MonitorSpec, windower: Windower, windows: Windows) -> Iterator[Finding]:
         keys, grid = windower.target.keys.keys, windower.grid
         self._silences.grow(len(keys))
-        unseen = np.isnan(windows.values)
+        values = windows.values
+        if windows.reasons is not None:
+            # Too few samples, or nothing to divide by, is no silence.
+            values = np.where((windows.reasons == 0) | (windows.reasons == INPUT_MISSING), values, 0.0)
+        unseen = np.isnan(values)
         if unseen.any():
-            empty = windows.windows[unseen]
-            unseen[unseen] = windower.target.feed.hides(grid.starts(empty), grid.starts(empty + 1))
+            unseen[unseen] = windower.target.hides(windows.windows[unseen])
         changes, starts = np.empty(len(windows), np.int8), np.empty(len(windows), np.int64)
-        rows = (windows.groups, windows.windows, windows.values, windows.retires, unseen)
+        rows = (windows.groups, windows.windows, values, windows.retires, unseen)
         least, learned = patience_for(spec)
         step_silences(least, learned, self._silences.rows, *rows, changes, starts)
         for row in changes.nonzero()[0].tolist():

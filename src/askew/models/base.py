@@ -29,6 +29,8 @@ class History:
     values: Floats  # by group and window
     drivers: Floats  # by group, driver and window
     lags: int
+    # By group and window, as float32: the rows behind each value. None unless fewer rows make a value noisier.
+    counts: Array | None = None
 
 
 @dataclass(frozen=True)

@@ -6,29 +6,19 @@ from collections.abc import Sequence
 from askew.data.holidays import check_holidays
 from askew.data.samples import RESERVED_LABELS
 from askew.data.time import DAY, HOUR, MILLISECOND, MINUTE, MONTH, NEVER, SECOND, YEAR, format_duration, zone_named
+from askew.specs.inputs import complete_inputs, own_inputs
 from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name
 from askew.v1 import spec_pb2 as pb
-from askew.v1.spec_pb2 import DriverSpec, MonitorSpec
+from askew.v1.spec_pb2 import MonitorSpec
 
 FEWEST_WINDOWS = 14
 WINDOWS_PER_METRIC = 8  # of a combination
-MOST_DRIVERS = 16
 MOST_LAGS = 120
 MOST_HISTORY_WINDOWS = 2_000_000
 _WARM_UP = 30
 _SIDES = ("above", "below")
 _UNTRAINED = (pb.MODEL_KIND_THRESHOLD, pb.MODEL_KIND_ONLINE)
 MULTIVARIATE = (pb.MODEL_KIND_MULTIVARIATE, pb.MODEL_KIND_PCA, pb.MODEL_KIND_KNN, pb.MODEL_KIND_ISOLATION_FOREST)
-
-_ACROSS = {
-    pb.AGGREGATE_MEAN: pb.ACROSS_MEAN,
-    pb.AGGREGATE_LAST: pb.ACROSS_MEAN,
-    pb.AGGREGATE_SUM: pb.ACROSS_SUM,
-    pb.AGGREGATE_COUNT: pb.ACROSS_SUM,
-    pb.AGGREGATE_RATE: pb.ACROSS_SUM,
-    pb.AGGREGATE_MIN: pb.ACROSS_MIN,
-    pb.AGGREGATE_MAX: pb.ACROSS_MAX,
-}
 
 
 def is_trained(spec: MonitorSpec) -> bool:
@@ -45,8 +35,9 @@ def complete_monitors(specs: Sequence[MonitorSpec]) -> list[MonitorSpec]:
         with inside("monitors", position):
             completed.append(complete_monitor(spec))
             # A file's series may be named by such a column, but no stored series can have it as a label.
+            reserved = ("timestamp",) if all(one.events for one in own_inputs(completed[-1])) else RESERVED_LABELS
             for label in spec.by:
-                require(label not in RESERVED_LABELS, "by", f"{label!r} cannot be the name of a label.")
+                require(label not in reserved, "by", f"{label!r} cannot be the name of a label.")
     require_distinct("monitors", [spec.name for spec in specs])
     return completed
 
@@ -56,8 +47,8 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     spec = MonitorSpec()
     spec.CopyFrom(given)
     require_name(spec.name)
-    _complete_combination(spec)
-    _complete_input(spec)
+    complete_inputs(spec)
+    _complete_model(spec)
     require(all(spec.by), "by", "holds an empty label name.")
     require_distinct("by", spec.by)
     with inside("timezone"):
@@ -72,7 +63,6 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     spec.no_data_severity = spec.no_data_severity or pb.SEVERITY_WARNING
     spec.warm_up = spec.warm_up or _WARM_UP
     require(spec.warm_up >= 5, "warm_up", "must be at least 5 windows.")
-    _complete_drivers(spec)
     _check_limits(spec)
     _complete_durations(spec)
     if spec.HasField("forecast"):
@@ -81,38 +71,24 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     return spec
 
 
-def _complete_combination(spec: MonitorSpec) -> None:
-    """The first of several metrics is windowed as the monitor's own, and the rest are joined to it as drivers are."""
+def _complete_model(spec: MonitorSpec) -> None:
     if not spec.metrics:
         require(spec.model not in MULTIVARIATE, "model", "judges several metrics together. List them under `metrics`.")
+        require(
+            spec.drivers or spec.model != pb.MODEL_KIND_REGRESSION, "model", "regression needs at least one driver."
+        )
+        require(
+            not spec.drivers or spec.model != pb.MODEL_KIND_SEASONAL, "model", "seasonal takes no drivers. Use auto."
+        )
         return
-    require(2 <= len(spec.metrics) <= MOST_DRIVERS, "metrics", f"must list from 2 to {MOST_DRIVERS}.")
-    for position, one in enumerate(spec.metrics):
-        one.aggregate = one.aggregate or spec.aggregate
-        one.across = one.across or spec.across
-        with inside("metrics", position):
-            _complete_input(one)
-            require(position or one.missing != pb.MISSING_ZERO, "missing", "cannot be set on the first metric.")
-        one.missing = one.missing or pb.MISSING_UNKNOWN
-    require_distinct("metrics", [one.metric for one in spec.metrics])
-    first, *others = spec.metrics
-    require(spec.metric in ("", first.metric), "metric", "cannot stand beside `metrics`.")
-    require(list(spec.drivers) in ([], others), "drivers", "cannot stand beside `metrics`. List them there.")
     if spec.model in (pb.MODEL_KIND_UNSPECIFIED, pb.MODEL_KIND_AUTO):
         spec.model = pb.MODEL_KIND_MULTIVARIATE
     require(spec.model in MULTIVARIATE, "model", "must be auto, pca, knn or isolation_forest for several metrics.")
     require(spec.direction in (0, pb.DIRECTION_UP), "direction", "means nothing for a combination of metrics.")
+    single = ("above", "below", "forecast", "holidays", "min_effect", "min_relative_effect", "min_samples")
     for field, _ in spec.ListFields():
-        single = field.name in ("above", "below", "forecast", "holidays", "min_effect", "min_relative_effect")
-        require(not single, field.name, "applies to a single metric, and cannot stand beside `metrics`.")
-    spec.metric, spec.aggregate, spec.across, spec.direction = (
-        first.metric,
-        first.aggregate,
-        first.across,
-        pb.DIRECTION_UP,
-    )
-    spec.ClearField("drivers")
-    spec.drivers.extend(others)
+        require(field.name not in single, field.name, "applies to a single metric, and cannot stand beside `metrics`.")
+    spec.direction = pb.DIRECTION_UP
     spec.max_lag.FromNanoseconds(0)
 
 
@@ -131,25 +107,6 @@ def _complete_forecast(spec: MonitorSpec) -> None:
     both = limits.HasField("above") and limits.HasField("below")
     require(not both or limits.below < limits.above, "below", "must be lower than `above`.")
     limits.severity = limits.severity or pb.SEVERITY_CRITICAL
-
-
-def _complete_input(spec: MonitorSpec | DriverSpec) -> None:
-    require(spec.metric, "metric", "is missing.")
-    require_known_enums(spec)
-    spec.aggregate = spec.aggregate or pb.AGGREGATE_MEAN
-    spec.across = spec.across or _ACROSS[spec.aggregate]
-
-
-def _complete_drivers(spec: MonitorSpec) -> None:
-    require(len(spec.drivers) <= MOST_DRIVERS, "drivers", f"may list at most {MOST_DRIVERS} metrics.")
-    require(spec.drivers or spec.model != pb.MODEL_KIND_REGRESSION, "model", "regression needs at least one driver.")
-    require(not spec.drivers or spec.model != pb.MODEL_KIND_SEASONAL, "model", "seasonal takes no drivers. Use auto.")
-    for position, driver in enumerate(spec.drivers):
-        with inside("drivers", position):
-            _complete_input(driver)
-            require(driver.metric != spec.metric, "metric", "is the monitored metric, which cannot explain itself.")
-        driver.missing = driver.missing or pb.MISSING_UNKNOWN
-    require_distinct("drivers", [driver.metric for driver in spec.drivers])
 
 
 def _check_limits(spec: MonitorSpec) -> None:

@@ -35,6 +35,19 @@ class _AggregateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Aggregate.V
     AGGREGATE_LAST: _Aggregate.ValueType  # 6
     AGGREGATE_RATE: _Aggregate.ValueType  # 7
     """A counter's increase per second. A drop is a restart from zero."""
+    AGGREGATE_DISTINCT: _Aggregate.ValueType  # 8
+    """How many different values there are. Exact up to 16,384, and an estimate beyond."""
+    AGGREGATE_P01: _Aggregate.ValueType  # 9
+    """Percentiles, to within 0.8%. P999 is the 99.9th."""
+    AGGREGATE_P05: _Aggregate.ValueType  # 10
+    AGGREGATE_P10: _Aggregate.ValueType  # 11
+    AGGREGATE_P25: _Aggregate.ValueType  # 12
+    AGGREGATE_P50: _Aggregate.ValueType  # 13
+    AGGREGATE_P75: _Aggregate.ValueType  # 14
+    AGGREGATE_P90: _Aggregate.ValueType  # 15
+    AGGREGATE_P95: _Aggregate.ValueType  # 16
+    AGGREGATE_P99: _Aggregate.ValueType  # 17
+    AGGREGATE_P999: _Aggregate.ValueType  # 18
 
 class Aggregate(_Aggregate, metaclass=_AggregateEnumTypeWrapper): ...
 
@@ -47,6 +60,19 @@ AGGREGATE_MAX: Aggregate.ValueType  # 5
 AGGREGATE_LAST: Aggregate.ValueType  # 6
 AGGREGATE_RATE: Aggregate.ValueType  # 7
 """A counter's increase per second. A drop is a restart from zero."""
+AGGREGATE_DISTINCT: Aggregate.ValueType  # 8
+"""How many different values there are. Exact up to 16,384, and an estimate beyond."""
+AGGREGATE_P01: Aggregate.ValueType  # 9
+"""Percentiles, to within 0.8%. P999 is the 99.9th."""
+AGGREGATE_P05: Aggregate.ValueType  # 10
+AGGREGATE_P10: Aggregate.ValueType  # 11
+AGGREGATE_P25: Aggregate.ValueType  # 12
+AGGREGATE_P50: Aggregate.ValueType  # 13
+AGGREGATE_P75: Aggregate.ValueType  # 14
+AGGREGATE_P90: Aggregate.ValueType  # 15
+AGGREGATE_P95: Aggregate.ValueType  # 16
+AGGREGATE_P99: Aggregate.ValueType  # 17
+AGGREGATE_P999: Aggregate.ValueType  # 18
 Global___Aggregate: _TypeAlias = Aggregate  # noqa: Y015
 
 class _Across:
@@ -238,6 +264,27 @@ class MonitorSpec(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class InputsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___DriverSpec: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___DriverSpec | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     METRIC_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
@@ -275,12 +322,19 @@ class MonitorSpec(_message.Message):
     NO_DATA_AFTER_FIELD_NUMBER: _builtins.int
     NO_DATA_SEVERITY_FIELD_NUMBER: _builtins.int
     FORECAST_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
+    FIELD_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    MIN_SAMPLES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     metric: _builtins.str
+    """Stored, it also names a value that is made from `events` or `inputs`."""
     aggregate: Global___Aggregate.ValueType
     """Acts over time, within each series."""
     across: Global___Across.ValueType
-    """Then combines the series of a group."""
+    """Then combines the series of a group. Not for events, percentiles or distinct counts, which take all its rows."""
     model: Global___ModelKind.ValueType
     direction: Global___Direction.ValueType
     timezone: _builtins.str
@@ -300,9 +354,19 @@ class MonitorSpec(_message.Message):
     warm_up: _builtins.int
     """The windows that a group with no trained model needs before the online baseline judges it."""
     no_data_severity: Global___Severity.ValueType
+    events: _builtins.str
+    """In place of `metric`: a stream of events."""
+    where: _builtins.str
+    """An SQL condition that picks the events that count. Empty: all do."""
+    field: _builtins.str
+    """The field to aggregate, or an SQL expression. Only `count` needs none."""
+    value: _builtins.str
+    """An SQL formula over the names of `inputs`."""
+    min_samples: _builtins.int
+    """A window with fewer rows than this is neither judged nor learned from."""
     @_builtins.property
     def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Series that agree on these labels form a group. Each group is modelled and judged apart."""
+        """Series that agree on these labels, or events that agree on these fields, form a group. Each is judged apart."""
 
     @_builtins.property
     def window(self) -> _duration_pb2.Duration:
@@ -374,6 +438,10 @@ class MonitorSpec(_message.Message):
 
     @_builtins.property
     def forecast(self) -> Global___ForecastLimits: ...
+    @_builtins.property
+    def inputs(self) -> _containers.MessageMap[_builtins.str, Global___DriverSpec]:
+        """In place of `metric`: the metrics or events that `value` is computed from, by name."""
+
     def __init__(
         self,
         *,
@@ -414,10 +482,16 @@ class MonitorSpec(_message.Message):
         no_data_after: _duration_pb2.Duration | None = ...,
         no_data_severity: Global___Severity.ValueType = ...,
         forecast: Global___ForecastLimits | None = ...,
+        events: _builtins.str = ...,
+        where: _builtins.str = ...,
+        field: _builtins.str = ...,
+        inputs: _abc.Mapping[_builtins.str, Global___DriverSpec] | None = ...,
+        value: _builtins.str = ...,
+        min_samples: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "below", b"below", "clear_above", b"clear_above", "clear_below", b"clear_below", "driver_wait", b"driver_wait", "false_alarm_every", b"false_alarm_every", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "min_history", b"min_history", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "resolve_after", b"resolve_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "across", b"across", "aggregate", b"aggregate", "below", b"below", "by", b"by", "checks", b"checks", "clear_above", b"clear_above", "clear_below", b"clear_below", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "false_alarm_every", b"false_alarm_every", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "holidays", b"holidays", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "metric", b"metric", "metrics", b"metrics", "min_effect", b"min_effect", "min_history", b"min_history", "min_relative_effect", b"min_relative_effect", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "no_data_severity", b"no_data_severity", "resolve_after", b"resolve_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "warm_up", b"warm_up", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "across", b"across", "aggregate", b"aggregate", "below", b"below", "by", b"by", "checks", b"checks", "clear_above", b"clear_above", "clear_below", b"clear_below", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "events", b"events", "false_alarm_every", b"false_alarm_every", "field", b"field", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "holidays", b"holidays", "idle", b"idle", "inputs", b"inputs", "lateness", b"lateness", "max_lag", b"max_lag", "metric", b"metric", "metrics", b"metrics", "min_effect", b"min_effect", "min_history", b"min_history", "min_relative_effect", b"min_relative_effect", "min_samples", b"min_samples", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "no_data_severity", b"no_data_severity", "resolve_after", b"resolve_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "value", b"value", "warm_up", b"warm_up", "where", b"where", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__above: _TypeAlias = _typing.Literal["above"]  # noqa: Y015
     _WhichOneofArgType__above: _TypeAlias = _typing.Literal["_above", b"_above"]  # noqa: Y015
@@ -479,7 +553,7 @@ Global___ForecastLimits: _TypeAlias = ForecastLimits  # noqa: Y015
 
 @_typing.final
 class DriverSpec(_message.Message):
-    """A metric that explains the monitored one. It is joined on those `by` labels that it has."""
+    """A driver, an input of a formula, or a part of a combination. It is joined on those `by` labels that it has."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -487,10 +561,17 @@ class DriverSpec(_message.Message):
     AGGREGATE_FIELD_NUMBER: _builtins.int
     ACROSS_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
+    FIELD_FIELD_NUMBER: _builtins.int
     metric: _builtins.str
     aggregate: Global___Aggregate.ValueType
     across: Global___Across.ValueType
     missing: Global___Missing.ValueType
+    events: _builtins.str
+    """As in MonitorSpec."""
+    where: _builtins.str
+    field: _builtins.str
     def __init__(
         self,
         *,
@@ -498,10 +579,13 @@ class DriverSpec(_message.Message):
         aggregate: Global___Aggregate.ValueType = ...,
         across: Global___Across.ValueType = ...,
         missing: Global___Missing.ValueType = ...,
+        events: _builtins.str = ...,
+        where: _builtins.str = ...,
+        field: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["across", b"across", "aggregate", b"aggregate", "metric", b"metric", "missing", b"missing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["across", b"across", "aggregate", b"aggregate", "events", b"events", "field", b"field", "metric", b"metric", "missing", b"missing", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

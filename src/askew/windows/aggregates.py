@@ -1,12 +1,13 @@
 """Samples into open windows, and closed windows into one value per group.
 
 Each series has a lane with a cell per open window. For `rate` the cell is a single reading, since a restart of the
-counter can be told only once the readings are in order.
+counter can be told only once the readings are in order. Events, percentiles and distinct counts have one lane for a
+whole group; `Sketches` gives the last two their cells' values.
 """
 
 import numpy as np
 
-from askew.data.arrays import Flags, Floats, Ints, Record, Records
+from askew.data.arrays import Array, Flags, Floats, Ints, Record, Records
 from askew.data.kernel import kernel
 from askew.data.time import SECOND
 from askew.v1.spec_pb2 import (
@@ -20,7 +21,6 @@ from askew.v1.spec_pb2 import (
     AGGREGATE_MEAN,
     AGGREGATE_MIN,
     AGGREGATE_RATE,
-    AGGREGATE_SUM,
 )
 from askew.windows.clocks import close_below, note_arrival
 from askew.windows.grid import window_at, window_start
@@ -46,8 +46,12 @@ def accept(
     positions: Ints,
     times: Ints,
     values: Floats,
+    out_cells: Ints,
 ) -> int:
-    """Add samples to their windows and count the late ones. Clocks move row by row, so batch size cannot matter."""
+    """Add samples to their windows and count the late ones. Clocks move row by row, so batch size cannot matter.
+
+    A NaN only tells the time. `out_cells`, unless it is empty, gets the cell of each sample that was added.
+    """
     late, own_now = 0, feed.now - feed.paused
     time, window, closes = LOWEST, 0, 0
     for row in range(len(times)):
@@ -60,10 +64,16 @@ def accept(
         group = groups[lane.group]
         if group.arrived != own_now:
             note_arrival(rules, group, own_now)
+        counts = not np.isnan(values[row])
         if window < group.closed:
-            late += 1
+            late += counts
             continue
-        group.cell_count += _add(rules.aggregate, cells, lane, window, time, values[row])
+        if counts:
+            group.cell_count += _add(rules.aggregate, cells, lane, window, time, values[row])
+            if len(out_cells):
+                out_cells[row] = lane.cursor
+        elif rules.total:
+            group.cell_count += touch(cells, lane, window)
         group.oldest, group.newest = min(group.oldest, time), max(group.newest, time)
         if closes > group.closed:
             close_below(feed, groups, queue, lane.group, closes)
@@ -82,14 +92,25 @@ def _add(aggregate: int, cells: Records, lane: Record, window: int, time: int, v
     if aggregate == AGGREGATE_LAST:
         if time >= cell.extra:
             cell.value, cell.extra = value, time
-    elif aggregate == AGGREGATE_MIN:
+        return 0
+    if aggregate == AGGREGATE_MIN:
         cell.value = min(cell.value, value)
     elif aggregate in (AGGREGATE_MAX, AGGREGATE_RATE):
         cell.value = max(cell.value, value)
     else:
         cell.value += value
-        cell.extra += 1
+    cell.extra += 1
     return 0
+
+
+@kernel
+def touch(cells: Records, lane: Record, window: int) -> int:
+    """Give a window a cell, even with no samples, so that its group stays awake. Return the number of cells made."""
+    at = seek(cells, lane, window)
+    if at != NONE and cells[at].key == window:
+        return 0
+    insert(cells, lane, at, window, 0.0, 0)
+    return 1
 
 
 @kernel
@@ -107,6 +128,7 @@ def report(
     out_values: Floats,
     out_retires: Flags,
     out_movers: Records,
+    out_counts: Array,
 ) -> int:
     """Write the queued groups' ready windows until the output is full, and return how many there are."""
     count = still_queued = 0
@@ -123,7 +145,7 @@ def report(
             filled = group.cell_count < cells_before
             if filled:
                 group.last_filled = window
-            if rules.aggregate in (AGGREGATE_SUM, AGGREGATE_COUNT):
+            if rules.total:
                 if _partly_seen(rules, edges, blind, group, window):
                     value = np.nan
                 else:
@@ -132,6 +154,8 @@ def report(
             group.reported += 1
             out_groups[count], out_windows[count], out_retires[count] = number, window, not group.awake
             out_values[count] = value if np.isfinite(value) else np.nan
+            if len(out_counts):
+                out_counts[count] = group.taken if filled else np.nan
             count += 1
         group.ready = group.closed
         group.queued = group.reported < group.closed
@@ -209,6 +233,7 @@ def _take_rate(group: Record, lane: Record, cells: Records, end: int) -> float:
             increase += reading.value - lane.counter_value if reading.value >= lane.counter_value else reading.value
             elapsed += reading.key - lane.counter_time
         lane.counter_time, lane.counter_value = reading.key, reading.value
+        group.taken += 1
         drop_first(cells, lane)
         group.cell_count -= 1
     return increase / (elapsed / SECOND) if elapsed else np.nan

@@ -52,10 +52,16 @@ def close_below(feed: Record, groups: Records, queue: Records, number: int, wind
     group = groups[number]
     if window > group.closed:
         group.closed = group.ready = window
-        if not group.queued and (group.awake or group.cell_count):
-            group.queued = True
-            queue[feed.queue_length].group = number
-            feed.queue_length += 1
+        enqueue(feed, groups, queue, number)
+
+
+@kernel
+def enqueue(feed: Record, groups: Records, queue: Records, number: int) -> None:
+    group = groups[number]
+    if not group.queued and (group.awake or group.cell_count):
+        group.queued = True
+        queue[feed.queue_length].group = number
+        feed.queue_length += 1
 
 
 @kernel

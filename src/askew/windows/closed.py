@@ -1,13 +1,15 @@
 """What comes out of the windowing code."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from askew.data.arrays import Array, Flags, Floats, Ints, Records
 from askew.v1.finding_pb2 import Cause
+
+TOO_FEW_SAMPLES, INPUT_MISSING, ZERO_DENOMINATOR, UNDEFINED = range(5, 9)
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,10 +18,14 @@ class Windows:
 
     groups: Ints
     windows: Ints
-    values: Floats  # NaN where there is no data
+    values: Floats  # NaN where there is nothing to judge or learn from
     retires: Flags  # the group has been silent so long that this is its last window
     drivers: Floats  # by row, driver and lag; NaN where unknown
     movers: Records | None = None  # by row, side and rank; only if some group has several series
+    # The rows behind each value as float32, NaN if the window is empty. Only where fewer rows make a value noisier.
+    counts: Array | None = None
+    reasons: Array | None = None  # why a window that had data has no value: a WindowStatus, or 0
+    withheld: Floats | None = None  # the values as they were before `min_samples` was applied
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -28,10 +34,20 @@ class Windows:
         columns = (getattr(self, name) for name in self.__slots__)
         return type(self)(*(None if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
 
+    def beside(self, drivers: Floats) -> Self:
+        extras = self.movers, self.counts, self.reasons, self.withheld
+        return type(self)(self.groups, self.windows, self.values, self.retires, drivers, *extras)
+
+    def without_fewer_than(self, min_samples: int) -> Self:
+        assert self.counts is not None
+        few = ~np.isnan(self.values) & ~(self.counts >= min_samples)
+        reasons = np.where(few, TOO_FEW_SAMPLES, 0 if self.reasons is None else self.reasons).astype(np.int8)
+        return replace(self, values=np.where(few, np.nan, self.values), reasons=reasons, withheld=self.values)
+
     @classmethod
     def join(cls, pieces: Sequence[Self]) -> Self:
-        """Join pieces, without their movers."""
-        names = [name for name in cls.__slots__ if name != "movers"]
+        """Join pieces, with only the columns that training needs."""
+        names = ["groups", "windows", "values", "retires", "drivers"] + ["counts"] * (pieces[0].counts is not None)
         return cls(**{name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in names})
 
 

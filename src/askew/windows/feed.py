@@ -1,4 +1,4 @@
-"""The health of a whole metric: stalls, ingest's own downtime, and lateness that goes on."""
+"""The health of a whole metric or stream: stalls, ingest's own downtime, and lateness that goes on."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from askew.v1.finding_pb2 import CAUSE_LATENESS, CAUSE_STALL
 from askew.windows.batch import Batch
 from askew.windows.clocks import idle_after, note_arrival
 from askew.windows.closed import Notice
-from askew.windows.records import BLIND_SPAN, FEED, LOWEST
+from askew.windows.records import BLIND_SPAN, FEED, HIGHEST, LOWEST
 
 _BLIND_SPANS_KEPT = 16
 _LATE_PERIOD = MINUTE
@@ -21,12 +21,13 @@ _LATE_SHARE_TO_CLEAR = 0.01
 
 
 class Feed:
-    def __init__(self, metric: str, rules: Record, stall_hold: int) -> None:
-        self._metric, self._rules, self._stall_hold = metric, rules, stall_hold
+    def __init__(self, metric: str, source: str, rules: Record, stall_hold: int) -> None:
+        """`source` is the metric or stream that is read, and `metric` what is made of it."""
+        self._metric, self._source, self._rules, self._stall_hold = metric, source, rules, stall_hold
         lowest = dict.fromkeys(
             ["arrived", "now", "newest", "completed", "stalled_at", "period_start", "expected_since"], LOWEST
         )
-        self.tables = {"feed": Table(FEED, 1, **lowest), "blind": Table(BLIND_SPAN, _BLIND_SPANS_KEPT)}
+        self.tables = {"feed": Table(FEED, 1, oldest=HIGHEST, **lowest), "blind": Table(BLIND_SPAN, _BLIND_SPANS_KEPT)}
         self.state: Record = self.tables["feed"].rows[0]
         self.blind: Records = self.tables["blind"].rows
 
@@ -55,7 +56,7 @@ class Feed:
     def troubles(self) -> list[Notice]:
         """List what is wrong now, as it was when it began."""
         state, now = self.state, int(self.state["now"])
-        stall = Notice(CAUSE_STALL, self._metric, True, int(state["silent_since"]), now)
+        stall = Notice(CAUSE_STALL, self._source, True, int(state["silent_since"]), now)
         lateness = Notice(CAUSE_LATENESS, self._metric, True, int(state["late_since"]), now)
         return [stall] * self.stalled + [lateness] * bool(state["late_periods"] >= _LATE_PERIODS_TO_ALERT)
 
@@ -71,7 +72,7 @@ class Feed:
     def note_arrival(self) -> Iterator[Notice]:
         state = self.state
         if self.stalled:
-            yield Notice(CAUSE_STALL, self._metric, False, int(state["silent_since"]), int(state["now"]))
+            yield Notice(CAUSE_STALL, self._source, False, int(state["silent_since"]), int(state["now"]))
             self._resume()
         note_arrival(self._rules, state, self.own_now)
         state["silent_since"] = state["now"]
@@ -94,7 +95,7 @@ class Feed:
             state["stalled_at"] = state["now"]
             if self._rules["by_clock"] and state["newest"] != LOWEST:
                 self._add_blind_span(int(state["newest"]), LATEST)
-            yield Notice(CAUSE_STALL, self._metric, True, int(state["silent_since"]), int(state["now"]))
+            yield Notice(CAUSE_STALL, self._source, True, int(state["silent_since"]), int(state["now"]))
         if state["now"] - _LATE_PERIOD >= state["period_start"]:
             if state["period_rows"]:
                 yield from self._check_lateness(float(state["period_late"] / state["period_rows"]))

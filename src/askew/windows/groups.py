@@ -1,7 +1,7 @@
 """Dense numbers for the groups of one input."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -18,6 +18,11 @@ def key_of(by: Sequence[str], labels: Labels) -> Key:
 
 def labels_of(by: Sequence[str], key: Key) -> dict[str, str]:
     return {name: value for name, value in zip(by, key, strict=True) if value}
+
+
+def is_formula_group(key: Key, inputs: Iterable[Container[Key]]) -> bool:
+    """A key that lacks a label serves the groups that have it. It is a group itself only if every input has it."""
+    return all(key) or all(key in keys for keys in inputs)
 
 
 class GroupKeys:

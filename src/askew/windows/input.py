@@ -1,67 +1,69 @@
-"""The open windows and clocks of one metric, as one monitor groups it."""
+"""The open windows and clocks of one metric or stream, as one monitor groups it."""
 
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from askew.data.arrays import Array, Flags, Floats, Ints, Record, Records
+from askew.data.arrays import Array, Floats, Ints
 from askew.data.samples import MetricSamples
-from askew.data.state import Table, load_tables, save_tables
-from askew.v1.spec_pb2 import CLOSE_CLOCK, MISSING_ZERO, DriverSpec, MonitorSpec
+from askew.data.state import Table, record_type
+from askew.specs.inputs import PERCENTILES, InputSpec, is_pooled, is_sketched, may_be_silent, source_of
+from askew.v1.spec_pb2 import CLOSE_CLOCK, MonitorSpec
 from askew.windows import aggregates, clocks
 from askew.windows.batch import Batch
 from askew.windows.closed import Notice
 from askew.windows.feed import Feed
 from askew.windows.grid import Grid
-from askew.windows.groups import GroupKeys, key_of
-from askew.windows.lanes import Pool
-from askew.windows.members import MOVER, RANKS, MemberNames
-from askew.windows.records import GROUP, HIGHEST, LOWEST, QUEUE, RULES, SERIES
+from askew.windows.groups import key_of
+from askew.windows.open import OpenWindows
+from askew.windows.records import rules_for
+from askew.windows.sketches import Sketches
 
-# A jump of a clock can close millions of windows at once; they leave in pieces of this size.
-_MOST_WINDOWS = 1 << 16
-_NO_MOVERS = np.zeros((0, 2, RANKS), MOVER)
+if TYPE_CHECKING:
+    from askew.data.events import Events
+    from askew.windows.events import EventReader
+
+_NO_CELLS = np.zeros(0, np.int64)
 
 
-class Input:
-    def __init__(self, monitor: MonitorSpec, grid: Grid, driver: DriverSpec | None = None) -> None:
-        source = monitor if driver is None else driver
-        self.metric, self._by, self._grid = source.metric, list(monitor.by), grid
-        self._by_clock = monitor.close == CLOSE_CLOCK
-        self._may_be_silent = driver is not None and driver.missing == MISSING_ZERO
-        self.rules: Record = np.zeros(1, RULES)[0]
-        for field, value in {
-            "width": grid.width,
-            "aggregate": source.aggregate,
-            "across": source.across,
-            "lateness": monitor.lateness.ToNanoseconds(),
-            "idle": monitor.idle.ToNanoseconds(),
-            "empties_kept": grid.windows_in(monitor.forget_after.ToNanoseconds()) if driver is None else 0,
-            "by_clock": self._by_clock,
-            "steady": self._by_clock and not self._may_be_silent,
-        }.items():
-            self.rules[field] = value
-        self.feed = Feed(self.metric, self.rules, monitor.stall_hold.ToNanoseconds())
-        self.keys, self.members = GroupKeys(), MemberNames(self._by)
-        lowest = dict.fromkeys(["arrived", "newest", "reported", "waiting_below"], LOWEST)
-        self.groups = Table(GROUP, first_series=-1, oldest=HIGHEST, **lowest)
-        self.queue = Table(QUEUE)
-        self._series = Table(SERIES, group=-1, counter_time=LOWEST)
-        self._cells = Pool()
-        self._tables = {"groups": self.groups, "queue": self.queue, "series": self._series, "cells": self._cells}
-        self._tables |= self.feed.tables
+class Input(OpenWindows):
+    def __init__(self, monitor: MonitorSpec, grid: Grid, spec: InputSpec, *, own: bool, counted: bool = False) -> None:
+        """The monitored value is made from a monitor's `own` inputs, so their empty windows are reported too."""
+        self.metric, self.source = spec.metric, source_of(spec)
+        rules = rules_for(monitor, grid, spec, own=own)
+        feed = Feed(self.metric, self.source.name, rules, monitor.stall_hold.ToNanoseconds())
+        super().__init__(list(monitor.by), grid, rules, feed, counted=counted)
+        self._by_clock, self._may_be_silent = monitor.close == CLOSE_CLOCK, may_be_silent(spec)
+        self._pooled = is_pooled(spec)
+        # By position in the metric: the series' group. A series with a lane of its own has it there.
+        self._placed = self._series
+        if self._pooled:
+            self._placed = self._tables["placed"] = Table(record_type(group=np.int32), group=-1)
+        self._sketches = Sketches(PERCENTILES.get(spec.aggregate)) if is_sketched(spec) else None
+        self.reader: EventReader | None = None
+        if spec.events:
+            # Only a monitor over events pays for loading polars.
+            from askew.windows import events
+
+            self.reader = events.EventReader(monitor, spec, self.keys)
 
     def step(self, batch: Batch, *, tick: bool) -> list[Notice]:
-        """Take what a batch has for this metric, and move the clocks."""
-        feed, rows = self.feed, batch.metrics.get(self.metric)
-        complete_until = batch.complete_until if self.metric in batch.complete_metrics else None
+        """Take what a batch has for this metric or stream, and move the clocks."""
+        feed, (name, is_stream) = self.feed, self.source
+        rows = (batch.streams.get(name) or None) if is_stream else batch.metrics.get(name)
+        completed = batch.complete_streams if is_stream else batch.complete_metrics
+        complete_until = batch.complete_until if name in completed else None
         notices: list[Notice] = []
         feed.set_time(batch)
         if complete_until is not None or (rows is not None and self._by_clock):
             notices += feed.note_arrival()
         if rows is not None:
             self.expect()
-            self._accept(rows)
+            if isinstance(rows, MetricSamples):
+                self._take_samples(rows)
+            else:
+                self._take_events(rows)
         if complete_until is not None:
             clocks.complete(feed.state, self.groups.rows, self.queue.rows, self._grid.window_at(complete_until))
         if tick:
@@ -75,60 +77,60 @@ class Input:
         if not self._may_be_silent:
             self.feed.expect()
 
-    def report(self, most: int, *, with_movers: bool = False) -> tuple[Ints, Ints, Floats, Flags, Records | None]:
-        """Take up to `most` ready windows: their groups, numbers and values, which are last, and their movers."""
-        groups, windows = np.empty(most, np.int64), np.empty(most, np.int64)
-        values, retires = np.empty(most), np.empty(most, np.bool_)
-        movers = np.zeros((most, 2, RANKS), MOVER) if with_movers and self.members else _NO_MOVERS
-        columns = groups, windows, values, retires, movers
-        count = aggregates.report(*self._arrays(), self._cells.rows, self.feed.blind, *columns)
-        return groups[:count], windows[:count], values[:count], retires[:count], movers[:count] if len(movers) else None
-
     def piece_sizes(self) -> Iterator[int]:
-        """Suggest sizes for successive calls of `report`: small for the usual few windows, then growing."""
-        size = 2 * int(self.feed.state["queue_length"])
-        while self.feed.state["queue_length"]:
-            yield min(size, _MOST_WINDOWS)
-            size = min(8 * size, _MOST_WINDOWS)
+        if self._sketches and (queued := self.feed.state["queue_length"]):
+            self._sketches.settle(self.groups.rows, self.queue.rows[:queued], self._series.rows, self._cells.rows)
+        return super().piece_sizes()
 
     def save(self, prefix: str) -> dict[str, Array]:
-        return save_tables(prefix, self._tables) | {
-            f"{prefix}.keys": self.keys.save(),
-            f"{prefix}.members": self.members.save(),
-        }
+        saved = super().save(prefix)
+        for part in (self._sketches, self.reader):
+            saved |= part.save(prefix) if part else {}
+        return saved
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
-        load_tables(prefix, self._tables, saved)
-        self.keys.load(saved[f"{prefix}.keys"])
-        self.members.load(saved[f"{prefix}.members"])
+        super().load(prefix, saved)
+        for part in (self._sketches, self.reader):
+            if part:
+                part.load(prefix, saved)
 
-    def _arrays(self) -> tuple[Record, Ints, Record, Array, Array, Array]:
-        return self.rules, self._grid.edges, self.feed.state, self.groups.rows, self.queue.rows, self._series.rows
-
-    def _accept(self, rows: MetricSamples) -> None:
+    def _take_samples(self, rows: MetricSamples) -> None:
         samples = rows.samples
-        self._series.grow(len(rows.labels))
-        ungrouped = self._series.rows["group"][samples.series] < 0
+        self._placed.grow(len(rows.labels))
+        ungrouped = self._placed.rows["group"][samples.series] < 0
         if ungrouped.any():
             self._group(rows, samples.series[ungrouped])
-        cells = self._cells.reserve(len(samples))
-        late = aggregates.accept(*self._arrays(), cells, samples.series, samples.times, samples.values)
-        self.feed.count(len(samples), late)
+        lanes = self._placed.rows["group"][samples.series].astype(np.int64) if self._pooled else samples.series
+        self.feed.count(len(samples), self._accept(lanes, samples.times, samples.values))
+
+    def _take_events(self, events: "Events") -> None:
+        assert self.reader is not None
+        state, times = self.feed.state, events.times
+        state["oldest"], state["newest"] = min(state["oldest"], times.min()), max(state["newest"], times.max())
+        rows = self.reader.read(events)
+        self._start_groups(pooled=True)
+        late = self._accept(rows.series, rows.times, rows.values)
+        self.feed.count(int(np.count_nonzero(~np.isnan(rows.values))), late)
+
+    def _accept(self, lanes: Ints, times: Ints, values: Floats) -> int:
+        cells, taken_by = self._cells.reserve(len(lanes)), np.zeros_like(lanes) if self._sketches else _NO_CELLS
+        late = aggregates.accept(*self._arrays(), cells, lanes, times, values, taken_by)
+        if self._sketches:
+            self._sketches.add(taken_by, values)
+        return late
 
     def _group(self, rows: MetricSamples, positions: Ints) -> None:
         # In order of first appearance, so that sums across series round alike at any batch size.
         first_rows = np.full(len(rows.labels), len(positions))
         first_rows[positions[::-1]] = np.arange(len(positions))[::-1]
         new = positions[np.sort(first_rows[first_rows < len(positions)])].tolist()
-        known = len(self.keys)
         numbers = [self.keys.number(key_of(self._by, rows.labels[position])) for position in new]
-        self.groups.grow(len(self.keys))
-        self.queue.grow(len(self.keys))
-        groups, series = self.groups.rows, self._series.rows
-        groups["closed"][known:] = groups["ready"][known:] = self.feed.state["completed"]
-        groups["born"][known:] = self.feed.state["now"]
-        series["group"][new] = numbers
+        self._start_groups(pooled=self._pooled)
+        self._placed.rows["group"][new] = numbers
+        if self._pooled:
+            return
+        series = self._series.rows
         series["name"][new] = [self.members.add(rows.labels[position]) for position in new]
-        first_series, next_in_group = groups["first_series"], series["next_in_group"]
+        first_series, next_in_group = self.groups.rows["first_series"], series["next_in_group"]
         for position, number in zip(new, numbers, strict=True):
             next_in_group[position], first_series[number] = first_series[number], position

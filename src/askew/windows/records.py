@@ -2,7 +2,11 @@
 
 import numpy as np
 
+from askew.data.arrays import Record
 from askew.data.state import record_type
+from askew.specs.inputs import TOTALS, InputSpec, may_be_silent
+from askew.v1.spec_pb2 import CLOSE_CLOCK, MonitorSpec
+from askew.windows.grid import Grid
 from askew.windows.lanes import LANE_FIELDS
 from askew.windows.members import MEMBER_FIELDS
 
@@ -19,6 +23,7 @@ RULES = record_type(
     idle=np.int64,  # 0: learn it
     empties_kept=np.int64,  # empty windows to report before a group is retired
     by_clock=np.bool_,
+    total=np.bool_,  # an empty window is zero
     steady=np.bool_,  # samples come all the time, so a late first one means that earlier ones were missed
 )
 
@@ -30,6 +35,7 @@ FEED = record_type(
     **_PACE,
     now=np.int64,  # ingest's wall clock
     paused=np.int64,  # how far the input's own wall clock is behind that
+    oldest=np.int64,  # of a stream; HIGHEST for a metric, whose groups each have their own beginning
     newest=np.int64,
     completed=np.int64,  # a writer has closed every window below this
     queue_length=np.int64,
@@ -58,8 +64,8 @@ GROUP = record_type(
     waiting_below=np.int64,
     waiting_since=np.int64,
     # Samples in the window being taken, and in the last one that was seen whole.
-    taken=np.int32,
-    usually_taken=np.int32,
+    taken=np.int64,
+    usually_taken=np.float32,
     cell_count=np.int32,
     first_series=np.int32,
     awake=np.bool_,  # its empty windows are reported
@@ -80,3 +86,20 @@ QUEUE = record_type(group=np.int32)
 
 # A span of event time in which Askew could not see.
 BLIND_SPAN = record_type(start=np.int64, end=np.int64)
+
+
+def rules_for(monitor: MonitorSpec, grid: Grid, spec: InputSpec, *, own: bool) -> Record:
+    rules, by_clock = np.zeros(1, RULES)[0], monitor.close == CLOSE_CLOCK
+    for field, value in {
+        "width": grid.width,
+        "aggregate": spec.aggregate,
+        "across": spec.across,
+        "lateness": monitor.lateness.ToNanoseconds(),
+        "idle": monitor.idle.ToNanoseconds(),
+        "empties_kept": grid.windows_in(monitor.forget_after.ToNanoseconds()) if own else 0,
+        "by_clock": by_clock,
+        "total": spec.aggregate in TOTALS,
+        "steady": by_clock and not may_be_silent(spec),
+    }.items():
+        rules[field] = value
+    return rules

@@ -1,16 +1,23 @@
-"""All of one monitor's windowing: its metric, its drivers, and the join between them."""
+"""All of one monitor's windowing: its value, its drivers, and the join between them."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from askew.data.arrays import Array
-from askew.v1.spec_pb2 import MonitorSpec
+from askew.specs.inputs import PERCENTILES
+from askew.v1.spec_pb2 import AGGREGATE_MEAN, MonitorSpec
 from askew.windows.batch import Batch
 from askew.windows.closed import Notice, Windows
 from askew.windows.drivers import Driver
 from askew.windows.grid import Grid
 from askew.windows.input import Input
+from askew.windows.open import OpenWindows
+
+if TYPE_CHECKING:
+    from askew.windows.formula import Formula
 
 
 def lag_count(spec: MonitorSpec) -> int:
@@ -20,33 +27,51 @@ def lag_count(spec: MonitorSpec) -> int:
 
 class Windower:
     def __init__(self, spec: MonitorSpec, lags: int | None = None) -> None:
-        self.grid = Grid(spec)
-        self.target = Input(spec, self.grid)
-        self._lags = lags or lag_count(spec)
-        self._drivers = [Driver(spec, driver, self.grid, self.target, self._lags) for driver in spec.drivers]
-        self.inputs = [self.target, *(driver.input for driver in self._drivers)]
+        self.grid = grid = Grid(spec)
+        self._lags, self._min_samples = lags or lag_count(spec), spec.min_samples
+        self.target: OpenWindows
+        self._formula: Formula | None = None
+        if spec.inputs:
+            # Only a formula pays for loading polars.
+            from askew.windows import formula
+
+            self.target = self._formula = formula.Formula(spec, grid)
+            self._noisier_when_few = self._formula.divides
+            operands, self.inputs = list(self._formula.operands.values()), []
+        else:
+            self._noisier_when_few = spec.aggregate == AGGREGATE_MEAN or spec.aggregate in PERCENTILES
+            self.target = Input(spec, grid, spec, own=True, counted=self._noisier_when_few or spec.min_samples > 0)
+            operands, self.inputs = [], [self.target]
+        self._drivers = [
+            Driver(spec, one, grid, Input(spec, grid, one, own=False), self.target, lags=self._lags)
+            for one in spec.drivers
+        ]
+        self._joined = [*operands, *self._drivers]
+        self.inputs += [joined.input for joined in self._joined]
 
     def step(self, batch: Batch, *, tick: bool = False) -> list[Notice]:
         """Take a batch. With `tick`, wall time has its say too. Call `closed` before the next one."""
         notices = [notice for source in self.inputs for notice in source.step(batch, tick=tick)]
+        if self._formula:
+            self._formula.follow(batch)
         for driver in self._drivers:
             driver.collect()
-            if tick:
-                driver.trim()
-        return notices
+        for joined in self._joined if tick else ():
+            joined.trim()
+        # Inputs that read the same stream notice the same stall.
+        return list(dict.fromkeys(notices))
 
     def closed(self, *, with_movers: bool = True) -> Iterator[Windows]:
-        """Take the windows that are closed and have no driver left to wait for."""
+        """Take the windows that are closed and have nothing left to wait for."""
         for size in self.target.piece_sizes():
-            for driver in self._drivers:
-                driver.hold_back()
-            groups, windows, values, retires, movers = self.target.report(size, with_movers=with_movers)
-            if len(groups):
-                drivers = np.empty((len(groups), len(self._drivers), self._lags))
-                for position, driver in enumerate(self._drivers):
-                    drivers[:, position] = driver.look_up(groups, windows)
-                yield Windows(groups, windows, values, retires, drivers, movers)
-            if len(groups) < size:
+            for joined in self._joined:
+                joined.hold_back()
+            for joined in self._joined:
+                joined.catch_up()
+            rows = self.target.report(size, with_movers=with_movers)
+            if len(rows):
+                yield self._finish(rows)
+            if len(rows) < size:
                 return
 
     def save(self) -> dict[str, Array]:
@@ -59,3 +84,13 @@ class Windower:
         self.target.load("target", saved)
         for position, driver in enumerate(self._drivers):
             driver.load(f"driver{position}", saved)
+
+    def _finish(self, rows: Windows) -> Windows:
+        if self._min_samples:
+            rows = rows.without_fewer_than(self._min_samples)
+        if rows.counts is not None and not self._noisier_when_few:
+            rows = replace(rows, counts=None)
+        drivers = np.empty((len(rows), len(self._drivers), self._lags))
+        for position, driver in enumerate(self._drivers):
+            drivers[:, position] = driver.look_up(rows.groups, rows.windows)
+        return rows.beside(drivers)

@@ -1,0 +1,86 @@
+"""A monitor's groups and their open windows, whatever fills them."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from askew.data.arrays import Array, Flags, Ints, Record
+from askew.data.state import Table, load_tables, save_tables
+from askew.windows import aggregates
+from askew.windows.closed import Windows
+from askew.windows.feed import Feed
+from askew.windows.grid import Grid
+from askew.windows.groups import GroupKeys
+from askew.windows.lanes import Pool
+from askew.windows.members import MOVER, RANKS, MemberNames
+from askew.windows.records import GROUP, HIGHEST, LOWEST, QUEUE, SERIES
+
+# A jump of a clock can close millions of windows at once; they leave in pieces of this size.
+_MOST_WINDOWS = 1 << 16
+_NO_MOVERS = np.zeros((0, 2, RANKS), MOVER)
+_NO_COUNTS = np.zeros(0, np.float32)
+
+
+class OpenWindows:
+    def __init__(self, by: list[str], grid: Grid, rules: Record, feed: Feed, *, counted: bool) -> None:
+        """Reported windows have `counts` only if they are `counted`."""
+        self.rules, self.feed, self._by, self._grid, self._counted = rules, feed, by, grid, counted
+        self.keys, self.members = GroupKeys(), MemberNames(by)
+        lowest = dict.fromkeys(["arrived", "newest", "reported", "waiting_below"], LOWEST)
+        self.groups = Table(GROUP, first_series=-1, oldest=HIGHEST, **lowest)
+        self.queue = Table(QUEUE)
+        self._series = Table(SERIES, group=-1, counter_time=LOWEST)
+        self._cells = Pool()
+        self._tables = {"groups": self.groups, "queue": self.queue, "series": self._series, "cells": self._cells}
+        self._tables |= feed.tables
+
+    def report(self, most: int, *, with_movers: bool = False) -> Windows:
+        """Take up to `most` ready windows, as yet without drivers."""
+        groups, windows = np.empty(most, np.int64), np.empty(most, np.int64)
+        values, retires = np.empty(most), np.empty(most, np.bool_)
+        movers = np.zeros((most, 2, RANKS), MOVER) if with_movers and self.members else _NO_MOVERS
+        counts = np.empty(most, np.float32) if self._counted else _NO_COUNTS
+        columns = groups, windows, values, retires, movers, counts
+        end = aggregates.report(*self._arrays(), self._cells.rows, self.feed.blind, *columns)
+        extras = movers[:end] if len(movers) else None, counts[:end] if self._counted else None
+        return Windows(groups[:end], windows[:end], values[:end], retires[:end], np.empty((end, 0, 1)), *extras)
+
+    def piece_sizes(self) -> Iterator[int]:
+        """Suggest sizes for successive calls of `report`: small for the usual few windows, then growing."""
+        size = 2 * int(self.feed.state["queue_length"])
+        while self.feed.state["queue_length"]:
+            yield min(size, _MOST_WINDOWS)
+            size = min(8 * size, _MOST_WINDOWS)
+
+    def hides(self, windows: Ints) -> Flags:
+        """Say which windows a stall, or ingest's downtime, may have emptied."""
+        return self.feed.hides(self._grid.starts(windows), self._grid.starts(windows + 1))
+
+    def save(self, prefix: str) -> dict[str, Array]:
+        return save_tables(prefix, self._tables) | {
+            f"{prefix}.keys": self.keys.save(),
+            f"{prefix}.members": self.members.save(),
+        }
+
+    def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
+        load_tables(prefix, self._tables, saved)
+        self.keys.load(saved[f"{prefix}.keys"])
+        self.members.load(saved[f"{prefix}.members"])
+
+    def _arrays(self) -> tuple[Record, Ints, Record, Array, Array, Array]:
+        return self.rules, self._grid.edges, self.feed.state, self.groups.rows, self.queue.rows, self._series.rows
+
+    def _start_groups(self, *, pooled: bool) -> None:
+        """Make room for the keys that are new. A pooled group has one lane, which has the group's own number."""
+        known, count = len(self.groups), len(self.keys)
+        if known == count:
+            return
+        self.groups.grow(count)
+        self.queue.grow(count)
+        new, feed = self.groups.rows[known:], self.feed.state
+        new["closed"] = new["ready"] = feed["completed"]
+        new["born"], new["oldest"] = feed["now"], feed["oldest"]
+        if pooled:
+            self._series.grow(count)
+            new["first_series"] = self._series.rows["group"][known:] = np.arange(known, count)
+            self._series.rows["next_in_group"][known:] = -1
