@@ -34,7 +34,7 @@ def forecast(
         raise NotFound(
             f"No group of {spec.name} has the labels {dict(request.labels)}. It is grouped by {list(spec.by)}."
         )
-    if sum(share.group_count for share in shares) > MOST_GROUPS:
+    if sum(len(share.keys) for share in shares) > MOST_GROUPS:
         raise InvalidInput(f"A forecast covers at most {MOST_GROUPS:,} groups. Narrow it with labels.")
     for share in shares:
         keys, rows = read_share(share)

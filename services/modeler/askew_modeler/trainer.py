@@ -7,18 +7,19 @@ from contextlib import suppress
 from askew.data.time import format_duration
 from askew.errors import NotFound, NotReady, Unavailable
 from askew.runtime.rpc import CALL_SECONDS, Peer
+from askew.specs.inputs import Source
 from askew.specs.monitors import FEWEST_WINDOWS
 from askew.training.executor import Executor
 from askew.training.versions import join_shares
 from askew.v1.detector_pb2 import ListOpenIncidentsRequest
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
-from askew.v1.ingest_pb2 import DescribeMetricRequest, DescribeMetricResponse
-from askew.v1.ingest_pb2_grpc import IngestServiceStub
+from askew.v1.ingest_pb2 import DescribeMetricResponse
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import ForecastRequest, ForecastResponse
 from askew.v1.spec_pb2 import MISSING_ZERO, MODEL_KIND_REGRESSION, MonitorSpec
 from askew.windows import Grid
 from askew.windows.groups import Key, key_of
+from askew_modeler.extents import Extent, describe, needed_sources, value_extent
 from askew_modeler.feedback import FeedbackStore
 from askew_modeler.forecasts import forecast
 from askew_modeler.registry import Registry
@@ -46,11 +47,12 @@ class Trainer:
         self.rest = executor.rest
 
     def describe(self, metric: str) -> DescribeMetricResponse:
-        with self._ingest.errors():
-            stub = IngestServiceStub(self._ingest.channel)
-            return stub.DescribeMetric(DescribeMetricRequest(metric=metric), timeout=CALL_SECONDS)
+        return self.describe_source(Source(metric, False))  # type: ignore[return-value]
 
-    def span(self, spec: MonitorSpec, stored: DescribeMetricResponse) -> Span:
+    def describe_source(self, source: Source) -> Extent:
+        return describe(self._ingest, source)
+
+    def span(self, spec: MonitorSpec, stored: Extent) -> Span:
         grid, now = Grid(spec), self._clock()
         until = grid.start(grid.window_at(min(stored.newest.ToNanoseconds(), now)) + 1)
         start = grid.start(grid.window_at(max(stored.oldest.ToNanoseconds(), until - spec.history.ToNanoseconds())))
@@ -58,30 +60,31 @@ class Trainer:
 
     def forecast(self, request: ForecastRequest) -> Iterator[ForecastResponse]:
         spec = self._registry.spec(request.monitor)
-        span = self.span(spec, self.describe(spec.metric))
+        span = self.span(spec, value_extent(spec, self.describe_source))
         return forecast(request, spec, span, self._feedback.of(spec.name), self._ingest)
 
     def train(self, name: str, progress: Callable[[int, int], None]) -> int:
         """Store a new version and return its number. `progress` hears of groups done and groups in all."""
         spec = self._registry.spec(name)
-        stored = {metric: self.describe(metric) for metric in needed_metrics(spec)}
-        span = self.span(spec, stored[spec.metric])
+        stored = {source: self.describe_source(source) for source in needed_sources(spec)}
+        span = self.span(spec, value_extent(spec, stored.__getitem__))
         feedback = [one for one in self._feedback.of(name) if one.end.ToNanoseconds() > span.start]
         shares = plan_shares(self._ingest, spec, span, self._open_incidents(spec), feedback)
-        total = sum(share.group_count for share in shares)
+        total = sum(len(share.keys) for share in shares)
 
         def fitted() -> Iterator[ModelVersion]:
             done = 0
             progress(done, total)
             for share, result in zip(shares, self._executor.map(fit_share, shares), strict=True):
-                progress(done := done + share.group_count, total)
+                progress(done := done + len(share.keys), total)
                 yield ModelVersion.FromString(result)
 
         version = join_shares(spec, fitted(), span.until)
         if not version.group_count:
             window = format_duration(spec.window.ToNanoseconds())
+            filled = f" with {spec.min_samples:,} samples or more" if spec.min_samples else ""
             raise NotReady(
-                f"No group of {name} has {FEWEST_WINDOWS} complete windows of {window} yet. "
+                f"No group of {name} has {FEWEST_WINDOWS} complete windows of {window}{filled} yet. "
                 "Wait for more, or load the past with `askew import`."
             )
         version.feedback.extend(feedback)
