@@ -11,8 +11,10 @@ from askew.errors import InvalidInput
 
 if TYPE_CHECKING:
     from askew.offline import Detection, Options
+    from askew.v1 import finding_pb2
 
 _INCIDENTS_SHOWN = 10
+_GAPS_SHOWN = 5
 
 
 def detect(
@@ -28,7 +30,13 @@ def detect(
     ] = None,
     window: Annotated[str | None, typer.Option(metavar="DURATION", help="[default: each series' own interval]")] = None,
     aggregate: Annotated[
-        str | None, typer.Option(metavar="NAME", help="mean, sum, count, min, max, last or rate.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="mean, sum, count, min, max, last, rate, distinct, or a percentile such as p75."
+        ),
+    ] = None,
+    min_samples: Annotated[
+        int | None, typer.Option(metavar="COUNT", help="Do not judge a window with fewer rows.")
     ] = None,
     model: Annotated[
         str,
@@ -122,12 +130,9 @@ def _judge(path: Path, options: "Options", *, named: bool) -> "Detection":
 
 
 def _summarise(path: Path, detection: "Detection", options: "Options") -> None:
-    from dataclasses import replace
-
-    from askew.client.results import Finding
-    from askew.data.time import format_duration, zone_named
+    from askew.data.time import format_duration
     from askew.specs.monitors import FEWEST_WINDOWS
-    from askew.v1.finding_pb2 import FINDING_KIND_OPENED
+    from askew.v1.finding_pb2 import FINDING_KIND_NO_DATA, FINDING_KIND_OPENED
 
     table = detection.table
     lengths = ", ".join(map(format_duration, sorted(detection.window_lengths)))
@@ -139,17 +144,28 @@ def _summarise(path: Path, detection: "Detection", options: "Options") -> None:
         f"({statuses}), {counted(len(opened), 'incident')}."
     )
     strangest = sorted(opened, key=lambda finding: -finding.judgement.score)[:_INCIDENTS_SHOWN]
-    for finding in sorted(map(Finding.decode, strangest), key=lambda finding: finding.start):
-        show(
-            "  "
-            + finding_line(replace(finding, time=finding.start.astimezone(zone_named(options.timezone))), named=False)
-        )
+    _list(strangest, options.timezone)
     if len(opened) > len(strangest):
         show(f"  These are the {len(strangest)} strangest. --out writes every window.")
+    if gaps := [finding for finding in detection.findings if finding.kind == FINDING_KIND_NO_DATA]:
+        shown = f" The last {_GAPS_SHOWN}:" if len(gaps) > _GAPS_SHOWN else ""
+        show(f"{counted(len(gaps), 'long gap')} with no data.{shown}")
+        _list(gaps[-_GAPS_SHOWN:], options.timezone)
     if detection.rows_left_out:
         say(f"Left out {counted(detection.rows_left_out, 'row')} with no time or no finite value.")
     if detection.never_judged:
         needs = "over 30 windows" if options.online else f"at least {FEWEST_WINDOWS} windows"
+        needs += f" of {counted(options.min_samples, 'row')} or more" if options.min_samples else ""
         say(f"{counted(detection.never_judged, 'series')} had too little history to be judged. It takes {needs}.")
     if options.fail_on_latest:
         show(f"In the last window: {detection.latest_anomalous:,} anomalous, {detection.latest_unjudged:,} not judged.")
+
+
+def _list(findings: list["finding_pb2.Finding"], timezone: str) -> None:
+    from dataclasses import replace
+
+    from askew.client.results import Finding
+    from askew.data.time import zone_named
+
+    for finding in sorted(map(Finding.decode, findings), key=lambda finding: finding.start):
+        show("  " + finding_line(replace(finding, time=finding.start.astimezone(zone_named(timezone))), named=False))

@@ -26,7 +26,12 @@ def forecast(
         list[str] | None, typer.Option(metavar="COL", help="A column that names the series. Repeatable.")
     ] = None,
     window: Annotated[str | None, typer.Option(metavar="DURATION", help="[default: each series' own interval]")] = None,
-    aggregate: Annotated[str | None, typer.Option(metavar="NAME", help="Such as mean, sum, count or max.")] = None,
+    aggregate: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as mean, sum, count, distinct or p95.")
+    ] = None,
+    min_samples: Annotated[
+        int | None, typer.Option(metavar="COUNT", help="Do not learn from a window with fewer rows.")
+    ] = None,
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,
     holidays: Holidays = None,

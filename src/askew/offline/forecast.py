@@ -23,7 +23,19 @@ from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Batch, Grid
 from askew.windows.groups import key_of
 
-_OPTIONS = ("time", "value", "id", "window", "aggregate", "timezone", "date_order", "holidays", "probability", "until")
+_OPTIONS = (
+    "time",
+    "value",
+    "id",
+    "window",
+    "aggregate",
+    "min_samples",
+    "timezone",
+    "date_order",
+    "holidays",
+    "probability",
+    "until",
+)
 
 
 @dataclass

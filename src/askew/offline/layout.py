@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from askew.data.arrays import Floats, Ints
-from askew.data.cells import is_numeric, to_labels, to_numbers, to_times
+from askew.data.cells import is_numeric, to_labels, to_numbers, to_text, to_times
 from askew.data.columns import time_column_of, value_column_of
 from askew.data.frames import column_named
 from askew.data.samples import Labels
@@ -14,6 +14,7 @@ from askew.data.tables import number_rows
 from askew.data.time import DAY, HOUR, MILLISECOND, MINUTE, MONTH, SECOND, WEEK, format_duration, parse_time
 from askew.errors import InvalidInput
 from askew.offline.options import Options
+from askew.windows.hashing import codes_of
 
 _ROUND_INTERVALS = np.array(
     [
@@ -66,7 +67,11 @@ def lay_out(table: pl.DataFrame, options: Options) -> Layout:
     def numbers(names: list[str]) -> dict[str, Floats]:
         return {name: to_numbers(table[name]).to_numpy()[rows] for name in names}
 
-    measured = numbers(values) or {"count": np.ones(len(rows))}
+    if options.aggregates_by("distinct"):
+        # As text, so that 007 is not 7 and no digit of a long id is lost.
+        measured = {name: codes_of(to_text(table[name]))[rows] for name in values}
+    else:
+        measured = numbers(values) or {"count": np.ones(len(rows))}
     return Layout(
         id_rows, labels, series, all_times.gather(rows).to_numpy(), measured, numbers(drivers), all_times.null_count()
     )
@@ -117,8 +122,12 @@ def _round_intervals(gaps: Floats) -> Ints:
 
 
 def _find_values(table: pl.DataFrame, candidates: list[str], options: Options) -> list[str]:
-    if options.aggregate == "count":
+    if options.aggregates_by("count"):
         return []
+    if options.aggregates_by("distinct"):
+        if len(candidates) != 1:
+            raise InvalidInput("Name the column whose distinct values to count, with --value.")
+        return candidates
     if name := value_column_of(table, candidates):
         return [name]
     raise InvalidInput("No column holds numbers. To count the rows as events, add --aggregate count --window 1h.")

@@ -26,6 +26,7 @@ class Options:
     driver: Sequence[str] = ()
     window: str | None = None
     aggregate: str | None = None
+    min_samples: int | None = None
     model: str | None = None
     direction: str | None = None
     timezone: str = "UTC"
@@ -43,7 +44,7 @@ class Options:
             texts = (
                 given if name in ("value", "id", "driver", "holidays") and isinstance(given, list | tuple) else [given]
             )
-            textual = name not in ("probability", "online", "fail_on_latest", "train_until", "until")
+            textual = name not in ("min_samples", "probability", "online", "fail_on_latest", "train_until", "until")
             if (
                 textual
                 and not (given is None and getattr(Options, name) is None)
@@ -61,6 +62,9 @@ class Options:
     def among(cls, arguments: Mapping[str, Any]) -> Self:
         """Pick the options out of a command's arguments."""
         return cls(**{one.name: arguments[one.name] for one in fields(cls) if arguments.get(one.name) is not None})
+
+    def aggregates_by(self, name: str) -> bool:
+        return (self.aggregate or "").lower() == name
 
     def given_window(self) -> int | None:
         try:
@@ -86,10 +90,10 @@ class Options:
             # The time that is set aside for training is not for the online baseline to judge.
             spec.warm_up = 1 << 31
         try:
-            for key in ("aggregate", "model", "direction", "false_alarm_every"):
-                if (text := getattr(self, key)) is not None:
+            for key in ("aggregate", "min_samples", "model", "direction", "false_alarm_every"):
+                if (given := getattr(self, key)) is not None:
                     with inside(key):
-                        assign(spec, key, text)
+                        assign(spec, key, str(given))
             for driver in drivers:
                 spec.drivers.add(metric=driver)
             return at_rest(complete_monitor(spec))
