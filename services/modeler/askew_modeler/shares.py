@@ -168,7 +168,7 @@ def _event_keys(ingest: Peer, spec: MonitorSpec, own: InputSpec, span: Span) -> 
     reader = EventReader(spec, own, keys)
     with ingest.errors():
         for events in _events(ingest, own.events, span.start, span.complete):
-            reader.read(events)
+            reader.read(events, events.times)
     return keys.numbers
 
 

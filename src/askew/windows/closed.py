@@ -34,10 +34,6 @@ class Windows:
         columns = (getattr(self, name) for name in self.__slots__)
         return type(self)(*(None if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
 
-    def beside(self, drivers: Floats) -> Self:
-        extras = self.movers, self.counts, self.reasons, self.withheld
-        return type(self)(self.groups, self.windows, self.values, self.retires, drivers, *extras)
-
     def without_fewer_than(self, min_samples: int) -> Self:
         assert self.counts is not None
         few = ~np.isnan(self.values) & ~(self.counts >= min_samples)

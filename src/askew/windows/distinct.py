@@ -8,8 +8,7 @@ import numpy as np
 
 from askew.data.arrays import Array, Floats, Ints, Record, Records
 from askew.data.kernel import kernel
-from askew.windows.hashing import scramble
-from askew.windows.items import add, detach, find, release
+from askew.windows.items import add, detach, find, release, scramble
 from askew.windows.lanes import NONE
 
 EXACT_UP_TO = 1 << 14

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from askew.data.arrays import Array, Flags, Floats, Ints
+from askew.data.arrays import Array, Floats, Ints
 from askew.data.cells import to_text
 from askew.data.events import Events
 from askew.data.samples import Samples
@@ -25,6 +25,7 @@ class EventReader:
     def __init__(self, monitor: MonitorSpec, spec: InputSpec, keys: GroupKeys) -> None:
         self._by, self._timezone, self._keys, self._aggregate = list(monitor.by), monitor.timezone, keys, spec.aggregate
         self._where, self._field = condition_of(spec), field_of(spec)
+        self._fields = self._field.fields if self._field else []
         # A driver from another stream is joined on the fields that it has.
         self._needs_by = any(spec.events == own.events for own in own_inputs(monitor))
         # A group with no failures has a count of zero to learn from, unless `where` is what picks the groups.
@@ -41,29 +42,37 @@ class EventReader:
         """Start no groups but these, and those that lack a label and so may serve them."""
         self._wanted = _hash_keys(keys)
 
-    def read(self, events: Events) -> Samples:
+    def read(self, events: Events, times: Ints) -> Samples:
         """Give the events that belong to a group, whose number is their `series`. New groups are added to the keys."""
-        every = Rows(events.frame, self._timezone)
-        chosen, matches = every, np.ones(len(events), np.bool_)
+        frame, present = events.frame, set(events.frame.columns)
+        every = Rows(frame, self._timezone)
+        chosen, matches = every, np.ones(len(frame), np.bool_)
         if self._where is not None:
             matches = every.holds(self._where)
-            needed = set(events.frame.columns).intersection(["timestamp", *(self._field.fields if self._field else ())])
-            chosen = Rows(events.frame.select(needed).filter(pl.Series(matches)), self._timezone)
-        values = np.full(len(events), np.nan)
+            mask, needed = pl.Series(matches), present.intersection(["timestamp", *self._fields])
+            chosen = Rows(pl.DataFrame([frame[name].filter(mask) for name in needed]), self._timezone)
+        values = np.full(len(frame), np.nan)
         values[matches] = self._values(chosen)
 
-        labels = [_texts(events.frame, name) for name in self._by]
-        placeable, unplaced = np.ones(len(events), np.bool_), Counter[str]()
-        for column in labels if self._needs_by else ():
-            if column.has_nulls():
-                absent = column.is_null().to_numpy()
-                placeable &= ~absent
-                unplaced[column.name] = int(np.count_nonzero(absent & matches))
+        nulls = pl.Series([None], dtype=pl.String).new_from_index(0, len(frame))
+        labels = [to_text(frame[name]) if name in present else nulls for name in self._by]
+        hashes, absent = hash_rows(labels, len(frame))
+        partial, unplaced = np.asarray(absent.any(axis=0)), Counter[str]()
+        starters = np.ones_like(matches) if self._any_event_starts_a_group else ~np.isnan(values)
+        if self._needs_by:
+            starters &= ~partial
+            unplaced.update(dict(zip(self._by, (absent & matches).sum(axis=1).tolist(), strict=True)))
         # A union keeps the larger count, so a field that is read twice is counted once.
         self.missing += every.missing | chosen.missing | unplaced
         self.mistyped += every.mistyped | chosen.mistyped
-        groups = self._number(labels, placeable if self._any_event_starts_a_group else placeable & ~np.isnan(values))
-        return Samples(groups, events.times, values)[groups >= 0]
+
+        groups = self._find(hashes)
+        strangers = np.flatnonzero(starters & (groups < 0))
+        if self._wanted is not None:
+            strangers = strangers[np.isin(hashes[strangers], self._wanted) | partial[strangers]]
+        if len(strangers):
+            groups = self._start_groups(labels, hashes, strangers)
+        return Samples(groups, times, values)[groups >= 0]
 
     def save(self, prefix: str) -> dict[str, Array]:
         return {f"{prefix}.bad_fields": np.frombuffer(json.dumps([self.missing, self.mistyped]).encode(), np.uint8)}
@@ -71,6 +80,7 @@ class EventReader:
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
         self.missing, self.mistyped = map(Counter, json.loads(bytes(saved[f"{prefix}.bad_fields"])))
         self._hashes, self._groups = self._hashes[:0], self._groups[:0]
+        self._index(_hash_keys(self._keys.keys))
 
     def _values(self, rows: Rows) -> Floats:
         if self._field is None:
@@ -80,33 +90,28 @@ class EventReader:
             return rows.numbers(self._field)
         return codes_of(rows.texts(self._field))
 
-    def _number(self, labels: list[pl.Series], starters: Flags) -> Ints:
-        """Give each row's group, or -1 if it has none yet. Only `starters` make new ones."""
-        hashes = hash_rows(labels, len(starters))
-        groups, known = self._find(hashes), len(self._keys)
-        strangers = np.flatnonzero(starters & (groups < 0))
-        if self._wanted is not None:
-            partial = np.any([column.gather(strangers).is_null().to_numpy() for column in labels], axis=0)
-            strangers = strangers[np.isin(hashes[strangers], self._wanted) | partial]
-        if not len(strangers):
-            return groups
-        firsts = np.sort(strangers[np.unique(hashes[strangers], return_index=True)[1]])
-        columns = [column.gather(firsts).fill_null("").to_list() for column in labels]
+    def _start_groups(self, labels: list[pl.Series], hashes: Array, starters: Ints) -> Ints:
+        """Add the groups of these rows, in order of first appearance, and give every row's group anew."""
+        firsts, known = np.sort(starters[np.unique(hashes[starters], return_index=True)[1]]), len(self._keys)
+        is_first = pl.Series(np.bincount(firsts, minlength=len(hashes)) > 0)
+        columns = [column.filter(is_first).to_list() for column in labels]
         for key in zip(*columns, strict=True) if labels else [()]:
-            self._keys.number(key)
+            self._keys.number(tuple(label or "" for label in key))
+        self._index(hashes[firsts])
         groups = self._find(hashes)
         # Had they come in an earlier batch, the rows before a group's first would not have found it.
         new = np.flatnonzero(groups >= known)
         groups[new[new < firsts[groups[new] - known]]] = -1
         return groups
 
+    def _index(self, hashes: Array) -> None:
+        """Take the hashes of the next groups."""
+        order = np.argsort(hashes)
+        places = np.searchsorted(self._hashes, hashes[order])
+        self._hashes = np.insert(self._hashes, places, hashes[order])
+        self._groups = np.insert(self._groups, places, len(self._groups) + order)
+
     def _find(self, hashes: Array) -> Ints:
-        if fresh := self._keys.keys[len(self._groups) :]:
-            own = _hash_keys(fresh)
-            order = np.argsort(own)
-            places = np.searchsorted(self._hashes, own[order])
-            self._hashes = np.insert(self._hashes, places, own[order])
-            self._groups = np.insert(self._groups, places, len(self._groups) + order)
         if not len(self._groups):
             return np.full(len(hashes), -1)
         places = np.minimum(np.searchsorted(self._hashes, hashes), len(self._hashes) - 1)
@@ -114,10 +119,4 @@ class EventReader:
 
 
 def _hash_keys(keys: Sequence[Key]) -> Array:
-    return hash_rows((pl.Series(column, dtype=pl.String) for column in zip(*keys, strict=True)), len(keys))
-
-
-def _texts(frame: pl.DataFrame, name: str) -> pl.Series:
-    if name not in frame.columns:
-        return pl.Series(name, [None], pl.String).new_from_index(0, len(frame))
-    return to_text(frame[name]).alias(name)
+    return hash_rows([pl.Series(column, dtype=pl.String) for column in zip(*keys, strict=True)], len(keys))[0]

@@ -58,8 +58,8 @@ class Formula(OpenWindows):
         for name, operand in self.operands.items():
             operand.collect(partial(self._close_with, self._twins[name]))
 
-    def report(self, most: int, *, with_movers: bool = False) -> Windows:
-        rows = super().report(most)
+    def report(self, most: int, *, with_movers: bool = False, drivers: tuple[int, int] = (0, 1)) -> Windows:
+        rows = super().report(most, drivers=drivers)
         if not len(rows):
             return rows
         readings = {name: one.look_up(rows.groups, rows.windows)[:, 0] for name, one in self.operands.items()}

@@ -1,25 +1,15 @@
-"""Hashes that stay the same from one process and release to the next, as saved state needs."""
+"""Hashes of text. Unlike those of polars they stay the same from one release to the next, as saved state needs."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 
-from askew.data.arrays import Array, Floats
+from askew.data.arrays import Array, Flags, Floats
 from askew.data.kernel import kernel
-
-if TYPE_CHECKING:
-    import polars as pl
+from askew.windows.items import scramble
 
 _FNV_OFFSET, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
-
-
-@kernel
-def scramble(number: np.uint64) -> np.uint64:
-    """SplitMix64's finaliser. No two numbers give the same result."""
-    number = (number ^ (number >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    number = (number ^ (number >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return number ^ (number >> np.uint64(31))
 
 
 @kernel
@@ -33,16 +23,20 @@ def _take_in(hashes: Array, text: Array, lengths: Array) -> None:
         start += lengths[row]
 
 
-def hash_rows(columns: Iterable["pl.Series"], length: int) -> Array:
-    """Hash each row of some columns of text to 64 bits. Null is as the empty text."""
-    hashes = np.full(length, _FNV_OFFSET)
-    for column in columns:
-        text = np.frombuffer(column.str.join("").item().encode(), np.uint8)
-        _take_in(hashes, text, column.str.len_bytes().fill_null(0).to_numpy().astype(np.int64))
-    return hashes
+def hash_rows(columns: Sequence[pl.Series], length: int) -> tuple[Array, Flags]:
+    """Hash each row of some columns of text to 64 bits. Also flag, by column and row, the null and empty cells."""
+    hashes, empty = np.full(length, _FNV_OFFSET), np.empty((len(columns), length), np.bool_)
+    for place, column in enumerate(columns):
+        # One query, since each has a fixed cost that a small batch would feel.
+        texts = pl.first().str
+        packed = column.to_frame().select_seq(text=texts.join(""), sizes=texts.len_bytes().fill_null(0).implode())
+        sizes = packed["sizes"][0].to_numpy().astype(np.int64)
+        _take_in(hashes, np.frombuffer(packed["text"][0].encode(), np.uint8), sizes)
+        empty[place] = sizes == 0
+    return hashes, empty
 
 
-def codes_of(texts: "pl.Series") -> Floats:
+def codes_of(texts: pl.Series) -> Floats:
     """Stand a number in for each text, so that `distinct` can count them as samples. Null and "" are NaN."""
-    codes = (hash_rows([texts], len(texts)) >> np.uint64(11)).astype(np.float64)
-    return np.where((texts != "").fill_null(False).to_numpy(), codes, np.nan)
+    hashes, empty = hash_rows([texts], len(texts))
+    return np.where(empty[0], np.nan, hashes >> np.uint64(11))

@@ -37,7 +37,7 @@ class Input(OpenWindows):
         self._by_clock, self._may_be_silent = monitor.close == CLOSE_CLOCK, may_be_silent(spec)
         self._pooled = is_pooled(spec)
         # By position in the metric: the series' group. A series with a lane of its own has it there.
-        self._placed = self._series
+        self._placed, self._placed_count = self._series, 0
         if self._pooled:
             self._placed = self._tables["placed"] = Table(record_type(group=np.int32), group=-1)
         self._sketches = Sketches(PERCENTILES.get(spec.aggregate)) if is_sketched(spec) else None
@@ -90,16 +90,18 @@ class Input(OpenWindows):
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
         super().load(prefix, saved)
+        self._placed_count = int(np.count_nonzero(self._placed.rows["group"] >= 0))
         for part in (self._sketches, self.reader):
             if part:
                 part.load(prefix, saved)
 
     def _take_samples(self, rows: MetricSamples) -> None:
         samples = rows.samples
-        self._placed.grow(len(rows.labels))
-        ungrouped = self._placed.rows["group"][samples.series] < 0
-        if ungrouped.any():
-            self._group(rows, samples.series[ungrouped])
+        if self._placed_count < len(rows.labels):
+            self._placed.grow(len(rows.labels))
+            ungrouped = self._placed.rows["group"][samples.series] < 0
+            if ungrouped.any():
+                self._group(rows, samples.series[ungrouped])
         lanes = self._placed.rows["group"][samples.series].astype(np.int64) if self._pooled else samples.series
         self.feed.count(len(samples), self._accept(lanes, samples.times, samples.values))
 
@@ -107,7 +109,7 @@ class Input(OpenWindows):
         assert self.reader is not None
         state, times = self.feed.state, events.times
         state["oldest"], state["newest"] = min(state["oldest"], times.min()), max(state["newest"], times.max())
-        rows = self.reader.read(events)
+        rows = self.reader.read(events, times)
         self._start_groups(pooled=True)
         late = self._accept(rows.series, rows.times, rows.values)
         self.feed.count(int(np.count_nonzero(~np.isnan(rows.values))), late)
@@ -127,6 +129,7 @@ class Input(OpenWindows):
         numbers = [self.keys.number(key_of(self._by, rows.labels[position])) for position in new]
         self._start_groups(pooled=self._pooled)
         self._placed.rows["group"][new] = numbers
+        self._placed_count += len(new)
         if self._pooled:
             return
         series = self._series.rows

@@ -5,7 +5,6 @@ import numpy as np
 from askew.data.arrays import Array, Records
 from askew.data.kernel import kernel
 from askew.data.state import record_type
-from askew.windows.hashing import scramble
 from askew.windows.lanes import NONE
 
 # A sketch has the number of its window's cell. Each `level` halves its resolution.
@@ -14,6 +13,14 @@ SKETCH = record_type(first=np.int32, length=np.int32, level=np.int32)
 # books: `key` is the highest item ever used, `chain` the number in use, and `sibling` the first free one.
 ITEM = record_type(key=np.int64, owner=np.int32, sibling=np.int32, chain=np.int32)
 _SPACING = np.uint64(0x9E3779B97F4A7C15)
+
+
+@kernel
+def scramble(number: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser. No two numbers give the same result."""
+    number = (number ^ (number >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    number = (number ^ (number >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return number ^ (number >> np.uint64(31))
 
 
 @kernel

@@ -34,8 +34,8 @@ class OpenWindows:
         self._tables = {"groups": self.groups, "queue": self.queue, "series": self._series, "cells": self._cells}
         self._tables |= feed.tables
 
-    def report(self, most: int, *, with_movers: bool = False) -> Windows:
-        """Take up to `most` ready windows, as yet without drivers."""
+    def report(self, most: int, *, with_movers: bool = False, drivers: tuple[int, int] = (0, 1)) -> Windows:
+        """Take up to `most` ready windows, with room for this many drivers and lags."""
         groups, windows = np.empty(most, np.int64), np.empty(most, np.int64)
         values, retires = np.empty(most), np.empty(most, np.bool_)
         movers = np.zeros((most, 2, RANKS), MOVER) if with_movers and self.members else _NO_MOVERS
@@ -43,7 +43,7 @@ class OpenWindows:
         columns = groups, windows, values, retires, movers, counts
         end = aggregates.report(*self._arrays(), self._cells.rows, self.feed.blind, *columns)
         extras = movers[:end] if len(movers) else None, counts[:end] if self._counted else None
-        return Windows(groups[:end], windows[:end], values[:end], retires[:end], np.empty((end, 0, 1)), *extras)
+        return Windows(groups[:end], windows[:end], values[:end], retires[:end], np.empty((end, *drivers)), *extras)
 
     def piece_sizes(self) -> Iterator[int]:
         """Suggest sizes for successive calls of `report`: small for the usual few windows, then growing."""

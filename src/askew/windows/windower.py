@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from askew.data.arrays import Array
 from askew.specs.inputs import PERCENTILES
 from askew.v1.spec_pb2 import AGGREGATE_MEAN, MonitorSpec
@@ -59,7 +57,7 @@ class Windower:
         for joined in self._joined if tick else ():
             joined.trim()
         # Inputs that read the same stream notice the same stall.
-        return list(dict.fromkeys(notices))
+        return notices and list(dict.fromkeys(notices))
 
     def closed(self, *, with_movers: bool = True) -> Iterator[Windows]:
         """Take the windows that are closed and have nothing left to wait for."""
@@ -68,7 +66,7 @@ class Windower:
                 joined.hold_back()
             for joined in self._joined:
                 joined.catch_up()
-            rows = self.target.report(size, with_movers=with_movers)
+            rows = self.target.report(size, with_movers=with_movers, drivers=(len(self._drivers), self._lags))
             if len(rows):
                 yield self._finish(rows)
             if len(rows) < size:
@@ -90,7 +88,6 @@ class Windower:
             rows = rows.without_fewer_than(self._min_samples)
         if rows.counts is not None and not self._noisier_when_few:
             rows = replace(rows, counts=None)
-        drivers = np.empty((len(rows), len(self._drivers), self._lags))
         for position, driver in enumerate(self._drivers):
-            drivers[:, position] = driver.look_up(rows.groups, rows.windows)
-        return rows.beside(drivers)
+            rows.drivers[:, position] = driver.look_up(rows.groups, rows.windows)
+        return rows
