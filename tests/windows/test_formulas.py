@@ -133,3 +133,18 @@ def test_a_dead_hosts_windows_close_until_it_is_retired_and_it_can_come_back():
         (780, -1),
     ]
     assert windowing.retired == [("y", 180)]
+
+
+def test_the_last_window_of_a_dead_host_has_its_slower_input_too():
+    windowing = Windowing(inputs=GAUGES, value="a + b", by=["host"])
+    for second in range(0, 1200, 10):
+        series = [f"{metric} host={host}" for metric in "ab" for host in "xy" if host == "x" or second <= 600]
+        windowing.write([(name, second, 1) for name in series if name[0] == "a" or second % 60 == 0])
+    assert [windowing.values["y", start] for start in (540, 600, 660)] == [2, 2, None]
+
+
+def test_a_daily_formula_waits_for_an_upload_that_comes_hours_after_the_other():
+    windowing, day = Windowing(inputs=GAUGES, value="a / b", by=["shop"], window="1d", close="writer"), 86_400
+    assert windowing.write([("a shop=x", 0, 1)], complete=day) == []
+    assert windowing.write(now=day + 7200) == []
+    assert windowing.write([("b shop=x", 0, 4)], complete=day) == [("x", 0, 0.25)]

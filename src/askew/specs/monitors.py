@@ -154,7 +154,8 @@ def _complete_durations(spec: MonitorSpec) -> None:
         settle("idle", 0, SECOND)
     settle("stall_hold", HOUR)
     settle("forget_after", min(max(1000 * window, DAY), max(90 * DAY, 10 * window)), window, 1_000_000 * window)
-    settle("driver_wait", 10 * MINUTE)
+    # Without an input there is no value, whereas without a driver there is the baseline.
+    settle("driver_wait", max(10 * MINUTE, window if spec.inputs else 0))
     usual_history = min(28 * DAY, 250_000 * window) if window < HOUR else 91 * DAY if window < DAY else 5 * YEAR
     history = settle("history", max(usual_history, 60 * window), FEWEST_WINDOWS * window, MOST_HISTORY_WINDOWS * window)
     settle("min_history", min(2 * DAY, 1000 * window), FEWEST_WINDOWS * window, history)

@@ -45,6 +45,9 @@ class Driver:
         self._follows_target = may_be_silent(spec) and monitor.close == CLOSE_CLOCK
         # Once a stream as a whole is past a window, a group with no events there is known to have had none.
         self._follows_stream = bool(spec.events) and spec.aggregate in TOTALS and not may_be_silent(spec)
+        # A formula cannot do without an input, so it also waits for the writer of one that has no such group yet.
+        awaits_writer = source.rules["own"] and monitor.close != CLOSE_CLOCK and not may_be_silent(spec)
+        self._awaits_source = self._follows_stream or awaits_writer
         self._wait = (monitor.lateness if self._follows_target else monitor.driver_wait).ToNanoseconds()
         self._missing = 0.0 if may_be_silent(spec) else np.nan
         self._kept, self._links, self._cells = Table(_KEPT), Table(_LINK, group=-1), Pool()
@@ -72,7 +75,7 @@ class Driver:
 
     def hold_back(self) -> None:
         """Keep the target from reporting windows that this driver is still likely to fill."""
-        source, passed = self.input, self._passed() if self._follows_stream else HIGHEST
+        source, passed = self.input, self._passed() if self._awaits_source else HIGHEST
         _hold_back(source.rules, source.feed.state, source.groups.rows, *self._waiting(), self._wait, passed)
 
     def catch_up(self) -> None:
@@ -115,7 +118,7 @@ class Driver:
         return target.groups.rows, target.queue.rows[: target.feed.state["queue_length"]], self._links.rows
 
     def _passed(self) -> int:
-        """Return the first window that the stream as a whole may still fill."""
+        """Return the first window that the metric or stream as a whole may still fill."""
         feed, rules = self.input.feed.state, self.input.rules
         if not rules["by_clock"] or feed["newest"] == LOWEST:
             return int(feed["completed"])
@@ -191,7 +194,7 @@ def _hold_back(
     wait: int,
     passed: int,
 ) -> None:
-    """Unless it is HIGHEST, `passed` is the window that the whole stream has reached."""
+    """Unless it is HIGHEST, `passed` is the window that the metric or stream as a whole has reached."""
     for place in range(len(queue)):
         group, link = targets[queue[place].group], links[queue[place].group].group
         if group.waiting_below <= group.reported:
@@ -200,8 +203,11 @@ def _hold_back(
             available = passed if link < 0 else max(passed, sources[link].closed)
         elif link < 0:
             available = LOWEST if feed.now - group.born < SHORTEST_IDLE else HIGHEST
-        elif feed.stalled_at != LOWEST or overdue_by(rules, feed, sources[link]) > 0:
+        elif feed.stalled_at != LOWEST:
             available = HIGHEST
+        elif overdue_by(rules, feed, sources[link]) > 0:
+            # The last samples of a formula's input are worth the wait for wall time to close their window.
+            available = sources[link].closed if rules.own and sources[link].cell_count else HIGHEST
         else:
             available = sources[link].closed
         if feed.now - group.waiting_since >= wait:

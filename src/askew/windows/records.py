@@ -23,6 +23,7 @@ RULES = record_type(
     idle=np.int64,  # 0: learn it
     empties_kept=np.int64,  # empty windows to report before a group is retired
     by_clock=np.bool_,
+    own=np.bool_,  # the monitored value is made from it, so it is no driver
     total=np.bool_,  # an empty window is zero
     steady=np.bool_,  # samples come all the time, so a late first one means that earlier ones were missed
 )
@@ -98,6 +99,7 @@ def rules_for(monitor: MonitorSpec, grid: Grid, spec: InputSpec, *, own: bool) -
         "idle": monitor.idle.ToNanoseconds(),
         "empties_kept": grid.windows_in(monitor.forget_after.ToNanoseconds()) if own else 0,
         "by_clock": by_clock,
+        "own": own,
         "total": spec.aggregate in TOTALS,
         "steady": by_clock and not may_be_silent(spec),
     }.items():
