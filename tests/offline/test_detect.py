@@ -159,3 +159,38 @@ def test_a_series_that_is_too_short_gets_a_reason_and_no_score(tmp_path):
     done = command("detect", tmp_path / "short.csv", "--fail-on-latest", status=1)
     assert "5 warming up" in done.stdout
     assert "at least 14 windows" in done.stderr
+
+
+def raw_rows(days=20, per_hour=40):
+    random = np.random.default_rng(8)
+    times = np.sort(random.integers(0, days * 24 * HOUR, days * 24 * per_hour))
+    return random, times // HOUR, pl.DataFrame([time_column(MONDAY + times)])
+
+
+def test_a_percentile_of_raw_rows_finds_a_slow_tail_and_can_be_forecast():
+    random, hours, rows = raw_rows()
+    slow = (hours == 400) & (random.random(len(rows)) < 0.5)
+    rows = rows.with_columns(load=random.normal(500, 20, len(rows)) + 300 * slow)
+    result = askew.detect(rows, window="1h", aggregate="p75")
+    exact = rows.group_by_dynamic("timestamp", every="1h").agg(pl.col("load").quantile(0.75, "linear"))
+    assert result["value"].to_list() == pytest.approx(exact["load"].to_list(), rel=0.008)
+    assert alerts(result) == [400]
+    ahead = askew.forecast(rows, horizon=2, window="1h", aggregate="p75")
+    assert ahead["expected"].to_list() == pytest.approx([513, 513], abs=5)
+
+
+def test_distinct_counts_text_as_it_was_written(tmp_path):
+    users = ["007", "7", "7", "", "9007199254740993", "9007199254740992", "NA"]
+    lines = [f"2026-03-02T00:00:0{second}Z,{user}" for second, user in enumerate(users)]
+    (tmp_path / "visits.csv").write_text("\n".join(["time,user", *lines]))
+    command("detect", "visits.csv", "--aggregate", "distinct", "--window", "1h", "--out", "out.csv", cwd=tmp_path)
+    assert pl.read_csv(tmp_path / "out.csv")["value"].to_list() == [5]
+    with pytest.raises(askew.InvalidInput, match="with --value"):
+        askew.detect(frame([1, 2], user="a"), window="1h", aggregate="distinct")
+
+
+def test_the_summary_mentions_a_long_gap(tmp_path):
+    frame(daily_wave(20)).filter(~pl.int_range(pl.len()).is_between(240, 270)).write_csv(tmp_path / "gap.csv")
+    summary = command("detect", "gap.csv", cwd=tmp_path).stdout
+    assert "1 long gap with no data." in summary
+    assert "has had no data since 2026-03-12T00:00:00" in summary

@@ -8,6 +8,7 @@ import polars as pl
 from askew.data.arrays import Floats, Ints
 from askew.data.cells import is_numeric, to_labels, to_numbers, to_text, to_times
 from askew.data.columns import time_column_of, value_column_of
+from askew.data.events import Events
 from askew.data.frames import column_named
 from askew.data.samples import Labels
 from askew.data.tables import number_rows
@@ -44,6 +45,7 @@ class Layout:
 def lay_out(table: pl.DataFrame, options: Options) -> Layout:
     if table.is_empty():
         raise InvalidInput("There are no rows to judge.")
+    table = _unnested(table)
     time = time_column_of(table, options.time)
     ids, drivers = ([column_named(table, name) for name in names] for names in (options.id, options.driver))
     others = [name for name in table.columns if name not in (time, *ids, *drivers)]
@@ -112,6 +114,14 @@ def windows_by_series(layout: Layout, options: Options) -> Ints:
         odd = windows.min() if windows.min() < SECOND else windows.max()
         raise InvalidInput(f"Rows are {format_duration(int(odd))} apart. Set --window, from 100ms to 1y.")
     return windows
+
+
+def _unnested(table: pl.DataFrame) -> pl.DataFrame:
+    """Give each leaf of a nested column a column, named as the field of an event would be."""
+    nested = [column for column in table if column.dtype == pl.Struct]
+    leaves = Events.of(np.zeros(len(table), np.int64), nested).fields if nested else []
+    table = table.drop(column.name for column in nested)
+    return table.hstack([leaf for leaf in leaves if leaf.name not in table.columns])
 
 
 def _round_intervals(gaps: Floats) -> Ints:
