@@ -21,9 +21,9 @@ _LATE_SHARE_TO_CLEAR = 0.01
 
 
 class Feed:
-    def __init__(self, metric: str, source: str, rules: Record, stall_hold: int) -> None:
-        """`source` is the metric or stream that is read, and `metric` what is made of it."""
-        self._metric, self._source, self._rules, self._stall_hold = metric, source, rules, stall_hold
+    def __init__(self, metric: str, rules: Record, stall_hold: int, source: str = "") -> None:
+        """A stall is told of `source`, if `metric` is only what is made of that stream."""
+        self._metric, self._source, self._rules, self._stall_hold = metric, source or metric, rules, stall_hold
         lowest = dict.fromkeys(
             ["arrived", "now", "newest", "completed", "stalled_at", "period_start", "expected_since"], LOWEST
         )

@@ -34,7 +34,7 @@ from askew.windows.records import rules_for
 class Formula(OpenWindows):
     def __init__(self, spec: MonitorSpec, grid: Grid) -> None:
         rules = rules_for(spec, grid, spec, own=True)
-        super().__init__(list(spec.by), grid, rules, Feed(spec.metric, spec.metric, rules, 0), counted=False)
+        super().__init__(list(spec.by), grid, rules, Feed(spec.metric, rules, 0), counted=False)
         self._tree = formula_of(spec)
         self._divisors = [node.args[1] for node in self._tree.walk() if node.op == "divide" and node.args[1].fields]
         self.operands = {

@@ -32,7 +32,7 @@ class Input(OpenWindows):
         """The monitored value is made from a monitor's `own` inputs, so their empty windows are reported too."""
         self.metric, self.source = spec.metric, source_of(spec)
         rules = rules_for(monitor, grid, spec, own=own)
-        feed = Feed(self.metric, self.source.name, rules, monitor.stall_hold.ToNanoseconds())
+        feed = Feed(self.metric, rules, monitor.stall_hold.ToNanoseconds(), self.source.name)
         super().__init__(list(monitor.by), grid, rules, feed, counted=counted)
         self._by_clock, self._may_be_silent = monitor.close == CLOSE_CLOCK, may_be_silent(spec)
         self._pooled = is_pooled(spec)
