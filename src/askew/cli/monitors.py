@@ -19,8 +19,8 @@ def check(file: ConfigFile = Path("askew.yml")) -> None:
     from askew.specs.load import load_config
 
     config = load_config(file)
-    parts = {"monitor": config.monitors, "rule": config.rules, "receiver": config.receivers, "route": config.routes}
-    present = ", ".join(counted(len(listed), noun) for noun, listed in parts.items() if listed)
+    parts = {noun: len(getattr(config, f"{noun}s")) for noun in ("monitor", "rule", "receiver", "route")}
+    present = ", ".join(counted(count, noun) for noun, count in parts.items() if count)
     say(f"{file} is valid: {present or 'it is empty'}.")
     routed = {name for route in config.routes for name in route.to}
     for receiver in config.receivers:

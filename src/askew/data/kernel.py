@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,9 @@ from typing import Any, TypeVar, cast
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The folder is a setting of the whole process, and threads may import kernels at the same time.
+_CHOOSING_FOLDER = threading.Lock()
 
 
 @cache
@@ -29,8 +33,9 @@ def kernel(function: Function) -> Function:
     """Compile a function on first use. It runs without the GIL, and cannot allocate arrays."""
     # Without numba's runtime, passing an array to a helper costs no atomic reference count.
     options = {"nogil": True, "error_model": "numpy", "_nrt": False, "forceinline": True}
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    with _CHOOSING_FOLDER:
+        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
+        try:
+            return cast(Function, numba.njit(cache=True, **options)(function))
+        finally:
+            numba.config.CACHE_DIR = users_folder
