@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from askew.cli import alerts, data, detect, feedback, forecast, monitors, services
+from askew.cli import alerts, data, detect, feedback, forecast, monitors, rules, services
 from askew.cli.common import say
 from askew.errors import AskewError
 
@@ -20,6 +20,7 @@ for command in (
     services.demo,
     detect.detect,
     forecast.forecast,
+    rules.replay,
     services.serve,
     services.status,
     monitors.check,
@@ -29,6 +30,7 @@ for command in (
     data.export,
 ):
     app.command()(command)
+app.command("test")(rules.run_tests)
 app.command("import")(data.import_)
 app.add_typer(alerts.commands)
 app.add_typer(monitors.models, name="models")

@@ -206,10 +206,12 @@ class Feedback:
 
 
 def to_json(result: Any) -> str:
-    """Write a result on one line, without the fields that are None. Durations are in seconds."""
+    """Write a result on one line, without the fields that are None or NaN. Durations are in seconds."""
 
     def plain(value: datetime | timedelta) -> str | float:
         return value.total_seconds() if isinstance(value, timedelta) else value.isoformat().replace("+00:00", "Z")
 
-    fields = asdict(result, dict_factory=lambda items: {name: value for name, value in items if value is not None})
-    return json.dumps(fields, default=plain)
+    def known(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in items if value is not None and value == value}
+
+    return json.dumps(asdict(result, dict_factory=known), default=plain)

@@ -82,7 +82,7 @@ class Engine:
         self.now = batch.now
         names = self.monitors if tick else self._concerned(batch)
         found = [finding for name in names for finding in self.monitors[name].step(batch, keep, tick=tick)]
-        return found + self._rules.step(batch, self.monitors, found, matched, tick=tick) if self._rules else found
+        return found + self._rules.step_after(self.monitors, found, batch, matched, tick=tick) if self._rules else found
 
     def monitor(self, name: str) -> Monitor:
         if name not in self.monitors:

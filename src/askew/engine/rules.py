@@ -1,6 +1,5 @@
 """The engine's rules, and the findings that reach them as events."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
@@ -38,48 +37,59 @@ class Rules:
         self.running = {name: rules[name] for name in in_running_order([rule.spec for rule in rules.values()])}
         return [_about_stream(spec, notice, withdrawn=True) for spec, notices in troubles for notice in notices]
 
-    def step(
+    def step_after(
         self,
-        batch: Batch,
         monitors: Mapping[str, Monitor],
         found: Sequence[Finding],
+        batch: Batch,
         matched: Matched | None,
         *,
         tick: bool,
     ) -> list[Finding]:
         """`found` is what the monitors made of this batch."""
+        read = {name for rule in self.running.values() for name in rule.finders} if found else ()
+        news = {name: as_events(own) for name in read if (own := [one for one in found if one.name == name])}
+        return self.step(batch, news, lambda name: _reached(monitors.get(name), batch.now), matched, tick=tick)
+
+    def step(
+        self,
+        batch: Batch,
+        news: Mapping[str, Events],
+        reached: Callable[[str], int],
+        matched: Matched | None,
+        *,
+        tick: bool,
+    ) -> list[Finding]:
+        """`news` holds the findings of monitors, and `reached` gives the earliest time of a monitor's next."""
         made: list[Finding] = []
-        findings: defaultdict[str, list[Finding]] = defaultdict(list)
-        matches: dict[str, Matches | None] = {}
-        for finding in found:
-            findings[finding.name].append(finding)
+        stepped: dict[str, tuple[list[Finding], Matches | None]] = {}
         touched = {*batch.streams, *batch.complete_streams, *batch.backfilled_streams}
         for name, rule in self.running.items():
-            finders = [source.name for source in rule.plan.sources if source.is_findings]
             # Completed windows move a monitor's clock even where they bring no finding.
-            stirred = any(one in findings or one in matches or batch.complete_until is not None for one in finders)
+            stirred = any(one in news or one in stepped or batch.complete_until is not None for one in rule.finders)
             if not (tick or stirred or touched.intersection(rule.streams)):
                 continue
-            news = [one for one in finders if findings.get(one) or matches.get(one)]
-            events = {one: as_events(findings[one], matches.get(one)) for one in news}
-            reached = {one: time for one in finders if (time := self._reached(one, monitors, batch.now)) > LOWEST}
-            matches[name], notices = rule.step(batch, events, reached, tick=tick)
-            findings[name] = [_about_stream(rule.spec, notice) for notice in notices]
-            made += findings[name]
-            if (own := matches[name]) and matched:
-                matched(own)
-            elif own:
-                made += own.findings()
+            events, clocks = {}, {}
+            for one in rule.finders:
+                own = [as_events(*stepped[one])] if any(stepped.get(one, ())) else []
+                if parts := [*own, news[one]] if one in news else own:
+                    events[one] = Events.join(parts).in_order()
+                clocks[one] = self.running[one].progress.watermark if one in self.running else reached(one)
+            matches, notices = rule.step(batch, events, clocks, tick=tick)
+            stepped[name] = [_about_stream(rule.spec, notice) for notice in notices], matches
+            made += stepped[name][0]
+            if matches and matched:
+                matched(matches)
+            elif matches:
+                made += matches.findings()
         return made
 
-    def _reached(self, name: str, monitors: Mapping[str, Monitor], now: int) -> int:
-        """Return the earliest time that a further finding can have."""
-        if name in self.running:
-            return self.running[name].progress.watermark
-        if name not in monitors or not len(groups := monitors[name].windower.target.groups.rows):
-            return LOWEST
-        pending = groups["reported"][groups["awake"] | (groups["cell_count"] > 0)]
-        return min(int(monitors[name].windower.grid.start(pending.min() + 1)), now) if len(pending) else now
+
+def _reached(monitor: Monitor | None, now: int) -> int:
+    if monitor is None or not len(groups := monitor.windower.target.groups.rows):
+        return LOWEST
+    pending = groups["reported"][groups["awake"] | (groups["cell_count"] > 0)]
+    return min(int(monitor.windower.grid.start(pending.min() + 1)), now) if len(pending) else now
 
 
 def as_events(findings: Sequence[Finding], matches: Matches | None = None) -> Events:
@@ -101,19 +111,15 @@ def as_events(findings: Sequence[Finding], matches: Matches | None = None) -> Ev
     return Events.join(parts).in_order()
 
 
-def _fields_of(finding: Finding) -> dict[str, str | None]:
-    judgement = finding.judgement
-    numbers = {name: getattr(judgement, name) for name in ("value", "expected", "score")}
+def _fields_of(finding: Finding) -> dict[str, str | float]:
+    judged = finding.HasField("judgement")
     return {
         "kind": word(FindingKind, finding.kind),
         "name": finding.name,
         "severity": word(Severity, finding.severity),
         "cause": word(Cause, finding.cause),
-        "metric": finding.metric or None,
-        **{
-            name: repr(number).removesuffix(".0") if finding.HasField("judgement") else None
-            for name, number in numbers.items()
-        },
+        "metric": finding.metric,
+        **{name: getattr(finding.judgement, name) if judged else np.nan for name in ("value", "expected", "score")},
     }
 
 

@@ -48,11 +48,9 @@ class Rule:
         self.deployment, self.spec, self.plan = deployment, deployment.spec, Plan(deployment.spec)
         self.progress, self.tally, self._matcher = Progress(), Tally(), Matcher(self.plan)
         self._clocks = {one.name: StreamClock(one.name, self.spec) for one in self.plan.sources if not one.is_findings}
+        self.streams = list(self._clocks)
+        self.finders = [source.name for source in self.plan.sources if source.is_findings]
         self._slowest = ""
-
-    @property
-    def streams(self) -> list[str]:
-        return list(self._clocks)
 
     @property
     def is_warming(self) -> bool:
@@ -91,7 +89,7 @@ class Rule:
     def step(
         self, batch: Batch, findings: Mapping[str, Events], finders: Mapping[str, int], *, tick: bool
     ) -> tuple[Matches | None, list[Notice]]:
-        """`finders` says how far each monitor and rule that it reads has come; one that has not begun is left out."""
+        """`finders` says how far each monitor and rule that it reads has come, which is LOWEST until it begins."""
         progress = self.progress
         notices = [
             notice for clock in self._clocks.values() for notice in clock.step(batch, progress.watermark, tick=tick)
@@ -156,7 +154,7 @@ class Rule:
 
     def _reached(self, now: int, finders: Mapping[str, int]) -> int:
         """Return the clock of the slowest input. One that has never been heard is waited for only briefly."""
-        heard = {Source(name, True): time for name, time in finders.items()}
+        heard = {Source(name, True): time for name, time in finders.items() if time > LOWEST}
         heard |= {Source(stream): clock.reached() for stream, clock in self._clocks.items() if clock.heard}
         if not heard:
             return LOWEST

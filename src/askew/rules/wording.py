@@ -1,9 +1,12 @@
 """What a match says to a person."""
 
+import re
 from collections.abc import Iterator
 
 from askew.data.time import SECOND, format_duration, to_datetime, zone_named
 from askew.data.words import counted
+from askew.specs.conditions import MEASURES
+from askew.specs.rules import conditions_of
 from askew.v1.finding_pb2 import Finding
 from askew.v1.match_pb2 import MatchedEvent
 from askew.v1.rule_pb2 import RuleSpec, Stat, Step
@@ -17,10 +20,16 @@ def summary_of(spec: RuleSpec, finding: Finding) -> str:
     story = ", then ".join(map(_step, spec.sequence)) or _short(spec.when)
     if took := finding.time.ToNanoseconds() - finding.start.ToNanoseconds():
         story += f", in {format_duration(took // SECOND * SECOND or took)}"
-    # The last event that a statistic had a say in is not known here, so the last of all speaks for it.
-    reasons = [reason for stat in spec.stat for reason in _reasons(spec, stat, finding.match.events[-1])]
-    opening = spec.description.strip().removesuffix(".") or f"{spec.name} matched"
-    return " ".join([f"{opening}{f' for {actor}' if actor else ''}: {story}.", *reasons])
+    reasons = [reason for stat in spec.stat for reason in _reasons(spec, stat, _judged_by(spec, stat, finding))]
+    opening = [f"{spec.description.strip().removesuffix('.')}."] * bool(spec.description)
+    return " ".join([*opening, f"{spec.name} matched{f' for {actor}' if actor else ''}: {story}.", *reasons])
+
+
+def _judged_by(spec: RuleSpec, stat: Stat, finding: Finding) -> MatchedEvent:
+    """Find the last event whose step names this statistic."""
+    names = re.compile(rf"\b{stat.name}\." if stat.name else rf"(?<!\.)\b(?:{'|'.join(MEASURES)})\b")
+    steps = {step.name or str(position + 1) for position, step, _ in conditions_of(spec) if names.search(step.where)}
+    return next((event for event in reversed(finding.match.events) if event.step in steps), finding.match.events[-1])
 
 
 def _short(text: str) -> str:
@@ -40,8 +49,9 @@ def _step(step: Step) -> str:
 
 
 def _reasons(spec: RuleSpec, stat: Stat, event: MatchedEvent) -> Iterator[str]:
-    prefix = f"{stat.name}." if stat.name else ""
-    known = {name.removeprefix(prefix): value for name, value in event.stats.items() if name.startswith(prefix)}
+    known = {
+        name.rpartition(".")[2]: value for name, value in event.stats.items() if name.rpartition(".")[0] == stat.name
+    }
     count, of, over = int(known["count"]), _short(stat.of), format_duration(stat.over.ToNanoseconds())
     earlier = f"{counted(count, 'earlier event')} in {over}"
     usual = f"all actors' events in {over}" if stat.fallback and count < stat.min_count else earlier

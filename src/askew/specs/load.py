@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +29,25 @@ _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
-def load_config(path: Path) -> Config:
-    """Read and check a file. Errors give its name, the line and the key."""
-    root = _compose(path)
+def load_config(path: Path, *, routing: bool = True) -> Config:
+    """Read and check a file. Without `routing`, its receivers and their secrets are not looked at."""
     given = Config()
-    try:
-        _read_message(given, root)
+    with read_file(path, given, None if routing else ("monitors", "rules")):
         config = complete_routing(given)
         config.monitors.extend(complete_monitors(given.monitors))
         config.rules.extend(complete_rules(given.rules, config.monitors))
+    return config
+
+
+@contextmanager
+def read_file(path: Path, into: Message, only: Collection[str] | None = None) -> Iterator[None]:
+    """Fill a message from YAML. Errors, also those of the block that checks it, give the file, the line and the key."""
+    root = _compose(path)
+    try:
+        _read_message(into, root, only)
+        yield
     except SpecError as error:
         raise InvalidInput(f"{path}:{_line_of(root, error.where)}: {error}") from None
-    return config
 
 
 def assign(message: Message, key: str, text: str) -> None:
@@ -112,7 +120,7 @@ def _entries(node: Node, depth: int = 0) -> Mapping[str, tuple[Node, Node]]:
     return merged | own
 
 
-def _read_message(message: Message, node: Node) -> None:
+def _read_message(message: Message, node: Node, only: Collection[str] | None = None) -> None:
     with inside():
         entries = _entries(node)
     fields = message.DESCRIPTOR.fields_by_name
@@ -124,6 +132,8 @@ def _read_message(message: Message, node: Node) -> None:
         with inside(key):
             if key not in fields:
                 raise InvalidInput(f"there is no such key. {suggest(key, fields)}")
+            if only is not None and key not in only:
+                continue
             if (choice := fields[key].containing_oneof) and (other := message.WhichOneof(choice.name)):
                 raise InvalidInput(f"cannot stand beside `{other}`. Give each its own entry.")
             if (entry := fields[key].message_type) and entry.GetOptions().map_entry:

@@ -1,0 +1,125 @@
+"""Plays files of samples and events through a whole configuration, and sends nothing."""
+
+import heapq
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from askew.data.cells import to_labels
+from askew.data.events import Events
+from askew.data.samples import MetricSamples, Samples
+from askew.data.tables import number_rows
+from askew.data.time import EARLIEST
+from askew.engine.rules import Rules, as_events
+from askew.errors import InvalidInput, suggest
+from askew.offline.replay import Replay
+from askew.rules.matches import Matches
+from askew.rules.rule import Rule
+from askew.specs.monitors import is_trained
+from askew.specs.rules import Source, sources_of
+from askew.training.history import metrics_of
+from askew.v1.config_pb2 import Config
+from askew.v1.detector_pb2 import RuleStatus
+from askew.v1.finding_pb2 import Finding
+from askew.v1.rule_pb2 import RuleDeployment, RuleSpec
+from askew.v1.spec_pb2 import CLOSE_WRITER, MonitorSpec
+from askew.windows import Batch, Grid
+from askew.windows.records import LOWEST
+
+_EVENTS_AT_ONCE = 100_000
+
+
+@dataclass
+class Playback:
+    found: list[Finding] = field(default_factory=list)
+    matches: list[Matches] = field(default_factory=list)
+    rules: list[RuleStatus] = field(default_factory=list)
+    # What was left out, for people.
+    notes: list[str] = field(default_factory=list)
+
+    def findings(self) -> Iterator[Finding]:
+        """Give them all in order of time."""
+        return heapq.merge(sorted(self.found, key=_time_of), *(one.findings() for one in self.matches), key=_time_of)
+
+
+def _time_of(finding: Finding) -> int:
+    return finding.time.ToNanoseconds()
+
+
+def play_config(
+    config: Config, metrics: Mapping[str, MetricSamples], streams: Mapping[str, Events], until: int | None = None
+) -> Playback:
+    """Rows are in order of time. The data is complete before `until` or, without it, through the newest row of all."""
+    read = _streams_of(config.rules)
+    for stream in streams:
+        if stream not in read:
+            raise InvalidInput(f"Nothing in the configuration reads a stream {stream!r}. {suggest(stream, read)}")
+    playback = Playback()
+    sampled = max((int(rows.samples.times[-1]) for rows in metrics.values()), default=EARLIEST)
+    for spec in config.monitors:
+        if spec.metric in metrics:
+            grid = Grid(spec)
+            end = grid.start(grid.window_at(sampled) + 1 if until is None else grid.window_at(until))
+            playback.found += _play_monitor(spec, metrics, end)
+        else:
+            playback.notes.append(f"{spec.name}: not played, as there are no samples of {spec.metric}.")
+    if until is None:
+        ends = (int(events.times[-1]) for events in streams.values() if events)
+        until = max([sampled, *ends, *map(_time_of, playback.found)]) + 1
+    arrivals = [(Source(stream), events) for stream, events in streams.items()]
+    for name in {source.name for spec in config.rules for source in sources_of(spec) if source.is_findings}:
+        arrivals.append((Source(name, True), as_events([one for one in playback.found if one.name == name])))
+    playback.matches, playback.rules = play_rules(config.rules, sorted(arrivals, key=lambda one: one[0]), until)
+    if absent := [stream for stream in read if stream not in streams]:
+        playback.notes.append(f"Taken to have no events, as no file was given: {', '.join(absent)}.")
+    return playback
+
+
+def _play_monitor(spec: MonitorSpec, metrics: Mapping[str, MetricSamples], end: int) -> list[Finding]:
+    replay = Replay(spec, {name: metrics[name] for name in metrics_of(spec) if name in metrics}, end)
+    for _ in replay.play_online() if is_trained(spec) else ():
+        pass
+    replay.play(end)
+    return replay.findings
+
+
+def play_rules(
+    specs: Collection[RuleSpec], arrivals: Sequence[tuple[Source, Events]], until: int
+) -> tuple[list[Matches], list[RuleStatus]]:
+    """Judge the events and deadlines before `until`. No event is late, and equal times keep the order of `arrivals`."""
+    rules, matches = Rules(), list[Matches]()
+    deployments = [RuleDeployment(spec=spec, version=1) for spec in specs]
+    for deployment in deployments:
+        deployment.spec.close = CLOSE_WRITER
+    rules.change([Rule(deployment) for deployment in deployments], ())
+    for source, events in arrivals:
+        events = events[: int(np.searchsorted(events.times, until))]
+        for first in range(0, len(events), _EVENTS_AT_ONCE):
+            part = {source.name: events[first : first + _EVENTS_AT_ONCE]}
+            batch, news = (Batch(0), part) if source.is_findings else (Batch(0, streams=part), {})
+            rules.step(batch, news, lambda _: LOWEST, matches.append, tick=False)
+    end = Batch(0, complete_until=until, complete_streams=_streams_of(specs))
+    rules.step(end, {}, lambda _: until, matches.append, tick=False)
+    return matches, [rule.status() for rule in rules.running.values()]
+
+
+def _streams_of(specs: Collection[RuleSpec]) -> list[str]:
+    return sorted({source.name for spec in specs for source in sources_of(spec) if not source.is_findings})
+
+
+def split_metrics(samples: pl.DataFrame) -> dict[str, MetricSamples]:
+    """Take the columns timestamp, metric, value and labels, and keep the rows that ingest would."""
+    times, names, values, *labels = samples.get_columns()
+    ids = [to_labels(column) for column in (names, *labels)]
+    table = pl.DataFrame([times, values, *ids]).filter(times.is_not_null() & values.is_finite())
+    table = table.unique([times.name, *(column.name for column in ids)], keep="first", maintain_order=True)
+    metrics = {}
+    for (name,), rows in table.sort(times.name, maintain_order=True).partition_by(names.name, as_dict=True).items():
+        series, examples = number_rows(rows.drop(times.name, values.name))
+        each = rows.drop(times.name, values.name)[examples].iter_rows(named=True)
+        named = [{label: text for label, text in one.items() if text and label != names.name} for one in each]
+        columns = rows[times.name].to_physical().to_numpy(writable=True), rows[values.name].to_numpy(writable=True)
+        metrics[str(name)] = MetricSamples(named, Samples(series, *columns))
+    return metrics
