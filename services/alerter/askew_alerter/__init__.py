@@ -1,1 +1,1 @@
-"""The alerter: routes findings into a durable outbox, and delivers them by Slack and email."""
+"""The alerter: keeps findings as incidents, routes them, and tells each receiver at least once."""

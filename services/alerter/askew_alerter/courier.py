@@ -1,66 +1,271 @@
-"""Delivers one receiver's messages, in order and at least once. Each has its own, so none delays another."""
+"""Tells one receiver what it is owed, at least once. Each has a thread of its own, so none delays another."""
 
 import logging
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 
-from askew.data.time import DAY, MINUTE, SECOND
-from askew_alerter.message import compose
-from askew_alerter.notifiers import DeliveryError, notifier_for
-from askew_alerter.outbox import FAILED, SENT, WAITING, Outbox, Parcel
+import sqlalchemy as sa
+
+from askew.data.time import LATEST, MILLISECOND, SECOND
+from askew.v1.receiver_pb2 import Receiver
+from askew_alerter import failures, letters
+from askew_alerter.actions import Actions
+from askew_alerter.holds import Holds
+from askew_alerter.letters import Letter
+from askew_alerter.message import MISSED, Composer, digest_of
+from askew_alerter.notifiers import ITEMISED, DeliveryError, Notice, Receipt, notifier_for, try_once
+from askew_alerter.outbox import Head, Outbox
+from askew_alerter.pace import Pace
+from askew_alerter.painter import Painter
+from askew_alerter.parcels import BACKLOG, BATCH, LISTED, THREAD, Owed, Parcel, Tally
+from askew_alerter.store import REVISION, Store
 
 log = logging.getLogger(__name__)
 
-_LONGEST_BACK_OFF = MINUTE
-_GIVE_UP_AFTER = 3 * DAY
 _LONGEST_SLEEP = SECOND
+_GROUP_BURST = 5
+_ITEMS_AT_ONCE = 500
+# Charts are begun for this many waiting rows, this often, and this long before they are due.
+_LOOK_AHEAD_ROWS, _LOOK_AHEAD_EVERY, _LOOK_AHEAD_BY = 20, 250 * MILLISECOND, 10 * SECOND
+
+# What to do next, or else when to look again.
+Plan = Callable[[], None] | int
 
 
 class Courier:
-    def __init__(self, receiver: str, outbox: Outbox, clock: Callable[[], int]) -> None:
-        self._name, self._outbox, self._clock = receiver, outbox, clock
-        self._quiet_until = 0
+    """Follows the settings under one name, as they change."""
+
+    def __init__(self, name: str, store: Store, holds: Holds, painter: Painter) -> None:
+        self._name, self._store = name, store
+        self._start_round = partial(_Round, store, holds, painter)
+        self._round: _Round | None = None
         self.wake = threading.Event()
 
     def work(self) -> None:
         self.wake.clear()
-        if (wait := self.deliver()) > 0:
+        if (wait := self.deliver() - self._store.clock()) > 0:
             self.wake.wait(min(wait, _LONGEST_SLEEP) / SECOND)
 
     def deliver(self) -> int:
-        """Send one message if one is due, and return how long it is until the next may be."""
-        now = self._clock()
-        if now < self._quiet_until:
-            return self._quiet_until - now
-        receiver = next((one for one in self._outbox.routing.receivers if one.name == self._name), None)
-        parcel = self._outbox.next_due(self._name, now)
-        if receiver is None or not isinstance(parcel, Parcel):
-            return parcel - now if isinstance(parcel, int) and receiver else _LONGEST_SLEEP
-        notifier = notifier_for(receiver)
-        everyone = parcel.recipients or notifier.recipients
-        held = [one for one in everyone if one in parcel.behind]
-        try:
-            if len(held) < len(everyone) or not held:
-                notifier.send(compose(parcel.findings), [one for one in everyone if one not in held])
-        except DeliveryError as error:
-            self._record_failure(parcel, error, held)
-        except Exception as error:
-            # Its text might hold a secret, and it must not stop the other receivers.
-            unexpected = DeliveryError(f"Sending failed with {type(error).__name__}.", retryable=True)
-            self._record_failure(parcel, unexpected, held)
-        else:
-            self._outbox.record(parcel, WAITING if held else SENT, self._clock(), due=now + SECOND, recipients=held)
-        self._quiet_until = max(self._quiet_until, self._clock() + int(notifier.pause_seconds * SECOND))
-        return 0
+        """Take one step if one is due, and say when the next may be."""
+        receiver = self._store.router.receivers.get(self._name)
+        if self._round and self._round.receiver != receiver:
+            self.close()
+        if receiver is None:
+            return LATEST
+        self._round = self._round or self._start_round(receiver)
+        return self._round.step()
 
-    def _record_failure(self, parcel: Parcel, error: DeliveryError, held: list[str]) -> None:
-        now = self._clock()
-        again = error.retryable and now - parcel.newest_written < _GIVE_UP_AFTER
-        due = now + max(min(SECOND << min(parcel.attempts, 16), _LONGEST_BACK_OFF), int(error.retry_after * SECOND))
-        if again and not error.missed:
-            self._quiet_until = due
-        if not again or parcel.attempts == 0:
-            log.warning("%s: %s %s", self._name, error, "Trying again." if again else "Giving up on this message.")
-        self._outbox.record(
-            parcel, WAITING if again else FAILED, now, str(error), due, [*error.missed, *held] if error.missed else ()
+    def close(self) -> None:
+        if self._round:
+            self._round.notifier.close()
+        self._round = None
+
+
+class _Round:
+    """The work for a receiver with fixed settings. Nothing is written between choosing a message and sending it."""
+
+    def __init__(self, store: Store, holds: Holds, painter: Painter, receiver: Receiver) -> None:
+        self._store, self._holds, self._painter = store, holds, painter
+        self.receiver, self._name, self._kind = receiver, receiver.name, receiver.WhichOneof("kind")
+        self.notifier = notifier_for(receiver)
+        self._outbox = Outbox(store, receiver.name, keeps_posting=self._kind == "alertmanager")
+        self._actions = Actions(receiver) if self._kind == "webhook" else None
+        self._pace = Pace(self.notifier.burst)
+        self._group_paces: dict[str, Pace] = {}
+        self._next_look_ahead = self._quiet_until = 0
+        if receiver.chart:
+            painter.warm_up()
+
+    def step(self) -> int:
+        now = self._store.clock()
+        with self._store.read() as connection:
+            plan = self._plan(connection, now)
+        if isinstance(plan, int):
+            return plan
+        plan()
+        return now
+
+    def _plan(self, connection: sa.Connection, now: int) -> Plan:
+        if (waking := self._outbox.next_waking(connection)) <= now:
+            return partial(self._outbox.wake, now)
+        parcel = Parcel(BATCH, self._name, connection.execute(REVISION).scalar_one(), now)
+        fault = failures.fault_of(connection, self._name)
+        free_at = max(self._pace.ready_at, self._quiet_until, fault.quiet_until if fault else 0)
+        head = next(iter(self._outbox.upcoming(connection, 1)), None)
+        due = max(head.due, free_at) if head else LATEST
+        if head and due <= now:
+            plan = (self._plan_items if self._kind in ITEMISED else self._plan_message)(connection, parcel, head)
+            return min(plan, waking) if isinstance(plan, int) else plan
+        if head and self.receiver.chart:
+            due = min(due, self._look_ahead(connection, parcel))
+        if letter := letters.next_letter(connection, self._name):
+            if max(letter.due, free_at) <= now:
+                return partial(self._send_letter, letter, letters.recipients_behind(connection, self._name))
+            due = min(due, max(letter.due, free_at))
+        return min(due, waking)
+
+    def _look_ahead(self, connection: sa.Connection, parcel: Parcel) -> int:
+        """Have charts drawn during the group wait."""
+        if parcel.now >= self._next_look_ahead:
+            self._next_look_ahead = parcel.now + _LOOK_AHEAD_EVERY
+            heads = self._outbox.upcoming(connection, _LOOK_AHEAD_ROWS)
+            for batch in dict.fromkeys(head.batch for head in heads if head.due <= parcel.now + _LOOK_AHEAD_BY):
+                self._painter.begin(replace(parcel, batch=batch).worst(connection), self.receiver.timezone)
+        return self._next_look_ahead
+
+    def _plan_message(self, connection: sa.Connection, parcel: Parcel, head: Head) -> Plan:
+        if (pace := self._group_paces.get(head.batch)) and pace.ready_at > parcel.now:
+            return partial(self._outbox.postpone, head.batch, pace.ready_at)
+        parcel = replace(parcel, batch=head.batch)
+        tally = parcel.tally(connection)
+        if tally.missed:
+            backlog = replace(parcel, selection=BACKLOG)
+            if (everything := backlog.tally(connection)).states.total() > 1:
+                parcel, tally = backlog, everything
+        if setting_aside := self._screen(parcel, partial(parcel.singles, connection)):
+            return setting_aside
+        notice = self._notice(tally, parcel.now, flag=MISSED if parcel.selection is BACKLOG else "")
+        if head.thread and parcel.selection is BATCH:
+            whole = replace(parcel, selection=THREAD).tally(connection)
+            notice = replace(notice, thread=head.thread, whole=self._notice(whole, parcel.now, overview=True))
+        if self.receiver.chart:
+            self._painter.begin(tally.worst, self.receiver.timezone)
+            notice = replace(notice, chart=partial(self._painter.collect, tally.worst, self.receiver.timezone))
+        return partial(self._send_parcel, parcel, head, notice, letters.recipients_behind(connection, self._name))
+
+    def _plan_items(self, connection: sa.Connection, parcel: Parcel, head: Head) -> Plan:
+        heads = [one for one in self._outbox.upcoming(connection, _ITEMS_AT_ONCE) if one.due <= parcel.now]
+        parcel = replace(parcel, selection=LISTED, numbers=[one.incident for one in heads])
+        if self._actions:
+            return self._plan_action(connection, parcel, head, self._actions)
+        owed = list(parcel.singles(connection))
+        notice = self._notice(Tally.of(owed), parcel.now)
+        return self._screen(parcel, lambda: owed) or partial(self._send_parcel, parcel, head, notice, set())
+
+    def _plan_action(self, connection: sa.Connection, ahead: Parcel, head: Head, actions: Actions) -> Plan:
+        now, parcel = ahead.now, replace(ahead, numbers=[head.incident])
+        (owed,) = parcel.singles(connection)
+        if not (findings := actions.to_send(owed, now)):
+            # Where one is stale many are, and they are dropped together.
+            reasons = defaultdict(list)
+            for one in ahead.singles(connection):
+                if not actions.to_send(one, now):
+                    reasons[actions.why_not(one), None].append(one.incident.number)
+            return partial(self._set_aside, ahead, list(reasons.items()), self._holds.releases)
+        if setting_aside := self._screen(parcel, lambda: [owed]):
+            return setting_aside
+        if (free_at := actions.free_at(connection, findings[0], now)) <= now:
+            notice = replace(self._notice(Tally.of([owed]), now), findings=findings)
+            return partial(self._send_parcel, parcel, head, notice, set())
+        for retry in actions.retries(connection):
+            if retry.due > now:
+                return min(retry.due, free_at)
+            if retry != head:
+                return self._plan_action(connection, replace(ahead, numbers=[retry.incident]), retry, actions)
+        return free_at
+
+    def _screen(self, parcel: Parcel, owed: Callable[[], Iterable[Owed]]) -> Callable[[], None] | None:
+        """If silences or inhibitions keep some of a parcel back, plan to set those aside first."""
+        screen = self._holds.screen(parcel.now)
+        held = self._outbox.holds_for(owed(), screen) if screen else {}
+        kept = [((hold.reason, hold.until if is_open else None), numbers) for (hold, is_open), numbers in held.items()]
+        return partial(self._set_aside, parcel, kept, screen.releases) if kept else None
+
+    def _set_aside(
+        self, parcel: Parcel, kept: Sequence[tuple[tuple[str, int | None], list[int]]], releases: int
+    ) -> None:
+        with self._store.write() as connection:
+            if releases == self._holds.releases:
+                for (reason, until), numbers in kept:
+                    self._outbox.set_aside(connection, replace(parcel, numbers=numbers), reason, until)
+
+    def _notice(self, tally: Tally, now: int, *, flag: str = "", overview: bool = False) -> Notice:
+        composer = Composer(self.receiver, self._store.router.config.console_url)
+        return Notice(
+            message=composer.compose(tally, flag=flag, overview=overview),
+            now=now,
+            tally=tally,
+            key=digest_of(self._store.id, self._name, tally.first_number),
+            composer=composer,
         )
+
+    def _send_parcel(self, parcel: Parcel, head: Head, notice: Notice, behind: set[str]) -> None:
+        outcome = self._send(notice, behind)
+        now = self._store.clock()
+        with self._store.write() as connection:
+            if self._actions:
+                self._actions.count(connection, head.incident, notice.findings[0], now)
+            if isinstance(outcome, Receipt):
+                remark = self._follow_up(connection, notice, outcome, now)
+                self._outbox.record_sent(connection, parcel, now, outcome.thread, remark)
+            elif self._note_failure(connection, outcome, now):
+                self._outbox.record_failure(connection, parcel, now, outcome, head.attempts)
+        if isinstance(outcome, Receipt):
+            if self._kind not in ITEMISED and parcel.selection is BATCH:
+                self._group_paces = {key: pace for key, pace in self._group_paces.items() if pace.rested_at > now}
+                self._group_paces.setdefault(head.batch, Pace(_GROUP_BURST)).spend(now, head.spacing)
+            self._finish(outcome)
+
+    def _send_letter(self, letter: Letter, behind: set[str]) -> None:
+        notice = Notice(letter.message, self._store.clock(), thread=letter.thread)
+        if letter.recipient and letter.recipient not in self.notifier.recipients:
+            outcome: Receipt | DeliveryError = Receipt()
+        else:
+            only = [letter.recipient] if letter.recipient else None
+            outcome = self._send(notice, set() if only else behind, only)
+        now = self._store.clock()
+        with self._store.write() as connection:
+            if isinstance(outcome, Receipt):
+                self._follow_up(connection, notice, outcome, now)
+                letters.record(connection, letter, now, None)
+            # One recipient's trouble is not the receiver's.
+            elif letter.recipient or self._note_failure(connection, outcome, now):
+                letters.record(connection, letter, now, outcome)
+
+    def _send(self, notice: Notice, behind: set[str], only: Sequence[str] | None = None) -> Receipt | DeliveryError:
+        """Those who still lack an earlier message must not get this one first."""
+        everyone = only or self.notifier.recipients
+        late = [one for one in everyone if one in behind]
+        notice = replace(notice, recipients=[one for one in everyone if one not in behind])
+        self._pace.spend(notice.now, self.notifier.pause)
+        outcome = try_once(self.notifier, notice)
+        if isinstance(outcome, DeliveryError):
+            return outcome
+        return replace(outcome, missed={**dict.fromkeys(late), **outcome.missed})
+
+    def _follow_up(self, connection: sa.Connection, notice: Notice, receipt: Receipt, now: int) -> str:
+        """Leave a letter for each recipient who was missed, and return a remark on them."""
+        failures.note_success(connection, self._name)
+        for recipient, error in receipt.missed.items():
+            letters.post(
+                connection, self._name, notice.message, now, recipient=recipient, thread=notice.thread, error=error
+            )
+            if error:
+                log.warning("%s: %s", self._name, error)
+        return " ".join(
+            f"{error or f'{recipient} lacked an earlier message.'} Its copy was "
+            + ("queued." if error is None or error.retryable else "given up on.")
+            for recipient, error in receipt.missed.items()
+        )
+
+    def _note_failure(self, connection: sa.Connection, error: DeliveryError, now: int) -> bool:
+        """Say whether it counts, which it does not if the settings were changed during the attempt."""
+        if self._store.router.receivers.get(self._name) != self.receiver:
+            return False
+        if failures.note_failure(connection, self._name, error, now).failures == 1 or not error.retryable:
+            log.warning(
+                "%s: %s %s", self._name, error, "Trying again." if error.retryable else "Giving up on this one."
+            )
+        return True
+
+    def _finish(self, receipt: Receipt) -> None:
+        """What comes after the message, such as its chart, is tried once and cannot make it fail."""
+        try:
+            receipt.afterwards()
+        except DeliveryError as error:
+            log.warning("%s: The chart was not sent. %s", self._name, error)
+            self._quiet_until = self._store.clock() + int(error.retry_after * SECOND)

@@ -1,159 +1,169 @@
-"""alerts.db: the routing in force, the place in the stream of findings, and what each receiver is owed."""
+"""One receiver's deliveries: what is next, and what became of each attempt."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from askew.data.time import DAY
-from askew.runtime.database import Database, Serial
-from askew.v1.alerter_pb2 import ReceiverStatus
-from askew.v1.config_pb2 import Config
-from askew.v1.finding_pb2 import Finding
-
-WAITING, SENT, FAILED = "waiting", "sent", "failed"
-_MOST_PER_MESSAGE = 10_000
-_RESENT_AFTER_A_FIX = DAY
-
-_TABLES = sa.MetaData()
-# One row.
-STATE = sa.Table(
-    "state",
-    _TABLES,
-    sa.Column("routing", sa.LargeBinary, nullable=False),
-    sa.Column("findings_store", sa.Text, nullable=False),
-    sa.Column("sequence", sa.BigInteger, nullable=False),
+from askew.data.time import LATEST, MINUTE
+from askew_alerter.failures import GIVE_UP_AFTER, back_off
+from askew_alerter.holds import Hold, Screen
+from askew_alerter.notifiers import DeliveryError
+from askew_alerter.parcels import INCIDENT_STATE, LISTED, NOW, OWN, SEEN, Owed, Parcel, Selection
+from askew_alerter.schema import (
+    ACKNOWLEDGED,
+    DELIVERIES,
+    FAILED,
+    FIRING,
+    HELD,
+    INCIDENTS,
+    OPEN,
+    RESOLVED,
+    SENT,
+    SKIPPED,
+    WAITING,
 )
-OUTBOX = sa.Table(
-    "outbox",
-    _TABLES,
-    sa.Column("id", Serial, primary_key=True),
-    sa.Column("receiver", sa.Text, nullable=False),
-    sa.Column("finding", sa.Text, nullable=False, index=True),
-    sa.Column("incident", sa.Text, nullable=False, index=True),
-    sa.Column("monitor", sa.Text, nullable=False),
-    sa.Column("state", sa.Text, nullable=False, default=WAITING),
-    sa.Column("written", sa.BigInteger, nullable=False, index=True),
-    sa.Column("due", sa.BigInteger, nullable=False),
-    sa.Column("attempts", sa.Integer, nullable=False, default=0),
-    sa.Column("attempted", sa.BigInteger, nullable=False, default=0),
-    # Those who still lack it, separated by commas; empty for everyone.
-    sa.Column("recipients", sa.Text, nullable=False, default=""),
-    sa.Column("error", sa.Text, nullable=False, default=""),
-    sa.Column("data", sa.LargeBinary, nullable=False),
-    sa.Index("outbox_by_due", "receiver", "state", "due"),
-    sa.Index("outbox_by_attempt", "receiver", "attempted"),
+from askew_alerter.store import Store, in_parts
+
+# Alertmanager asks for a resolved alert to be posted again for this long.
+_RESOLVED_REPEATED_FOR = 5 * MINUTE
+
+_ROW = DELIVERIES.c
+_ASLEEP = (SENT, FAILED, HELD)
+_HEAD = sa.select(_ROW.incident, _ROW.batch, _ROW.thread, _ROW.due, _ROW.attempts, _ROW.spacing)
+UPCOMING = _HEAD.where(OWN, _ROW.state == WAITING).order_by(_ROW.due).limit(sa.bindparam("most"))
+_WAKING = sa.select(
+    *(sa.select(sa.func.min(_ROW.due)).where(OWN, _ROW.state == state).scalar_subquery() for state in _ASLEEP)
 )
+_POSTPONE = (
+    DELIVERIES.update()
+    .where(OWN, _ROW.batch == sa.bindparam("of_batch"), _ROW.state == WAITING, _ROW.due + 0 < sa.bindparam("until"))
+    .values(due=sa.bindparam("until"))
+)
+_SET_ASIDE = DELIVERIES.update().where(LISTED.condition, _ROW.revision <= SEEN)
+_HOLD = _SET_ASIDE.values(state=HELD, due=sa.bindparam("until"), reason=sa.bindparam("why"))
+_SKIP = _SET_ASIDE.values(state=sa.case((_ROW.told > 0, SENT), else_=SKIPPED), due=LATEST, reason=sa.bindparam("why"))
 
 
-def _create(connection: sa.Connection) -> None:
-    _TABLES.create_all(connection)
-    connection.execute(STATE.insert().values(routing=b"", findings_store="", sequence=0))
+class Head(NamedTuple):
+    """A waiting row, as UPCOMING reads it."""
 
-
-@dataclass(frozen=True)
-class Parcel:
-    """Findings of one monitor that go out as one message."""
-
-    ids: list[int]
-    findings: list[Finding]
-    recipients: list[str]
-    # Those who still lack an earlier finding of the monitor, and must not get these first.
-    behind: set[str]
+    incident: int
+    batch: str
+    thread: str
+    due: int
     attempts: int
-    newest_written: int
+    spacing: int
 
 
 class Outbox:
-    def __init__(self, path: Path) -> None:
-        self._database = Database(path, [_create])
-        self.close = self._database.close
-        with self._database.read() as connection:
-            state = connection.execute(STATE.select()).one()
-        self.routing = Config.FromString(state.routing)
-        self.place: tuple[str, int] = (state.findings_store, state.sequence)
+    def __init__(self, store: Store, receiver: str, *, keeps_posting: bool) -> None:
+        """With `keeps_posting`, repeats are what keeps an alert alive, and nothing stops them."""
+        self._store, self._own, self._keeps_posting = store, {"to": receiver}, keeps_posting
 
-    def set_routing(self, routing: Config, now: int) -> None:
-        """A receiver whose settings change gets another chance at what recently failed."""
-        mended = [receiver.name for receiver in routing.receivers if receiver not in self.routing.receivers]
-        names = [receiver.name for receiver in routing.receivers]
-        with self._database.write() as connection:
-            connection.execute(STATE.update().values(routing=routing.SerializeToString()))
-            recently_failed = (OUTBOX.c.state == FAILED) & (OUTBOX.c.written >= now - _RESENT_AFTER_A_FIX)
-            later = OUTBOX.alias()
-            overtaken = sa.exists().where(
-                later.c.incident == OUTBOX.c.incident,
-                later.c.receiver == OUTBOX.c.receiver,
-                later.c.id > OUTBOX.c.id,
-                later.c.state == SENT,
-            )
-            owed = (recently_failed & ~overtaken) | (OUTBOX.c.state == WAITING)
-            again = OUTBOX.update().where(OUTBOX.c.receiver.in_(mended), owed)
-            connection.execute(again.values(state=WAITING, attempts=0, due=now, recipients=""))
-            orphans = OUTBOX.update().where(OUTBOX.c.receiver.not_in(names), OUTBOX.c.state == WAITING)
-            connection.execute(orphans.values(state=FAILED, error="The receiver was removed."))
-        self.routing = routing
+    def upcoming(self, connection: sa.Connection, most: int) -> list[Head]:
+        return [Head(*row) for row in connection.execute(UPCOMING, self._own | {"most": most})]
 
-    def add(self, owed: Iterable[tuple[Finding, str, int]], place: tuple[str, int], now: int) -> None:
-        """Queue findings, each with a receiver and a wait, and move the place in the stream in the same commit."""
-        rows = {
-            (finding.id, receiver): {
-                "incident": finding.incident,
-                "monitor": finding.name,
-                "written": now,
-                "due": now + wait,
-                "data": finding.SerializeToString(),
-            }
-            for finding, receiver, wait in owed
-        }
-        known = sa.select(OUTBOX.c.finding, OUTBOX.c.receiver).where(OUTBOX.c.finding.in_({key[0] for key in rows}))
-        with self._database.write() as connection:
-            for finding, receiver in connection.execute(known):
-                rows.pop((finding, receiver), None)
-            if rows:
-                connection.execute(
-                    OUTBOX.insert(), [{"finding": key[0], "receiver": key[1]} | row for key, row in rows.items()]
-                )
-            connection.execute(STATE.update().values(findings_store=place[0], sequence=place[1]))
-        self.place = place
+    def next_waking(self, connection: sa.Connection) -> int:
+        """Say when a reminder is next due, or a hold ends."""
+        return min((due for due in connection.execute(_WAKING, self._own).one() if due is not None), default=LATEST)
 
-    def next_due(self, receiver: str, now: int) -> Parcel | int | None:
-        """Return what is due; or else when something will be, if anything waits."""
-        waiting = OUTBOX.select().filter_by(receiver=receiver, state=WAITING)
-        with self._database.read() as connection:
-            first = connection.execute(waiting.order_by(OUTBOX.c.due).limit(1)).first()
-            if first is None or first.due > now:
-                return None if first is None else int(first.due)
-            # All of the monitor's findings go together, which keeps each incident in order.
-            alike = waiting.filter_by(monitor=first.monitor, recipients=first.recipients)
-            rows = connection.execute(alike.order_by(OUTBOX.c.id).limit(_MOST_PER_MESSAGE)).all()
-            earlier = waiting.filter_by(monitor=first.monitor)
-            lacking = connection.scalars(
-                earlier.where(OUTBOX.c.id < rows[0].id).with_only_columns(OUTBOX.c.recipients).distinct()
-            )
-            behind = {address for addresses in lacking for address in addresses.split(",") if address}
-        findings = [Finding.FromString(row.data) for row in rows]
-        recipients = first.recipients.split(",") if first.recipients else []
-        return Parcel([row.id for row in rows], findings, recipients, behind, rows[0].attempts, rows[-1].written)
+    def wake(self, now: int) -> None:
+        due = DELIVERIES.update().where(OWN, _ROW.state.in_(_ASLEEP), _ROW.due <= NOW)
+        with self._store.change() as (connection, revision):
+            values = self._own | {"now": now}
+            # An incident may have been acknowledged since its reminder was planned.
+            needless = due.where(_ROW.state != HELD, ~_is_repeated(self._keeps_posting))
+            connection.execute(needless.values(due=LATEST), values)
+            connection.execute(due.values(state=WAITING, queued=revision, revision=revision, attempts=0), values)
 
-    def record(
-        self, parcel: Parcel, state: str, now: int, error: str = "", due: int = 0, recipients: Sequence[str] = ()
+    def postpone(self, batch: str, until: int) -> None:
+        with self._store.write() as connection:
+            connection.execute(_POSTPONE, self._own | {"of_batch": batch, "until": until})
+
+    def holds_for(self, owed: Iterable[Owed], screen: Screen) -> dict[tuple[Hold, bool], list[int]]:
+        """Sort the incidents that must not be told by their hold, and by whether they are open."""
+        held = defaultdict(list)
+        for one in owed:
+            state = one.incident.state
+            # Whoever was told must learn that it is over or in hand, or their page stays open.
+            if one.told and (state in (RESOLVED, ACKNOWLEDGED) or self._keeps_posting):
+                continue
+            if hold := screen.hold(one.incident.latest_alarm):
+                held[hold, state in OPEN].append(one.incident.number)
+        return held
+
+    def set_aside(self, connection: sa.Connection, parcel: Parcel, reason: str, until: int | None = None) -> None:
+        """Hold the parcel's listed incidents until some time, or else skip them for good."""
+        values = {"why": reason} if until is None else {"why": reason, "until": until}
+        for numbers in in_parts(parcel.numbers):
+            connection.execute(_SKIP if until is None else _HOLD, replace(parcel, numbers=numbers).values | values)
+
+    def record_sent(self, connection: sa.Connection, parcel: Parcel, now: int, thread: str, remark: str) -> None:
+        values = parcel.values | {"now": now, "in_thread": thread, "why": remark}
+        connection.execute(_sent(parcel.selection, self._keeps_posting), values)
+
+    def record_failure(
+        self, connection: sa.Connection, parcel: Parcel, now: int, error: DeliveryError, attempts: int
     ) -> None:
-        outcome = {"state": state, "attempts": parcel.attempts + 1, "attempted": now, "error": error, "due": due}
-        outcome["recipients"] = ",".join(sorted(recipients or parcel.recipients))
-        with self._database.write() as connection:
-            connection.execute(OUTBOX.update().where(OUTBOX.c.id.in_(parcel.ids)).values(outcome))
+        """Rows that will be tried again go behind the others, so that one bad message cannot block the rest."""
+        oldest_retried = now - GIVE_UP_AFTER if error.retryable else LATEST
+        values = {"now": now, "why": str(error), "in_thread": error.thread, "oldest": oldest_retried}
+        values["again"] = now + back_off(attempts, error)
+        connection.execute(_failed(parcel.selection, self._keeps_posting), parcel.values | values)
 
-    def status(self, receiver: str) -> ReceiverStatus:
-        own = OUTBOX.c.receiver == receiver
-        with self._database.read() as connection:
-            counts = connection.execute(
-                sa.select(OUTBOX.c.state, sa.func.count()).where(own).group_by(OUTBOX.c.state)
-            ).all()
-            error = connection.scalar(sa.select(OUTBOX.c.error).where(own).order_by(OUTBOX.c.attempted.desc()).limit(1))
-        return ReceiverStatus(name=receiver, last_error=error, **{row[0]: row[1] for row in counts})
 
-    def expire(self, written_before: int) -> None:
-        with self._database.write() as connection:
-            connection.execute(OUTBOX.delete().where(OUTBOX.c.written < written_before, OUTBOX.c.state != WAITING))
+def _is_repeated(keeps_posting: bool) -> sa.ColumnElement[bool]:
+    if not keeps_posting:
+        return INCIDENT_STATE == FIRING
+    just_resolved = (INCIDENTS.c.state == RESOLVED) & (INCIDENTS.c.updated > NOW - _RESOLVED_REPEATED_FOR)
+    alive = (INCIDENTS.c.state == FIRING) | (INCIDENTS.c.state == ACKNOWLEDGED) | just_resolved
+    return sa.exists().where(INCIDENTS.c.number == _ROW.incident, alive)
+
+
+def _next_repeat(keeps_posting: bool) -> sa.ColumnElement[int]:
+    return sa.case((_is_repeated(keeps_posting), NOW + _ROW.repeat), else_=LATEST)
+
+
+def _threaded() -> dict[str, Any]:
+    thread = sa.bindparam("in_thread", type_=sa.Text)
+    return {key: sa.case((thread == "", _ROW[key]), else_=thread) for key in ("thread", "batch")}
+
+
+@cache
+def _sent(selection: Selection, keeps_posting: bool) -> sa.Update:
+    has_news = _ROW.revision > SEEN
+    return (
+        DELIVERIES.update()
+        .where(selection.condition)
+        .values(
+            state=sa.case((has_news, WAITING), else_=SENT),
+            due=sa.case((has_news, NOW + _ROW.wait), else_=_next_repeat(keeps_posting)),
+            queued=_ROW.revision,
+            told=SEEN,
+            first_sent=sa.case((_ROW.first_sent == 0, NOW), else_=_ROW.first_sent),
+            last_sent=NOW,
+            attempts=0,
+            reason=sa.bindparam("why"),
+            **_threaded(),
+        )
+    )
+
+
+@cache
+def _failed(selection: Selection, keeps_posting: bool) -> sa.Update:
+    retried = (_ROW.queued >= sa.bindparam("oldest")) | (_ROW.revision > SEEN)
+    return (
+        DELIVERIES.update()
+        .where(selection.condition)
+        .values(
+            state=sa.case((retried, WAITING), else_=FAILED),
+            due=sa.case((retried, sa.bindparam("again", type_=sa.BigInteger)), else_=_next_repeat(keeps_posting)),
+            attempts=_ROW.attempts + 1,
+            reason=sa.bindparam("why"),
+            **_threaded(),
+        )
+    )

@@ -1,84 +1,147 @@
-"""The alerter service's calls, its reading of findings, and its start."""
+"""The alerter service's calls, and its start."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import grpc
 
+from askew.errors import NotFound, suggest
 from askew.runtime.rpc import Peer
 from askew.runtime.service import Service
 from askew.specs import complete_routing
 from askew.specs.load import load_config
+from askew.specs.selectors import Matcher
 from askew.v1 import alerter_pb2 as pb
 from askew.v1.alerter_pb2_grpc import AlerterServiceServicer, add_AlerterServiceServicer_to_server
 from askew.v1.config_pb2 import Config
-from askew.v1.detector_pb2 import WatchFindingsRequest
-from askew.v1.detector_pb2_grpc import DetectorServiceStub
-from askew.v1.finding_pb2 import Finding
-from askew.v1.routing_pb2 import Receiver, Route
+from askew.v1.receiver_pb2 import Receiver
+from askew_alerter import answers, failures, incidents
 from askew_alerter.courier import Courier
-from askew_alerter.outbox import Outbox
+from askew_alerter.digests import post_due_digests
+from askew_alerter.follower import Follower
+from askew_alerter.holds import Holds
+from askew_alerter.intake import Intake
+from askew_alerter.painter import Painter
+from askew_alerter.store import Store
+from askew_alerter.trial import send_test
+from askew_alerter.upkeep import expire
+from askew_alerter.watch import WATCHED, Watch
+
+# Between commits of findings, so that a flood is stored in batches.
+_COMMIT_PAUSE_SECONDS = 0.01
+_WATCH_SECONDS = 5
+
+Context = grpc.ServicerContext
 
 
 class Alerter(AlerterServiceServicer):
-    def __init__(self, service: Service, outbox: Outbox, clock: Callable[[], int]) -> None:
-        self._service, self._outbox, self._clock = service, outbox, clock
+    def __init__(self, store: Store, peers: str | None, employ: Callable[[Courier], None]) -> None:
+        """`employ` is given each new receiver's courier, and must see to it that it runs."""
+        self.store, self._employ = store, employ
+        self._holds, self.painter = Holds(store), Painter(peers)
+        self.intake = Intake(store, self._holds)
+        self._peers = {name: Peer(name, peers) for name in WATCHED}
+        self.watch = Watch(store, self.intake, self._peers)
         self._couriers: dict[str, Courier] = {}
-        self._routing_lock = threading.Lock()
+        self._applying = threading.Lock()
 
-    def ApplyRouting(self, request: pb.ApplyRoutingRequest, context: grpc.ServicerContext) -> pb.ApplyRoutingResponse:
-        self.apply(request.receivers, request.routes)
-        return pb.ApplyRoutingResponse()
-
-    def GetAlerterStatus(
-        self, request: pb.GetAlerterStatusRequest, context: grpc.ServicerContext
-    ) -> pb.GetAlerterStatusResponse:
-        return pb.GetAlerterStatusResponse(
-            receivers=[self._outbox.status(one.name) for one in self._outbox.routing.receivers]
-        )
-
-    def apply(self, receivers: Sequence[Receiver], routes: Sequence[Route]) -> None:
-        routing = complete_routing(Config(receivers=receivers, routes=routes))
-        with self._routing_lock:
-            self._outbox.set_routing(routing, self._clock())
+    def apply(self, config: Config) -> None:
+        routing = complete_routing(config)
+        with self._applying:
+            self.intake.apply(routing)
             for receiver in routing.receivers:
                 if receiver.name not in self._couriers:
-                    self._couriers[receiver.name] = courier = Courier(receiver.name, self._outbox, self._clock)
-                    self._service.repeat(courier.work, wake=courier.wake.set)
-
-    def follow(self, detector: Peer) -> None:
-        store_id, sequence = self._outbox.place
-        request = WatchFindingsRequest(after_sequence=sequence, store_id=store_id)
-        with detector.errors():
-            for reply in DetectorServiceStub(detector.channel).WatchFindings(request):
-                with self._routing_lock:
-                    owed = route(reply.findings, self._outbox.routing.routes)
-                    self._outbox.add(
-                        owed, (reply.store_id, max(reply.sequences, default=reply.after_sequence)), self._clock()
+                    self._couriers[receiver.name] = courier = Courier(
+                        receiver.name, self.store, self._holds, self.painter
                     )
-                    for courier in self._couriers.values():
-                        courier.wake.set()
+                    self.store.listeners.append(courier.wake.set)
+                    self._employ(courier)
 
+    def hang_up(self) -> None:
+        for peer in self._peers.values():
+            peer.close()
 
-def route(findings: Sequence[Finding], routes: Sequence[Route]) -> Iterator[tuple[Finding, str, int]]:
-    """Pair each finding with its receivers, and with the shortest wait among the routes that lead to each."""
-    for finding in findings:
-        matching = [one for one in routes if finding.severity >= one.severity]
-        for name in dict.fromkeys(name for one in matching for name in one.to):
-            yield finding, name, min(one.group_wait.ToNanoseconds() for one in matching if name in one.to)
+    def close(self) -> None:
+        for courier in self._couriers.values():
+            courier.close()
+        self.painter.close()
+        self.store.close()
+
+    def ApplyRouting(self, request: pb.ApplyRoutingRequest, context: Context) -> pb.ApplyRoutingResponse:
+        self.apply(request.config)
+        return pb.ApplyRoutingResponse()
+
+    def GetAlerterStatus(self, request: pb.GetAlerterStatusRequest, context: Context) -> pb.GetAlerterStatusResponse:
+        return pb.GetAlerterStatusResponse(
+            sequence=self.store.place[1],
+            receivers=[answers.receiver_status(self.store, name) for name in self.store.router.receivers],
+            holds=[hold.reason for _, hold in self._holds.screen(self.store.clock()).timed],
+            troubles=self.watch.troubles(),
+        )
+
+    def ListAlerts(self, request: pb.ListAlertsRequest, context: Context) -> pb.ListAlertsResponse:
+        return answers.list_alerts(self.store, request)
+
+    def GetAlert(self, request: pb.GetAlertRequest, context: Context) -> pb.GetAlertResponse:
+        return pb.GetAlertResponse(alert=answers.get_alert(self.store, request.id))
+
+    def Acknowledge(self, request: pb.AcknowledgeRequest, context: Context) -> pb.AcknowledgeResponse:
+        return pb.AcknowledgeResponse(count=self.intake.acknowledge(request.alerts, request.by, request.note))
+
+    def CloseAlerts(self, request: pb.CloseAlertsRequest, context: Context) -> pb.CloseAlertsResponse:
+        return pb.CloseAlertsResponse(count=self.intake.close(request.alerts, request.by, request.note))
+
+    def ListFailedMessages(
+        self, request: pb.ListFailedMessagesRequest, context: Context
+    ) -> pb.ListFailedMessagesResponse:
+        return answers.list_failed_messages(self.store, request)
+
+    def Resend(self, request: pb.ResendRequest, context: Context) -> pb.ResendResponse:
+        names = [self._receiver(request.receiver).name] if request.receiver else list(self.store.router.receivers)
+        with self.store.read() as connection:
+            number = incidents.find(connection, request.id).number if request.id else None
+        with self.store.change() as (connection, revision):
+            count = failures.resend(connection, revision, self.store.clock(), names, incident=number)
+        return pb.ResendResponse(count=count)
+
+    def SendTest(self, request: pb.SendTestRequest, context: Context) -> pb.SendTestResponse:
+        send_test(self.store, self._receiver(request.receiver))
+        return pb.SendTestResponse()
+
+    def AddSilence(self, request: pb.AddSilenceRequest, context: Context) -> pb.AddSilenceResponse:
+        self._holds.add_silence(request.silence)
+        picks = Matcher(request.silence.match)
+        with self.store.read() as connection:
+            count = sum(picks(incident.latest) for incident in incidents.read_open(connection))
+        return pb.AddSilenceResponse(silence=request.silence, open_incidents=count)
+
+    def ListSilences(self, request: pb.ListSilencesRequest, context: Context) -> pb.ListSilencesResponse:
+        return pb.ListSilencesResponse(silences=self._holds.silences())
+
+    def RemoveSilence(self, request: pb.RemoveSilenceRequest, context: Context) -> pb.RemoveSilenceResponse:
+        self._holds.remove_silence(request.id)
+        return pb.RemoveSilenceResponse()
+
+    def _receiver(self, name: str) -> Receiver:
+        receivers = self.store.router.receivers
+        if name not in receivers:
+            raise NotFound(f"There is no receiver {name!r}. {suggest(name, receivers)}")
+        return receivers[name]
 
 
 def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Alerter:
     settings = service.settings
-    outbox = Outbox(service.own_folder() / "alerts.db")
-    service.on_close(outbox.close)
-    alerter = Alerter(service, outbox, clock)
-    routing = load_config(settings.config) if settings.config else outbox.routing
-    alerter.apply(routing.receivers, routing.routes)
-    detector = Peer("detector", settings.peers)
-    service.repeat(lambda: alerter.follow(detector), wake=detector.close)
-    service.repeat(lambda: outbox.expire(clock() - settings.finding_retention), pause=3600)
+    store = Store(service.own_folder() / "alerts.db", clock)
+    alerter = Alerter(store, settings.peers, lambda courier: service.repeat(courier.work, wake=courier.wake.set))
+    service.on_close(alerter.close)
+    alerter.apply(load_config(settings.config) if settings.config else store.router.config)
+    follower = Follower(Peer("detector", settings.peers), alerter.intake, store.place)
+    service.repeat(follower.read)
+    service.repeat(follower.store, pause=_COMMIT_PAUSE_SECONDS, wake=follower.stop)
+    service.repeat(alerter.watch.check, pause=_WATCH_SECONDS, wake=alerter.hang_up)
+    service.repeat(lambda: post_due_digests(store), pause=1)
+    service.repeat(lambda: expire(store, clock() - settings.finding_retention), pause=3600)
     service.serve("askew.v1.AlerterService", partial(add_AlerterServiceServicer_to_server, alerter)).set_ready(True)
     return alerter

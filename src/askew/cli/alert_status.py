@@ -7,9 +7,13 @@ from askew.v1.alerter_pb2 import GetAlerterStatusRequest
 
 
 def alerter_lines(link: Connection) -> Iterator[str]:
-    receivers = link.call("alerter", link.alerter.GetAlerterStatus, GetAlerterStatusRequest()).receivers
-    for one in receivers:
-        counts = f"{one.sent:,} sent, {one.waiting:,} waiting, {one.failed:,} failed"
-        yield f"{one.name}: {counts}. {one.last_error}".rstrip()
-    if not receivers:
+    status = link.call("alerter", link.alerter.GetAlerterStatus, GetAlerterStatusRequest())
+    for one in status.receivers:
+        counts = [f"{one.sent:,} sent", f"{one.waiting:,} waiting", f"{one.failed + one.failed_messages:,} failed"]
+        counts += [f"{count:,} {state}" for state, count in (("held", one.held), ("skipped", one.skipped)) if count]
+        yield f"{one.name}: {', '.join(counts)}. {one.last_error}".rstrip()
+    if not status.receivers:
         yield "No receivers, so nobody is told."
+    if any(one.failed or one.failed_messages for one in status.receivers):
+        yield "`askew alerts --failed` lists what failed."
+    yield from (" ".join(line.splitlines()) for line in (*status.holds, *status.troubles))

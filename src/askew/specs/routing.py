@@ -1,83 +1,116 @@
-"""Defaults and limits of receivers and routes. No message here repeats a secret."""
+"""Defaults and limits of the part of askew.yml that is about alerts."""
 
-import re
-from collections.abc import Sequence
-from urllib.parse import urlsplit
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
-from askew.data.time import DAY, SECOND
+from askew.data.time import DAY, HOUR, MINUTE, NEVER, SECOND
 from askew.errors import suggest
 from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name
-from askew.v1 import routing_pb2 as pb
+from askew.specs.receivers import READ_BY_PEOPLE, complete_duration, complete_receiver, require_url
+from askew.specs.schedules import complete_schedule
+from askew.specs.selectors import check_selector
 from askew.v1.config_pb2 import Config
-from askew.v1.routing_pb2 import EmailSettings, Receiver, Route
+from askew.v1.receiver_pb2 import Receiver
+from askew.v1.routing_pb2 import Digest, Inhibition, Maintenance, Route, SelfWatch
 from askew.v1.spec_pb2 import SEVERITY_CRITICAL
 
-_PORTS = {pb.TLS_STARTTLS: 587, pb.TLS_TLS: 465, pb.TLS_NONE: 25}
-_ADDRESS = re.compile(r"[A-Za-z0-9.!#$%&'*+/=?^_`{|}~-]{1,64}@[A-Za-z0-9.-]{1,190}")
+# In `group_by`, the name of the monitor or rule.
+MONITOR = "monitor"
+_MOST_ENTRIES = 500
+
+Receivers = Mapping[str, Receiver]
 
 
 def complete_routing(given: Config) -> Config:
-    """Check receivers and routes, and return them alone, with their defaults filled in."""
-    receivers, routes = given.receivers, given.routes
-    config = Config(receivers=receivers, routes=routes)
-    for position, receiver in enumerate(config.receivers):
-        with inside("receivers", position):
-            _complete_receiver(receiver)
-    names = [receiver.name for receiver in receivers]
-    require_distinct("receivers", names)
-    if names and not routes:
-        config.routes.add(to=names)
-    for position, route in enumerate(config.routes):
-        with inside("routes", position):
-            _complete_route(route, names)
+    """Check all but the monitors and rules, and return it alone, with its defaults filled in."""
+    config = Config()
+    config.CopyFrom(given)
+    del config.monitors[:], config.rules[:]
+    _complete_each(config, "receivers", complete_receiver)
+    receivers = {receiver.name: receiver for receiver in config.receivers}
+    # An action is never taken by default.
+    readers = [name for name, receiver in receivers.items() if not receiver.HasField("webhook")]
+    if readers and not config.routes:
+        config.routes.add(to=readers)
+    _complete_each(config, "routes", partial(_complete_route, receivers))
+    _complete_each(config, "maintenance", _complete_maintenance)
+    _complete_each(config, "inhibitions", _check_inhibition)
+    _complete_each(config, "digests", partial(_complete_digest, receivers))
+    for key in ("receivers", "maintenance", "digests"):
+        require_distinct(key, [entry.name for entry in getattr(config, key)])
+    with inside("self_watch"):
+        _complete_self_watch(config.self_watch)
+    if config.console_url:
+        config.console_url = config.console_url.rstrip("/")
+        require_url(config.console_url, "console_url")
+        plain = len(config.console_url) <= 500 and not set(config.console_url) & set('@?#<>|"')
+        require(plain, "console_url", "must be a plain address, with no login or query.")
     return config
 
 
-def _complete_receiver(receiver: Receiver) -> None:
-    require_name(receiver.name)
-    kind = receiver.WhichOneof("kind")
-    require(kind, "name", f"{receiver.name!r} needs settings under `slack` or `email`.")
-    with inside(str(kind)):
-        if kind == "slack":
-            require(_is_web_url(receiver.slack.webhook_url), "webhook_url", "must be an http:// or https:// URL.")
-        else:
-            _complete_email(receiver.email)
+def _complete_each(config: Config, key: str, complete: Callable[[Any], None]) -> None:
+    entries = getattr(config, key)
+    require(len(entries) <= _MOST_ENTRIES, key, f"may have at most {_MOST_ENTRIES} entries.")
+    for position, entry in enumerate(entries):
+        with inside(key, position):
+            complete(entry)
 
 
-def _is_web_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        return bool(
-            url.scheme in ("http", "https") and url.hostname and url.port != 0 and re.fullmatch(r"[!-~]+", text)
-        )
-    except ValueError:
-        return False
-
-
-def _complete_email(email: EmailSettings) -> None:
-    require_known_enums(email)
-    require(email.to, "to", "needs at least one address.")
-    sender = getattr(email, "from")
-    require(sender, "from", "is missing.")
-    for key, address in [("from", sender), *(("to", address) for address in email.to)]:
-        require(_ADDRESS.fullmatch(address), key, f"{address!r} is not a plain address such as ops@example.com.")
-    require(email.host, "host", "is missing. Name the SMTP server.")
-    require(
-        re.fullmatch(r"[\w.-]+|[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:]*", email.host), "host", "must be a bare host name."
-    )
-    require(email.port < 65536, "port", "must be below 65536.")
-    require(bool(email.username) == bool(email.password), "username", "and `password` go together.")
-    require((email.username + email.password).isascii(), "password", "and `username` must be ASCII.")
-    email.tls = email.tls or pb.TLS_STARTTLS
-    email.port = email.port or _PORTS[email.tls]
-
-
-def _complete_route(route: Route, receivers: Sequence[str]) -> None:
-    require_known_enums(route)
-    require(route.to, "to", "needs at least one receiver.")
-    for name in route.to:
+def _check_addressed(entry: Route | Digest, receivers: Receivers) -> Sequence[Receiver]:
+    with inside("match"):
+        check_selector(entry.match)
+    require(entry.to, "to", "needs at least one receiver.")
+    for name in entry.to:
         require(name in receivers, "to", f"there is no receiver {name!r}. {suggest(name, receivers)}")
-    if not route.HasField("group_wait"):
-        route.group_wait.FromNanoseconds(5 * SECOND)
-    require(0 <= route.group_wait.ToNanoseconds() <= DAY, "group_wait", "must be at most 1d.")
-    route.severity = route.severity or SEVERITY_CRITICAL
+    entry.to[:] = dict.fromkeys(entry.to)
+    return [receivers[name] for name in entry.to]
+
+
+def _complete_route(receivers: Receivers, route: Route) -> None:
+    require_known_enums(route)
+    complete_duration(route, "group_wait", 5 * SECOND, 0, DAY)
+    complete_duration(route, "group_interval", MINUTE, 0, DAY)
+    complete_duration(route, "repeat_every", 4 * HOUR, MINUTE, NEVER)
+    for receiver in _check_addressed(route, receivers):
+        if receiver.HasField("webhook"):
+            in_time = route.group_wait.ToNanoseconds() < receiver.webhook.max_age.ToNanoseconds()
+            require(in_time, "group_wait", f"must be shorter than the `max_age` of {receiver.name!r}.")
+    route.severity = route.severity or min(route.match.severities, default=SEVERITY_CRITICAL)
+    reachable = max(route.match.severities, default=SEVERITY_CRITICAL) >= route.severity
+    require(reachable, "severity", "is above all the `severities` in `match`, so nothing would be sent.")
+    route.group_by[:] = route.group_by or [MONITOR]
+
+
+def _complete_maintenance(maintenance: Maintenance) -> None:
+    require_name(maintenance.name)
+    with inside("match"):
+        check_selector(maintenance.match)
+    complete_schedule(maintenance)
+    require(maintenance.HasField("lasts"), "lasts", "is missing. Say how long it takes, such as 2h.")
+    complete_duration(maintenance, "lasts", 0, MINUTE, 28 * DAY)
+
+
+def _check_inhibition(inhibition: Inhibition) -> None:
+    require(inhibition.when.ListFields(), "when", "is missing. Say which incidents make others needless.")
+    for key in ("when", "mute"):
+        with inside(key):
+            check_selector(getattr(inhibition, key))
+    narrowed = inhibition.mute.ListFields() or inhibition.equal
+    require(narrowed, "mute", "or `equal` is needed, or one incident would mute all others.")
+
+
+def _complete_digest(receivers: Receivers, digest: Digest) -> None:
+    require_name(digest.name)
+    digest.at = digest.at or "09:00"
+    complete_schedule(digest)
+    for receiver in _check_addressed(digest, receivers):
+        readable = receiver.WhichOneof("kind") in READ_BY_PEOPLE
+        require(readable, "to", f"{receiver.name!r} cannot take a digest. Use slack, email or apprise.")
+
+
+def _complete_self_watch(watch: SelfWatch) -> None:
+    complete_duration(watch, "after", 2 * MINUTE, 10 * SECOND, NEVER)
+    complete_duration(watch, "heartbeat_every", MINUTE, 10 * SECOND, DAY)
+    if watch.heartbeat_url:
+        require_url(watch.heartbeat_url, "heartbeat_url")

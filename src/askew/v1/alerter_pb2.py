@@ -22,26 +22,89 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from askew.v1 import config_pb2 as askew_dot_v1_dot_config__pb2
+from askew.v1 import finding_pb2 as askew_dot_v1_dot_finding__pb2
 from askew.v1 import routing_pb2 as askew_dot_v1_dot_routing__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/alerter.proto\x12\x08\x61skew.v1\x1a\x16\x61skew/v1/routing.proto\"]\n\x13\x41pplyRoutingRequest\x12%\n\treceivers\x18\x01 \x03(\x0b\x32\x12.askew.v1.Receiver\x12\x1f\n\x06routes\x18\x02 \x03(\x0b\x32\x0f.askew.v1.Route\"\x16\n\x14\x41pplyRoutingResponse\"\x19\n\x17GetAlerterStatusRequest\"G\n\x18GetAlerterStatusResponse\x12+\n\treceivers\x18\x01 \x03(\x0b\x32\x18.askew.v1.ReceiverStatus\"a\n\x0eReceiverStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04sent\x18\x02 \x01(\x04\x12\x0f\n\x07waiting\x18\x03 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\x04\x12\x12\n\nlast_error\x18\x05 \x01(\t2\xba\x01\n\x0e\x41lerterService\x12M\n\x0c\x41pplyRouting\x12\x1d.askew.v1.ApplyRoutingRequest\x1a\x1e.askew.v1.ApplyRoutingResponse\x12Y\n\x10GetAlerterStatus\x12!.askew.v1.GetAlerterStatusRequest\x1a\".askew.v1.GetAlerterStatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/alerter.proto\x12\x08\x61skew.v1\x1a\x15\x61skew/v1/config.proto\x1a\x16\x61skew/v1/finding.proto\x1a\x16\x61skew/v1/routing.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"7\n\x13\x41pplyRoutingRequest\x12 \n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x10.askew.v1.Config\"\x16\n\x14\x41pplyRoutingResponse\"\x19\n\x17GetAlerterStatusRequest\"z\n\x18GetAlerterStatusResponse\x12+\n\treceivers\x18\x01 \x03(\x0b\x32\x18.askew.v1.ReceiverStatus\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\r\n\x05holds\x18\x03 \x03(\t\x12\x10\n\x08troubles\x18\x04 \x03(\t\"\x99\x01\n\x0eReceiverStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04sent\x18\x02 \x01(\x04\x12\x0f\n\x07waiting\x18\x03 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\x04\x12\x12\n\nlast_error\x18\x05 \x01(\t\x12\x0c\n\x04held\x18\x06 \x01(\x04\x12\x0f\n\x07skipped\x18\x07 \x01(\x04\x12\x17\n\x0f\x66\x61iled_messages\x18\x08 \x01(\x04\"\x82\x01\n\x0eIncidentRecord\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.askew.v1.Finding\x12\x17\n\x0ftaken_unix_nano\x18\x02 \x03(\x10\x12\x32\n\x0f\x61\x63knowledgement\x18\x03 \x01(\x0b\x32\x19.askew.v1.Acknowledgement\"U\n\x0f\x41\x63knowledgement\x12\n\n\x02\x62y\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xa2\x01\n\x05\x41lert\x12\x10\n\x08incident\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.askew.v1.AlertState\x12(\n\x06record\x18\x03 \x01(\x0b\x32\x18.askew.v1.IncidentRecord\x12&\n\ndeliveries\x18\x04 \x03(\x0b\x32\x12.askew.v1.Delivery\x12\x10\n\x08unrouted\x18\x05 \x01(\t\"\xca\x01\n\x08\x44\x65livery\x12\x10\n\x08receiver\x18\x01 \x01(\t\x12&\n\x05state\x18\x02 \x01(\x0e\x32\x17.askew.v1.DeliveryState\x12\x15\n\rfindings_told\x18\x03 \x01(\r\x12.\n\nfirst_sent\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tlast_sent\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06reason\x18\x06 \x01(\t\"\x80\x01\n\x11ListAlertsRequest\x12!\n\x04view\x18\x01 \x01(\x0e\x32\x13.askew.v1.AlertView\x12!\n\x05match\x18\x02 \x01(\x0b\x32\x12.askew.v1.Selector\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"N\n\x12ListAlertsResponse\x12\x1f\n\x06\x61lerts\x18\x01 \x03(\x0b\x32\x0f.askew.v1.Alert\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1d\n\x0fGetAlertRequest\x12\n\n\x02id\x18\x01 \x01(\t\"2\n\x10GetAlertResponse\x12\x1e\n\x05\x61lert\x18\x01 \x01(\x0b\x32\x0f.askew.v1.Alert\"H\n\nOpenAlerts\x12\x0c\n\x02id\x18\x01 \x01(\tH\x00\x12#\n\x05match\x18\x02 \x01(\x0b\x32\x12.askew.v1.SelectorH\x00\x42\x07\n\x05which\"T\n\x12\x41\x63knowledgeRequest\x12$\n\x06\x61lerts\x18\x01 \x01(\x0b\x32\x14.askew.v1.OpenAlerts\x12\n\n\x02\x62y\x18\x02 \x01(\t\x12\x0c\n\x04note\x18\x03 \x01(\t\"$\n\x13\x41\x63knowledgeResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"T\n\x12\x43loseAlertsRequest\x12$\n\x06\x61lerts\x18\x01 \x01(\x0b\x32\x14.askew.v1.OpenAlerts\x12\n\n\x02\x62y\x18\x02 \x01(\t\x12\x0c\n\x04note\x18\x03 \x01(\t\"$\n\x13\x43loseAlertsResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"B\n\x19ListFailedMessagesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"`\n\x1aListFailedMessagesResponse\x12)\n\x08messages\x18\x01 \x03(\x0b\x32\x17.askew.v1.FailedMessage\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x84\x01\n\rFailedMessage\x12\x10\n\x08receiver\x18\x01 \x01(\t\x12\x11\n\trecipient\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06reason\x18\x05 \x01(\t\"-\n\rResendRequest\x12\x10\n\x08receiver\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"\x1f\n\x0eResendResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"#\n\x0fSendTestRequest\x12\x10\n\x08receiver\x18\x01 \x01(\t\"\x12\n\x10SendTestResponse\"\xa6\x01\n\x07Silence\x12\n\n\x02id\x18\x01 \x01(\t\x12!\n\x05match\x18\x02 \x01(\x0b\x32\x12.askew.v1.Selector\x12)\n\x05start\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\n\n\x02\x62y\x18\x05 \x01(\t\x12\x0c\n\x04note\x18\x06 \x01(\t\"7\n\x11\x41\x64\x64SilenceRequest\x12\"\n\x07silence\x18\x01 \x01(\x0b\x32\x11.askew.v1.Silence\"P\n\x12\x41\x64\x64SilenceResponse\x12\"\n\x07silence\x18\x01 \x01(\x0b\x32\x11.askew.v1.Silence\x12\x16\n\x0eopen_incidents\x18\x02 \x01(\x04\"\x15\n\x13ListSilencesRequest\";\n\x14ListSilencesResponse\x12#\n\x08silences\x18\x01 \x03(\x0b\x32\x11.askew.v1.Silence\"\"\n\x14RemoveSilenceRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x17\n\x15RemoveSilenceResponse*\x90\x01\n\nAlertState\x12\x1b\n\x17\x41LERT_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x41LERT_STATE_RESOLVED\x10\x01\x12\x1c\n\x18\x41LERT_STATE_ACKNOWLEDGED\x10\x02\x12\x15\n\x11\x41LERT_STATE_MATCH\x10\x03\x12\x16\n\x12\x41LERT_STATE_FIRING\x10\x04*\xb4\x01\n\rDeliveryState\x12\x1e\n\x1a\x44\x45LIVERY_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x44\x45LIVERY_STATE_WAITING\x10\x01\x12\x17\n\x13\x44\x45LIVERY_STATE_SENT\x10\x02\x12\x19\n\x15\x44\x45LIVERY_STATE_FAILED\x10\x03\x12\x17\n\x13\x44\x45LIVERY_STATE_HELD\x10\x04\x12\x1a\n\x16\x44\x45LIVERY_STATE_SKIPPED\x10\x05*R\n\tAlertView\x12\x1a\n\x16\x41LERT_VIEW_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41LERT_VIEW_ALL\x10\x01\x12\x15\n\x11\x41LERT_VIEW_FAILED\x10\x02\x32\xa9\x07\n\x0e\x41lerterService\x12M\n\x0c\x41pplyRouting\x12\x1d.askew.v1.ApplyRoutingRequest\x1a\x1e.askew.v1.ApplyRoutingResponse\x12Y\n\x10GetAlerterStatus\x12!.askew.v1.GetAlerterStatusRequest\x1a\".askew.v1.GetAlerterStatusResponse\x12G\n\nListAlerts\x12\x1b.askew.v1.ListAlertsRequest\x1a\x1c.askew.v1.ListAlertsResponse\x12\x41\n\x08GetAlert\x12\x19.askew.v1.GetAlertRequest\x1a\x1a.askew.v1.GetAlertResponse\x12J\n\x0b\x41\x63knowledge\x12\x1c.askew.v1.AcknowledgeRequest\x1a\x1d.askew.v1.AcknowledgeResponse\x12J\n\x0b\x43loseAlerts\x12\x1c.askew.v1.CloseAlertsRequest\x1a\x1d.askew.v1.CloseAlertsResponse\x12_\n\x12ListFailedMessages\x12#.askew.v1.ListFailedMessagesRequest\x1a$.askew.v1.ListFailedMessagesResponse\x12;\n\x06Resend\x12\x17.askew.v1.ResendRequest\x1a\x18.askew.v1.ResendResponse\x12\x41\n\x08SendTest\x12\x19.askew.v1.SendTestRequest\x1a\x1a.askew.v1.SendTestResponse\x12G\n\nAddSilence\x12\x1b.askew.v1.AddSilenceRequest\x1a\x1c.askew.v1.AddSilenceResponse\x12M\n\x0cListSilences\x12\x1d.askew.v1.ListSilencesRequest\x1a\x1e.askew.v1.ListSilencesResponse\x12P\n\rRemoveSilence\x12\x1e.askew.v1.RemoveSilenceRequest\x1a\x1f.askew.v1.RemoveSilenceResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.alerter_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_APPLYROUTINGREQUEST']._serialized_start=60
-  _globals['_APPLYROUTINGREQUEST']._serialized_end=153
-  _globals['_APPLYROUTINGRESPONSE']._serialized_start=155
-  _globals['_APPLYROUTINGRESPONSE']._serialized_end=177
-  _globals['_GETALERTERSTATUSREQUEST']._serialized_start=179
-  _globals['_GETALERTERSTATUSREQUEST']._serialized_end=204
-  _globals['_GETALERTERSTATUSRESPONSE']._serialized_start=206
-  _globals['_GETALERTERSTATUSRESPONSE']._serialized_end=277
-  _globals['_RECEIVERSTATUS']._serialized_start=279
-  _globals['_RECEIVERSTATUS']._serialized_end=376
-  _globals['_ALERTERSERVICE']._serialized_start=379
-  _globals['_ALERTERSERVICE']._serialized_end=565
+  _globals['_ALERTSTATE']._serialized_start=2626
+  _globals['_ALERTSTATE']._serialized_end=2770
+  _globals['_DELIVERYSTATE']._serialized_start=2773
+  _globals['_DELIVERYSTATE']._serialized_end=2953
+  _globals['_ALERTVIEW']._serialized_start=2955
+  _globals['_ALERTVIEW']._serialized_end=3037
+  _globals['_APPLYROUTINGREQUEST']._serialized_start=140
+  _globals['_APPLYROUTINGREQUEST']._serialized_end=195
+  _globals['_APPLYROUTINGRESPONSE']._serialized_start=197
+  _globals['_APPLYROUTINGRESPONSE']._serialized_end=219
+  _globals['_GETALERTERSTATUSREQUEST']._serialized_start=221
+  _globals['_GETALERTERSTATUSREQUEST']._serialized_end=246
+  _globals['_GETALERTERSTATUSRESPONSE']._serialized_start=248
+  _globals['_GETALERTERSTATUSRESPONSE']._serialized_end=370
+  _globals['_RECEIVERSTATUS']._serialized_start=373
+  _globals['_RECEIVERSTATUS']._serialized_end=526
+  _globals['_INCIDENTRECORD']._serialized_start=529
+  _globals['_INCIDENTRECORD']._serialized_end=659
+  _globals['_ACKNOWLEDGEMENT']._serialized_start=661
+  _globals['_ACKNOWLEDGEMENT']._serialized_end=746
+  _globals['_ALERT']._serialized_start=749
+  _globals['_ALERT']._serialized_end=911
+  _globals['_DELIVERY']._serialized_start=914
+  _globals['_DELIVERY']._serialized_end=1116
+  _globals['_LISTALERTSREQUEST']._serialized_start=1119
+  _globals['_LISTALERTSREQUEST']._serialized_end=1247
+  _globals['_LISTALERTSRESPONSE']._serialized_start=1249
+  _globals['_LISTALERTSRESPONSE']._serialized_end=1327
+  _globals['_GETALERTREQUEST']._serialized_start=1329
+  _globals['_GETALERTREQUEST']._serialized_end=1358
+  _globals['_GETALERTRESPONSE']._serialized_start=1360
+  _globals['_GETALERTRESPONSE']._serialized_end=1410
+  _globals['_OPENALERTS']._serialized_start=1412
+  _globals['_OPENALERTS']._serialized_end=1484
+  _globals['_ACKNOWLEDGEREQUEST']._serialized_start=1486
+  _globals['_ACKNOWLEDGEREQUEST']._serialized_end=1570
+  _globals['_ACKNOWLEDGERESPONSE']._serialized_start=1572
+  _globals['_ACKNOWLEDGERESPONSE']._serialized_end=1608
+  _globals['_CLOSEALERTSREQUEST']._serialized_start=1610
+  _globals['_CLOSEALERTSREQUEST']._serialized_end=1694
+  _globals['_CLOSEALERTSRESPONSE']._serialized_start=1696
+  _globals['_CLOSEALERTSRESPONSE']._serialized_end=1732
+  _globals['_LISTFAILEDMESSAGESREQUEST']._serialized_start=1734
+  _globals['_LISTFAILEDMESSAGESREQUEST']._serialized_end=1800
+  _globals['_LISTFAILEDMESSAGESRESPONSE']._serialized_start=1802
+  _globals['_LISTFAILEDMESSAGESRESPONSE']._serialized_end=1898
+  _globals['_FAILEDMESSAGE']._serialized_start=1901
+  _globals['_FAILEDMESSAGE']._serialized_end=2033
+  _globals['_RESENDREQUEST']._serialized_start=2035
+  _globals['_RESENDREQUEST']._serialized_end=2080
+  _globals['_RESENDRESPONSE']._serialized_start=2082
+  _globals['_RESENDRESPONSE']._serialized_end=2113
+  _globals['_SENDTESTREQUEST']._serialized_start=2115
+  _globals['_SENDTESTREQUEST']._serialized_end=2150
+  _globals['_SENDTESTRESPONSE']._serialized_start=2152
+  _globals['_SENDTESTRESPONSE']._serialized_end=2170
+  _globals['_SILENCE']._serialized_start=2173
+  _globals['_SILENCE']._serialized_end=2339
+  _globals['_ADDSILENCEREQUEST']._serialized_start=2341
+  _globals['_ADDSILENCEREQUEST']._serialized_end=2396
+  _globals['_ADDSILENCERESPONSE']._serialized_start=2398
+  _globals['_ADDSILENCERESPONSE']._serialized_end=2478
+  _globals['_LISTSILENCESREQUEST']._serialized_start=2480
+  _globals['_LISTSILENCESREQUEST']._serialized_end=2501
+  _globals['_LISTSILENCESRESPONSE']._serialized_start=2503
+  _globals['_LISTSILENCESRESPONSE']._serialized_end=2562
+  _globals['_REMOVESILENCEREQUEST']._serialized_start=2564
+  _globals['_REMOVESILENCEREQUEST']._serialized_end=2598
+  _globals['_REMOVESILENCERESPONSE']._serialized_start=2600
+  _globals['_REMOVESILENCERESPONSE']._serialized_end=2623
+  _globals['_ALERTERSERVICE']._serialized_start=3040
+  _globals['_ALERTERSERVICE']._serialized_end=3977
 # @@protoc_insertion_point(module_scope)

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class AlerterServiceStub:
-    """Tells people about findings.
+    """Tells people about findings. No reply or error holds a secret.
     """
 
     def __init__(self, channel):
@@ -45,14 +45,64 @@ class AlerterServiceStub:
                 request_serializer=askew_dot_v1_dot_alerter__pb2.GetAlerterStatusRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_alerter__pb2.GetAlerterStatusResponse.FromString,
                 _registered_method=True)
+        self.ListAlerts = channel.unary_unary(
+                '/askew.v1.AlerterService/ListAlerts',
+                request_serializer=askew_dot_v1_dot_alerter__pb2.ListAlertsRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_alerter__pb2.ListAlertsResponse.FromString,
+                _registered_method=True)
+        self.GetAlert = channel.unary_unary(
+                '/askew.v1.AlerterService/GetAlert',
+                request_serializer=askew_dot_v1_dot_alerter__pb2.GetAlertRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_alerter__pb2.GetAlertResponse.FromString,
+                _registered_method=True)
+        self.Acknowledge = channel.unary_unary(
+                '/askew.v1.AlerterService/Acknowledge',
+                request_serializer=askew_dot_v1_dot_alerter__pb2.AcknowledgeRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_alerter__pb2.AcknowledgeResponse.FromString,
+                _registered_method=True)
+        self.CloseAlerts = channel.unary_unary(
+                '/askew.v1.AlerterService/CloseAlerts',
+                request_serializer=askew_dot_v1_dot_alerter__pb2.CloseAlertsRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_alerter__pb2.CloseAlertsResponse.FromString,
+                _registered_method=True)
+        self.ListFailedMessages = channel.unary_unary(
+                '/askew.v1.AlerterService/ListFailedMessages',
+                request_serializer=askew_dot_v1_dot_alerter__pb2.ListFailedMessagesRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_alerter__pb2.ListFailedMessagesResponse.FromString,
+                _registered_method=True)
+        self.Resend = channel.unary_unary(
+                '/askew.v1.AlerterService/Resend',
+                request_serializer=askew_dot_v1_dot_alerter__pb2.ResendRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_alerter__pb2.ResendResponse.FromString,
+                _registered_method=True)
+        self.SendTest = channel.unary_unary(
+                '/askew.v1.AlerterService/SendTest',
+                request_serializer=askew_dot_v1_dot_alerter__pb2.SendTestRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_alerter__pb2.SendTestResponse.FromString,
+                _registered_method=True)
+        self.AddSilence = channel.unary_unary(
+                '/askew.v1.AlerterService/AddSilence',
+                request_serializer=askew_dot_v1_dot_alerter__pb2.AddSilenceRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_alerter__pb2.AddSilenceResponse.FromString,
+                _registered_method=True)
+        self.ListSilences = channel.unary_unary(
+                '/askew.v1.AlerterService/ListSilences',
+                request_serializer=askew_dot_v1_dot_alerter__pb2.ListSilencesRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_alerter__pb2.ListSilencesResponse.FromString,
+                _registered_method=True)
+        self.RemoveSilence = channel.unary_unary(
+                '/askew.v1.AlerterService/RemoveSilence',
+                request_serializer=askew_dot_v1_dot_alerter__pb2.RemoveSilenceRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_alerter__pb2.RemoveSilenceResponse.FromString,
+                _registered_method=True)
 
 
 class AlerterServiceServicer:
-    """Tells people about findings.
+    """Tells people about findings. No reply or error holds a secret.
     """
 
     def ApplyRouting(self, request, context):
-        """Replaces the receivers and routes. If any is invalid, the old ones stay in force.
+        """Replaces the receivers, routes and all else about alerts. If anything is invalid, the old settings stay in force.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -60,6 +110,76 @@ class AlerterServiceServicer:
 
     def GetAlerterStatus(self, request, context):
         """Reports what was sent, what waits and what failed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAlerts(self, request, context):
+        """Lists incidents, oldest first, with who was told of each.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAlert(self, request, context):
+        """Says who was told of one incident or finding, and why the others were not.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Acknowledge(self, request, context):
+        """Stops the reminders of open incidents, and tells their receivers. A repeated call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CloseAlerts(self, request, context):
+        """Ends open incidents for the alerter and its receivers. The detector is not affected.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFailedMessages(self, request, context):
+        """Lists the digests, and the emails to single recipients, that failed for good.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Resend(self, request, context):
+        """Queues again what failed for good.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendTest(self, request, context):
+        """Sends a test message at once. FAILED_PRECONDITION gives the reason if it does not arrive.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddSilence(self, request, context):
+        """Stores a silence, in place of any with the same id.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSilences(self, request, context):
+        """Lists the silences that have not ended. There are at most 1,000.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveSilence(self, request, context):
+        """Ends a silence now.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -78,6 +198,56 @@ def add_AlerterServiceServicer_to_server(servicer, server):
                     request_deserializer=askew_dot_v1_dot_alerter__pb2.GetAlerterStatusRequest.FromString,
                     response_serializer=askew_dot_v1_dot_alerter__pb2.GetAlerterStatusResponse.SerializeToString,
             ),
+            'ListAlerts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAlerts,
+                    request_deserializer=askew_dot_v1_dot_alerter__pb2.ListAlertsRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_alerter__pb2.ListAlertsResponse.SerializeToString,
+            ),
+            'GetAlert': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAlert,
+                    request_deserializer=askew_dot_v1_dot_alerter__pb2.GetAlertRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_alerter__pb2.GetAlertResponse.SerializeToString,
+            ),
+            'Acknowledge': grpc.unary_unary_rpc_method_handler(
+                    servicer.Acknowledge,
+                    request_deserializer=askew_dot_v1_dot_alerter__pb2.AcknowledgeRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_alerter__pb2.AcknowledgeResponse.SerializeToString,
+            ),
+            'CloseAlerts': grpc.unary_unary_rpc_method_handler(
+                    servicer.CloseAlerts,
+                    request_deserializer=askew_dot_v1_dot_alerter__pb2.CloseAlertsRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_alerter__pb2.CloseAlertsResponse.SerializeToString,
+            ),
+            'ListFailedMessages': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFailedMessages,
+                    request_deserializer=askew_dot_v1_dot_alerter__pb2.ListFailedMessagesRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_alerter__pb2.ListFailedMessagesResponse.SerializeToString,
+            ),
+            'Resend': grpc.unary_unary_rpc_method_handler(
+                    servicer.Resend,
+                    request_deserializer=askew_dot_v1_dot_alerter__pb2.ResendRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_alerter__pb2.ResendResponse.SerializeToString,
+            ),
+            'SendTest': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendTest,
+                    request_deserializer=askew_dot_v1_dot_alerter__pb2.SendTestRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_alerter__pb2.SendTestResponse.SerializeToString,
+            ),
+            'AddSilence': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddSilence,
+                    request_deserializer=askew_dot_v1_dot_alerter__pb2.AddSilenceRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_alerter__pb2.AddSilenceResponse.SerializeToString,
+            ),
+            'ListSilences': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSilences,
+                    request_deserializer=askew_dot_v1_dot_alerter__pb2.ListSilencesRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_alerter__pb2.ListSilencesResponse.SerializeToString,
+            ),
+            'RemoveSilence': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveSilence,
+                    request_deserializer=askew_dot_v1_dot_alerter__pb2.RemoveSilenceRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_alerter__pb2.RemoveSilenceResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'askew.v1.AlerterService', rpc_method_handlers)
@@ -87,7 +257,7 @@ def add_AlerterServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AlerterService:
-    """Tells people about findings.
+    """Tells people about findings. No reply or error holds a secret.
     """
 
     @staticmethod
@@ -134,6 +304,276 @@ class AlerterService:
             '/askew.v1.AlerterService/GetAlerterStatus',
             askew_dot_v1_dot_alerter__pb2.GetAlerterStatusRequest.SerializeToString,
             askew_dot_v1_dot_alerter__pb2.GetAlerterStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAlerts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.AlerterService/ListAlerts',
+            askew_dot_v1_dot_alerter__pb2.ListAlertsRequest.SerializeToString,
+            askew_dot_v1_dot_alerter__pb2.ListAlertsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAlert(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.AlerterService/GetAlert',
+            askew_dot_v1_dot_alerter__pb2.GetAlertRequest.SerializeToString,
+            askew_dot_v1_dot_alerter__pb2.GetAlertResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Acknowledge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.AlerterService/Acknowledge',
+            askew_dot_v1_dot_alerter__pb2.AcknowledgeRequest.SerializeToString,
+            askew_dot_v1_dot_alerter__pb2.AcknowledgeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CloseAlerts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.AlerterService/CloseAlerts',
+            askew_dot_v1_dot_alerter__pb2.CloseAlertsRequest.SerializeToString,
+            askew_dot_v1_dot_alerter__pb2.CloseAlertsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListFailedMessages(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.AlerterService/ListFailedMessages',
+            askew_dot_v1_dot_alerter__pb2.ListFailedMessagesRequest.SerializeToString,
+            askew_dot_v1_dot_alerter__pb2.ListFailedMessagesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Resend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.AlerterService/Resend',
+            askew_dot_v1_dot_alerter__pb2.ResendRequest.SerializeToString,
+            askew_dot_v1_dot_alerter__pb2.ResendResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendTest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.AlerterService/SendTest',
+            askew_dot_v1_dot_alerter__pb2.SendTestRequest.SerializeToString,
+            askew_dot_v1_dot_alerter__pb2.SendTestResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddSilence(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.AlerterService/AddSilence',
+            askew_dot_v1_dot_alerter__pb2.AddSilenceRequest.SerializeToString,
+            askew_dot_v1_dot_alerter__pb2.AddSilenceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSilences(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.AlerterService/ListSilences',
+            askew_dot_v1_dot_alerter__pb2.ListSilencesRequest.SerializeToString,
+            askew_dot_v1_dot_alerter__pb2.ListSilencesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveSilence(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.AlerterService/RemoveSilence',
+            askew_dot_v1_dot_alerter__pb2.RemoveSilenceRequest.SerializeToString,
+            askew_dot_v1_dot_alerter__pb2.RemoveSilenceResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,29 +27,69 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AlerterServiceStub:
-    """Tells people about findings."""
+    """Tells people about findings. No reply or error holds a secret."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AlerterServiceAsyncStub: ...
     ApplyRouting: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.ApplyRoutingRequest, _alerter_pb2.ApplyRoutingResponse]
-    """Replaces the receivers and routes. If any is invalid, the old ones stay in force."""
+    """Replaces the receivers, routes and all else about alerts. If anything is invalid, the old settings stay in force."""
     GetAlerterStatus: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.GetAlerterStatusRequest, _alerter_pb2.GetAlerterStatusResponse]
     """Reports what was sent, what waits and what failed."""
+    ListAlerts: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.ListAlertsRequest, _alerter_pb2.ListAlertsResponse]
+    """Lists incidents, oldest first, with who was told of each."""
+    GetAlert: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.GetAlertRequest, _alerter_pb2.GetAlertResponse]
+    """Says who was told of one incident or finding, and why the others were not."""
+    Acknowledge: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.AcknowledgeRequest, _alerter_pb2.AcknowledgeResponse]
+    """Stops the reminders of open incidents, and tells their receivers. A repeated call changes nothing."""
+    CloseAlerts: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.CloseAlertsRequest, _alerter_pb2.CloseAlertsResponse]
+    """Ends open incidents for the alerter and its receivers. The detector is not affected."""
+    ListFailedMessages: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.ListFailedMessagesRequest, _alerter_pb2.ListFailedMessagesResponse]
+    """Lists the digests, and the emails to single recipients, that failed for good."""
+    Resend: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.ResendRequest, _alerter_pb2.ResendResponse]
+    """Queues again what failed for good."""
+    SendTest: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.SendTestRequest, _alerter_pb2.SendTestResponse]
+    """Sends a test message at once. FAILED_PRECONDITION gives the reason if it does not arrive."""
+    AddSilence: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.AddSilenceRequest, _alerter_pb2.AddSilenceResponse]
+    """Stores a silence, in place of any with the same id."""
+    ListSilences: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.ListSilencesRequest, _alerter_pb2.ListSilencesResponse]
+    """Lists the silences that have not ended. There are at most 1,000."""
+    RemoveSilence: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.RemoveSilenceRequest, _alerter_pb2.RemoveSilenceResponse]
+    """Ends a silence now."""
 
 @_typing.type_check_only
 class AlerterServiceAsyncStub(AlerterServiceStub):
-    """Tells people about findings."""
+    """Tells people about findings. No reply or error holds a secret."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ApplyRouting: _aio.UnaryUnaryMultiCallable[_alerter_pb2.ApplyRoutingRequest, _alerter_pb2.ApplyRoutingResponse]  # type: ignore[assignment]
-    """Replaces the receivers and routes. If any is invalid, the old ones stay in force."""
+    """Replaces the receivers, routes and all else about alerts. If anything is invalid, the old settings stay in force."""
     GetAlerterStatus: _aio.UnaryUnaryMultiCallable[_alerter_pb2.GetAlerterStatusRequest, _alerter_pb2.GetAlerterStatusResponse]  # type: ignore[assignment]
     """Reports what was sent, what waits and what failed."""
+    ListAlerts: _aio.UnaryUnaryMultiCallable[_alerter_pb2.ListAlertsRequest, _alerter_pb2.ListAlertsResponse]  # type: ignore[assignment]
+    """Lists incidents, oldest first, with who was told of each."""
+    GetAlert: _aio.UnaryUnaryMultiCallable[_alerter_pb2.GetAlertRequest, _alerter_pb2.GetAlertResponse]  # type: ignore[assignment]
+    """Says who was told of one incident or finding, and why the others were not."""
+    Acknowledge: _aio.UnaryUnaryMultiCallable[_alerter_pb2.AcknowledgeRequest, _alerter_pb2.AcknowledgeResponse]  # type: ignore[assignment]
+    """Stops the reminders of open incidents, and tells their receivers. A repeated call changes nothing."""
+    CloseAlerts: _aio.UnaryUnaryMultiCallable[_alerter_pb2.CloseAlertsRequest, _alerter_pb2.CloseAlertsResponse]  # type: ignore[assignment]
+    """Ends open incidents for the alerter and its receivers. The detector is not affected."""
+    ListFailedMessages: _aio.UnaryUnaryMultiCallable[_alerter_pb2.ListFailedMessagesRequest, _alerter_pb2.ListFailedMessagesResponse]  # type: ignore[assignment]
+    """Lists the digests, and the emails to single recipients, that failed for good."""
+    Resend: _aio.UnaryUnaryMultiCallable[_alerter_pb2.ResendRequest, _alerter_pb2.ResendResponse]  # type: ignore[assignment]
+    """Queues again what failed for good."""
+    SendTest: _aio.UnaryUnaryMultiCallable[_alerter_pb2.SendTestRequest, _alerter_pb2.SendTestResponse]  # type: ignore[assignment]
+    """Sends a test message at once. FAILED_PRECONDITION gives the reason if it does not arrive."""
+    AddSilence: _aio.UnaryUnaryMultiCallable[_alerter_pb2.AddSilenceRequest, _alerter_pb2.AddSilenceResponse]  # type: ignore[assignment]
+    """Stores a silence, in place of any with the same id."""
+    ListSilences: _aio.UnaryUnaryMultiCallable[_alerter_pb2.ListSilencesRequest, _alerter_pb2.ListSilencesResponse]  # type: ignore[assignment]
+    """Lists the silences that have not ended. There are at most 1,000."""
+    RemoveSilence: _aio.UnaryUnaryMultiCallable[_alerter_pb2.RemoveSilenceRequest, _alerter_pb2.RemoveSilenceResponse]  # type: ignore[assignment]
+    """Ends a silence now."""
 
 class AlerterServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Tells people about findings."""
+    """Tells people about findings. No reply or error holds a secret."""
 
     @_abc_1.abstractmethod
     def ApplyRouting(
@@ -57,7 +97,7 @@ class AlerterServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _alerter_pb2.ApplyRoutingRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_alerter_pb2.ApplyRoutingResponse, _abc.Awaitable[_alerter_pb2.ApplyRoutingResponse]]:
-        """Replaces the receivers and routes. If any is invalid, the old ones stay in force."""
+        """Replaces the receivers, routes and all else about alerts. If anything is invalid, the old settings stay in force."""
 
     @_abc_1.abstractmethod
     def GetAlerterStatus(
@@ -66,5 +106,85 @@ class AlerterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_alerter_pb2.GetAlerterStatusResponse, _abc.Awaitable[_alerter_pb2.GetAlerterStatusResponse]]:
         """Reports what was sent, what waits and what failed."""
+
+    @_abc_1.abstractmethod
+    def ListAlerts(
+        self,
+        request: _alerter_pb2.ListAlertsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alerter_pb2.ListAlertsResponse, _abc.Awaitable[_alerter_pb2.ListAlertsResponse]]:
+        """Lists incidents, oldest first, with who was told of each."""
+
+    @_abc_1.abstractmethod
+    def GetAlert(
+        self,
+        request: _alerter_pb2.GetAlertRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alerter_pb2.GetAlertResponse, _abc.Awaitable[_alerter_pb2.GetAlertResponse]]:
+        """Says who was told of one incident or finding, and why the others were not."""
+
+    @_abc_1.abstractmethod
+    def Acknowledge(
+        self,
+        request: _alerter_pb2.AcknowledgeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alerter_pb2.AcknowledgeResponse, _abc.Awaitable[_alerter_pb2.AcknowledgeResponse]]:
+        """Stops the reminders of open incidents, and tells their receivers. A repeated call changes nothing."""
+
+    @_abc_1.abstractmethod
+    def CloseAlerts(
+        self,
+        request: _alerter_pb2.CloseAlertsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alerter_pb2.CloseAlertsResponse, _abc.Awaitable[_alerter_pb2.CloseAlertsResponse]]:
+        """Ends open incidents for the alerter and its receivers. The detector is not affected."""
+
+    @_abc_1.abstractmethod
+    def ListFailedMessages(
+        self,
+        request: _alerter_pb2.ListFailedMessagesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alerter_pb2.ListFailedMessagesResponse, _abc.Awaitable[_alerter_pb2.ListFailedMessagesResponse]]:
+        """Lists the digests, and the emails to single recipients, that failed for good."""
+
+    @_abc_1.abstractmethod
+    def Resend(
+        self,
+        request: _alerter_pb2.ResendRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alerter_pb2.ResendResponse, _abc.Awaitable[_alerter_pb2.ResendResponse]]:
+        """Queues again what failed for good."""
+
+    @_abc_1.abstractmethod
+    def SendTest(
+        self,
+        request: _alerter_pb2.SendTestRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alerter_pb2.SendTestResponse, _abc.Awaitable[_alerter_pb2.SendTestResponse]]:
+        """Sends a test message at once. FAILED_PRECONDITION gives the reason if it does not arrive."""
+
+    @_abc_1.abstractmethod
+    def AddSilence(
+        self,
+        request: _alerter_pb2.AddSilenceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alerter_pb2.AddSilenceResponse, _abc.Awaitable[_alerter_pb2.AddSilenceResponse]]:
+        """Stores a silence, in place of any with the same id."""
+
+    @_abc_1.abstractmethod
+    def ListSilences(
+        self,
+        request: _alerter_pb2.ListSilencesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alerter_pb2.ListSilencesResponse, _abc.Awaitable[_alerter_pb2.ListSilencesResponse]]:
+        """Lists the silences that have not ended. There are at most 1,000."""
+
+    @_abc_1.abstractmethod
+    def RemoveSilence(
+        self,
+        request: _alerter_pb2.RemoveSilenceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alerter_pb2.RemoveSilenceResponse, _abc.Awaitable[_alerter_pb2.RemoveSilenceResponse]]:
+        """Ends a silence now."""
 
 def add_AlerterServiceServicer_to_server(servicer: AlerterServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

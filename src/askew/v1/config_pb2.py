@@ -22,18 +22,19 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from askew.v1 import receiver_pb2 as askew_dot_v1_dot_receiver__pb2
 from askew.v1 import routing_pb2 as askew_dot_v1_dot_routing__pb2
 from askew.v1 import rule_pb2 as askew_dot_v1_dot_rule__pb2
 from askew.v1 import spec_pb2 as askew_dot_v1_dot_spec__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x61skew/v1/config.proto\x12\x08\x61skew.v1\x1a\x16\x61skew/v1/routing.proto\x1a\x13\x61skew/v1/rule.proto\x1a\x13\x61skew/v1/spec.proto\"\x9c\x01\n\x06\x43onfig\x12\'\n\x08monitors\x18\x01 \x03(\x0b\x32\x15.askew.v1.MonitorSpec\x12%\n\treceivers\x18\x02 \x03(\x0b\x32\x12.askew.v1.Receiver\x12\x1f\n\x06routes\x18\x03 \x03(\x0b\x32\x0f.askew.v1.Route\x12!\n\x05rules\x18\x04 \x03(\x0b\x32\x12.askew.v1.RuleSpecb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x61skew/v1/config.proto\x12\x08\x61skew.v1\x1a\x17\x61skew/v1/receiver.proto\x1a\x16\x61skew/v1/routing.proto\x1a\x13\x61skew/v1/rule.proto\x1a\x13\x61skew/v1/spec.proto\"\xd4\x02\n\x06\x43onfig\x12\'\n\x08monitors\x18\x01 \x03(\x0b\x32\x15.askew.v1.MonitorSpec\x12%\n\treceivers\x18\x02 \x03(\x0b\x32\x12.askew.v1.Receiver\x12\x1f\n\x06routes\x18\x03 \x03(\x0b\x32\x0f.askew.v1.Route\x12!\n\x05rules\x18\x04 \x03(\x0b\x32\x12.askew.v1.RuleSpec\x12*\n\x0bmaintenance\x18\x05 \x03(\x0b\x32\x15.askew.v1.Maintenance\x12)\n\x0binhibitions\x18\x06 \x03(\x0b\x32\x14.askew.v1.Inhibition\x12!\n\x07\x64igests\x18\x07 \x03(\x0b\x32\x10.askew.v1.Digest\x12\'\n\nself_watch\x18\x08 \x01(\x0b\x32\x13.askew.v1.SelfWatch\x12\x13\n\x0b\x63onsole_url\x18\t \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.config_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CONFIG']._serialized_start=102
-  _globals['_CONFIG']._serialized_end=258
+  _globals['_CONFIG']._serialized_start=127
+  _globals['_CONFIG']._serialized_end=467
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from askew.v1 import receiver_pb2 as _receiver_pb2
 from askew.v1 import routing_pb2 as _routing_pb2
 from askew.v1 import rule_pb2 as _rule_pb2
 from askew.v1 import spec_pb2 as _spec_pb2
@@ -31,25 +32,45 @@ class Config(_message.Message):
     RECEIVERS_FIELD_NUMBER: _builtins.int
     ROUTES_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
+    MAINTENANCE_FIELD_NUMBER: _builtins.int
+    INHIBITIONS_FIELD_NUMBER: _builtins.int
+    DIGESTS_FIELD_NUMBER: _builtins.int
+    SELF_WATCH_FIELD_NUMBER: _builtins.int
+    CONSOLE_URL_FIELD_NUMBER: _builtins.int
+    console_url: _builtins.str
+    """Where people reach the console. Empty: messages have no link."""
     @_builtins.property
     def monitors(self) -> _containers.RepeatedCompositeFieldContainer[_spec_pb2.MonitorSpec]: ...
     @_builtins.property
-    def receivers(self) -> _containers.RepeatedCompositeFieldContainer[_routing_pb2.Receiver]: ...
+    def receivers(self) -> _containers.RepeatedCompositeFieldContainer[_receiver_pb2.Receiver]: ...
     @_builtins.property
     def routes(self) -> _containers.RepeatedCompositeFieldContainer[_routing_pb2.Route]: ...
     @_builtins.property
     def rules(self) -> _containers.RepeatedCompositeFieldContainer[_rule_pb2.RuleSpec]: ...
+    @_builtins.property
+    def maintenance(self) -> _containers.RepeatedCompositeFieldContainer[_routing_pb2.Maintenance]: ...
+    @_builtins.property
+    def inhibitions(self) -> _containers.RepeatedCompositeFieldContainer[_routing_pb2.Inhibition]: ...
+    @_builtins.property
+    def digests(self) -> _containers.RepeatedCompositeFieldContainer[_routing_pb2.Digest]: ...
+    @_builtins.property
+    def self_watch(self) -> _routing_pb2.SelfWatch: ...
     def __init__(
         self,
         *,
         monitors: _abc.Iterable[_spec_pb2.MonitorSpec] | None = ...,
-        receivers: _abc.Iterable[_routing_pb2.Receiver] | None = ...,
+        receivers: _abc.Iterable[_receiver_pb2.Receiver] | None = ...,
         routes: _abc.Iterable[_routing_pb2.Route] | None = ...,
         rules: _abc.Iterable[_rule_pb2.RuleSpec] | None = ...,
+        maintenance: _abc.Iterable[_routing_pb2.Maintenance] | None = ...,
+        inhibitions: _abc.Iterable[_routing_pb2.Inhibition] | None = ...,
+        digests: _abc.Iterable[_routing_pb2.Digest] | None = ...,
+        self_watch: _routing_pb2.SelfWatch | None = ...,
+        console_url: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["self_watch", b"self_watch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitors", b"monitors", "receivers", b"receivers", "routes", b"routes", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["console_url", b"console_url", "digests", b"digests", "inhibitions", b"inhibitions", "maintenance", b"maintenance", "monitors", b"monitors", "receivers", b"receivers", "routes", b"routes", "rules", b"rules", "self_watch", b"self_watch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,25 +22,32 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from askew.v1 import finding_pb2 as askew_dot_v1_dot_finding__pb2
 from askew.v1 import spec_pb2 as askew_dot_v1_dot_spec__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/routing.proto\x12\x08\x61skew.v1\x1a\x13\x61skew/v1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\"t\n\x08Receiver\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x05slack\x18\x02 \x01(\x0b\x32\x17.askew.v1.SlackSettingsH\x00\x12(\n\x05\x65mail\x18\x03 \x01(\x0b\x32\x17.askew.v1.EmailSettingsH\x00\x42\x06\n\x04kind\"$\n\rSlackSettings\x12\x13\n\x0bwebhook_url\x18\x01 \x01(\t\"\x85\x01\n\rEmailSettings\x12\n\n\x02to\x18\x01 \x03(\t\x12\x0c\n\x04\x66rom\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\r\x12\x1a\n\x03tls\x18\x05 \x01(\x0e\x32\r.askew.v1.Tls\x12\x10\n\x08username\x18\x06 \x01(\t\x12\x10\n\x08password\x18\x07 \x01(\t\"h\n\x05Route\x12\n\n\x02to\x18\x01 \x03(\t\x12-\n\ngroup_wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12$\n\x08severity\x18\x03 \x01(\x0e\x32\x12.askew.v1.Severity*G\n\x03Tls\x12\x13\n\x0fTLS_UNSPECIFIED\x10\x00\x12\x10\n\x0cTLS_STARTTLS\x10\x01\x12\x0b\n\x07TLS_TLS\x10\x02\x12\x0c\n\x08TLS_NONE\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/routing.proto\x12\x08\x61skew.v1\x1a\x16\x61skew/v1/finding.proto\x1a\x13\x61skew/v1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\"\xc1\x01\n\x08Selector\x12\r\n\x05names\x18\x01 \x03(\t\x12.\n\x06labels\x18\x02 \x03(\x0b\x32\x1e.askew.v1.Selector.LabelsEntry\x12&\n\nseverities\x18\x03 \x03(\x0e\x32\x12.askew.v1.Severity\x12\x1f\n\x06\x63\x61uses\x18\x04 \x03(\x0e\x32\x0f.askew.v1.Cause\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8f\x02\n\x05Route\x12\n\n\x02to\x18\x01 \x03(\t\x12-\n\ngroup_wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12$\n\x08severity\x18\x03 \x01(\x0e\x32\x12.askew.v1.Severity\x12!\n\x05match\x18\x04 \x01(\x0b\x32\x12.askew.v1.Selector\x12\x10\n\x08group_by\x18\x05 \x03(\t\x12\x31\n\x0egroup_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0crepeat_every\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04stop\x18\x08 \x01(\x08\"\x94\x01\n\x0bMaintenance\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x05match\x18\x02 \x01(\x0b\x32\x12.askew.v1.Selector\x12\x0c\n\x04\x64\x61ys\x18\x03 \x03(\t\x12\n\n\x02\x61t\x18\x04 \x01(\t\x12\x10\n\x08timezone\x18\x05 \x01(\t\x12(\n\x05lasts\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"_\n\nInhibition\x12 \n\x04when\x18\x01 \x01(\x0b\x32\x12.askew.v1.Selector\x12 \n\x04mute\x18\x02 \x01(\x0b\x32\x12.askew.v1.Selector\x12\r\n\x05\x65qual\x18\x03 \x03(\t\"q\n\x06\x44igest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x05match\x18\x02 \x01(\x0b\x32\x12.askew.v1.Selector\x12\x0c\n\x04\x64\x61ys\x18\x03 \x03(\t\x12\n\n\x02\x61t\x18\x04 \x01(\t\x12\x10\n\x08timezone\x18\x05 \x01(\t\x12\n\n\x02to\x18\x06 \x03(\t\"\x80\x01\n\tSelfWatch\x12(\n\x05\x61\x66ter\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x15\n\rheartbeat_url\x18\x02 \x01(\t\x12\x32\n\x0fheartbeat_every\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Durationb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.routing_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TLS']._serialized_start=487
-  _globals['_TLS']._serialized_end=558
-  _globals['_RECEIVER']._serialized_start=89
-  _globals['_RECEIVER']._serialized_end=205
-  _globals['_SLACKSETTINGS']._serialized_start=207
-  _globals['_SLACKSETTINGS']._serialized_end=243
-  _globals['_EMAILSETTINGS']._serialized_start=246
-  _globals['_EMAILSETTINGS']._serialized_end=379
-  _globals['_ROUTE']._serialized_start=381
-  _globals['_ROUTE']._serialized_end=485
+  _globals['_SELECTOR_LABELSENTRY']._loaded_options = None
+  _globals['_SELECTOR_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_SELECTOR']._serialized_start=114
+  _globals['_SELECTOR']._serialized_end=307
+  _globals['_SELECTOR_LABELSENTRY']._serialized_start=262
+  _globals['_SELECTOR_LABELSENTRY']._serialized_end=307
+  _globals['_ROUTE']._serialized_start=310
+  _globals['_ROUTE']._serialized_end=581
+  _globals['_MAINTENANCE']._serialized_start=584
+  _globals['_MAINTENANCE']._serialized_end=732
+  _globals['_INHIBITION']._serialized_start=734
+  _globals['_INHIBITION']._serialized_end=829
+  _globals['_DIGEST']._serialized_start=831
+  _globals['_DIGEST']._serialized_end=944
+  _globals['_SELFWATCH']._serialized_start=947
+  _globals['_SELFWATCH']._serialized_end=1075
 # @@protoc_insertion_point(module_scope)

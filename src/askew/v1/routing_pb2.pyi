@@ -3,13 +3,13 @@
 isort:skip_file
 """
 
+from askew.v1 import finding_pb2 as _finding_pb2
 from askew.v1 import spec_pb2 as _spec_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
-from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -21,130 +21,104 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class _Tls:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
-
-class _TlsEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Tls.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
-    TLS_UNSPECIFIED: _Tls.ValueType  # 0
-    TLS_STARTTLS: _Tls.ValueType  # 1
-    TLS_TLS: _Tls.ValueType  # 2
-    TLS_NONE: _Tls.ValueType  # 3
-
-class Tls(_Tls, metaclass=_TlsEnumTypeWrapper): ...
-
-TLS_UNSPECIFIED: Tls.ValueType  # 0
-TLS_STARTTLS: Tls.ValueType  # 1
-TLS_TLS: Tls.ValueType  # 2
-TLS_NONE: Tls.ValueType  # 3
-Global___Tls: _TypeAlias = Tls  # noqa: Y015
-
 @_typing.final
-class Receiver(_message.Message):
-    """Somewhere to send messages. No call ever returns its settings."""
+class Selector(_message.Message):
+    """Picks the findings that meet every field which is set.
+
+    In a pattern, * stands for any text, | separates choices, a leading ! negates, and \\ makes the next character plain.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    SLACK_FIELD_NUMBER: _builtins.int
-    EMAIL_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    SEVERITIES_FIELD_NUMBER: _builtins.int
+    CAUSES_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def slack(self) -> Global___SlackSettings: ...
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Patterns, of which one must fit the name of the monitor or rule."""
+
     @_builtins.property
-    def email(self) -> Global___EmailSettings: ...
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """A pattern for each label. A label that a finding lacks counts as empty."""
+
+    @_builtins.property
+    def severities(self) -> _containers.RepeatedScalarFieldContainer[_spec_pb2.Severity.ValueType]: ...
+    @_builtins.property
+    def causes(self) -> _containers.RepeatedScalarFieldContainer[_finding_pb2.Cause.ValueType]: ...
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        slack: Global___SlackSettings | None = ...,
-        email: Global___EmailSettings | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["email", b"email", "kind", b"kind", "slack", b"slack"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["email", b"email", "kind", b"kind", "name", b"name", "slack", b"slack"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["slack", "email"]  # noqa: Y015
-    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
-
-Global___Receiver: _TypeAlias = Receiver  # noqa: Y015
-
-@_typing.final
-class SlackSettings(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    WEBHOOK_URL_FIELD_NUMBER: _builtins.int
-    webhook_url: _builtins.str
-    """An incoming webhook. The URL is a secret."""
-    def __init__(
-        self,
-        *,
-        webhook_url: _builtins.str = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        severities: _abc.Iterable[_spec_pb2.Severity.ValueType] | None = ...,
+        causes: _abc.Iterable[_finding_pb2.Cause.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["webhook_url", b"webhook_url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["causes", b"causes", "labels", b"labels", "names", b"names", "severities", b"severities"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SlackSettings: _TypeAlias = SlackSettings  # noqa: Y015
-
-@_typing.final
-class EmailSettings(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    TO_FIELD_NUMBER: _builtins.int
-    FROM_FIELD_NUMBER: _builtins.int
-    HOST_FIELD_NUMBER: _builtins.int
-    PORT_FIELD_NUMBER: _builtins.int
-    TLS_FIELD_NUMBER: _builtins.int
-    USERNAME_FIELD_NUMBER: _builtins.int
-    PASSWORD_FIELD_NUMBER: _builtins.int
-    host: _builtins.str
-    port: _builtins.int
-    """Absent: 587 for STARTTLS, 465 for TLS, 25 for none."""
-    tls: Global___Tls.ValueType
-    """Absent: STARTTLS. The server's certificate is always verified."""
-    username: _builtins.str
-    password: _builtins.str
-    @_builtins.property
-    def to(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    def __init__(
-        self,
-        *,
-        to: _abc.Iterable[_builtins.str] | None = ...,
-        host: _builtins.str = ...,
-        port: _builtins.int = ...,
-        tls: Global___Tls.ValueType = ...,
-        username: _builtins.str = ...,
-        password: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["from", b"from", "host", b"host", "password", b"password", "port", b"port", "tls", b"tls", "to", b"to", "username", b"username"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___EmailSettings: _TypeAlias = EmailSettings  # noqa: Y015
+Global___Selector: _TypeAlias = Selector  # noqa: Y015
 
 @_typing.final
 class Route(_message.Message):
-    """Which findings go to which receivers. A receiver that several routes name gets a finding once."""
+    """Which findings go to which receivers. A receiver that several routes name follows the one with the shortest wait."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     TO_FIELD_NUMBER: _builtins.int
     GROUP_WAIT_FIELD_NUMBER: _builtins.int
     SEVERITY_FIELD_NUMBER: _builtins.int
+    MATCH_FIELD_NUMBER: _builtins.int
+    GROUP_BY_FIELD_NUMBER: _builtins.int
+    GROUP_INTERVAL_FIELD_NUMBER: _builtins.int
+    REPEAT_EVERY_FIELD_NUMBER: _builtins.int
+    STOP_FIELD_NUMBER: _builtins.int
     severity: _spec_pb2.Severity.ValueType
-    """The lowest severity that is sent. Absent: critical."""
+    """The lowest severity that is sent. Absent: the lowest in `match`, or else critical."""
+    stop: _builtins.bool
+    """A finding that this route takes is not offered to later ones."""
     @_builtins.property
     def to(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def group_wait(self) -> _duration_pb2.Duration:
-        """How long a finding waits for others of its monitor to share its message. Absent: 5 s."""
+        """How long a finding waits for others of its group to share its message. Absent: 5 s."""
+
+    @_builtins.property
+    def match(self) -> Global___Selector: ...
+    @_builtins.property
+    def group_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Labels whose values make a group; "monitor" stands for the name of the monitor or rule. Absent: "monitor"."""
+
+    @_builtins.property
+    def group_interval(self) -> _duration_pb2.Duration:
+        """After five messages in quick succession, the time between a group's messages. Absent: 1 minute."""
+
+    @_builtins.property
+    def repeat_every(self) -> _duration_pb2.Duration:
+        """How often an open incident that nobody has acknowledged is told again. Absent: 4 hours."""
 
     def __init__(
         self,
@@ -152,11 +126,167 @@ class Route(_message.Message):
         to: _abc.Iterable[_builtins.str] | None = ...,
         group_wait: _duration_pb2.Duration | None = ...,
         severity: _spec_pb2.Severity.ValueType = ...,
+        match: Global___Selector | None = ...,
+        group_by: _abc.Iterable[_builtins.str] | None = ...,
+        group_interval: _duration_pb2.Duration | None = ...,
+        repeat_every: _duration_pb2.Duration | None = ...,
+        stop: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["group_wait", b"group_wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["group_interval", b"group_interval", "group_wait", b"group_wait", "match", b"match", "repeat_every", b"repeat_every"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_wait", b"group_wait", "severity", b"severity", "to", b"to"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_by", b"group_by", "group_interval", b"group_interval", "group_wait", b"group_wait", "match", b"match", "repeat_every", b"repeat_every", "severity", b"severity", "stop", b"stop", "to", b"to"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Route: _TypeAlias = Route  # noqa: Y015
+
+@_typing.final
+class Maintenance(_message.Message):
+    """A silence that comes back on a schedule."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MATCH_FIELD_NUMBER: _builtins.int
+    DAYS_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
+    LASTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    at: _builtins.str
+    """When it starts on the local clock, as HH:MM."""
+    timezone: _builtins.str
+    """Absent: UTC."""
+    @_builtins.property
+    def match(self) -> Global___Selector: ...
+    @_builtins.property
+    def days(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """"mon" to "sun", "1" to "31", or "last" for the last of the month. Absent: every day."""
+
+    @_builtins.property
+    def lasts(self) -> _duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        match: Global___Selector | None = ...,
+        days: _abc.Iterable[_builtins.str] | None = ...,
+        at: _builtins.str = ...,
+        timezone: _builtins.str = ...,
+        lasts: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lasts", b"lasts", "match", b"match"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "days", b"days", "lasts", b"lasts", "match", b"match", "name", b"name", "timezone", b"timezone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Maintenance: _TypeAlias = Maintenance  # noqa: Y015
+
+@_typing.final
+class Inhibition(_message.Message):
+    """While an incident that `when` picks is open, nobody is told of those that `mute` picks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WHEN_FIELD_NUMBER: _builtins.int
+    MUTE_FIELD_NUMBER: _builtins.int
+    EQUAL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def when(self) -> Global___Selector: ...
+    @_builtins.property
+    def mute(self) -> Global___Selector: ...
+    @_builtins.property
+    def equal(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Labels that must have the same value in both."""
+
+    def __init__(
+        self,
+        *,
+        when: Global___Selector | None = ...,
+        mute: Global___Selector | None = ...,
+        equal: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["mute", b"mute", "when", b"when"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["equal", b"equal", "mute", b"mute", "when", b"when"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Inhibition: _TypeAlias = Inhibition  # noqa: Y015
+
+@_typing.final
+class Digest(_message.Message):
+    """A report of the incidents since the last one, warnings included."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MATCH_FIELD_NUMBER: _builtins.int
+    DAYS_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
+    TO_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    at: _builtins.str
+    """Absent: 09:00."""
+    timezone: _builtins.str
+    @_builtins.property
+    def match(self) -> Global___Selector: ...
+    @_builtins.property
+    def days(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As for maintenance."""
+
+    @_builtins.property
+    def to(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        match: Global___Selector | None = ...,
+        days: _abc.Iterable[_builtins.str] | None = ...,
+        at: _builtins.str = ...,
+        timezone: _builtins.str = ...,
+        to: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["match", b"match"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "days", b"days", "match", b"match", "name", b"name", "timezone", b"timezone", "to", b"to"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Digest: _TypeAlias = Digest  # noqa: Y015
+
+@_typing.final
+class SelfWatch(_message.Message):
+    """How Askew reports its own troubles, as findings with the name "askew"."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AFTER_FIELD_NUMBER: _builtins.int
+    HEARTBEAT_URL_FIELD_NUMBER: _builtins.int
+    HEARTBEAT_EVERY_FIELD_NUMBER: _builtins.int
+    heartbeat_url: _builtins.str
+    """Fetched for as long as Askew could raise an alert. The URL is a secret."""
+    @_builtins.property
+    def after(self) -> _duration_pb2.Duration:
+        """How long a trouble must last. Absent: 2 minutes."""
+
+    @_builtins.property
+    def heartbeat_every(self) -> _duration_pb2.Duration:
+        """Absent: 1 minute."""
+
+    def __init__(
+        self,
+        *,
+        after: _duration_pb2.Duration | None = ...,
+        heartbeat_url: _builtins.str = ...,
+        heartbeat_every: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "heartbeat_every", b"heartbeat_every"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "heartbeat_every", b"heartbeat_every", "heartbeat_url", b"heartbeat_url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SelfWatch: _TypeAlias = SelfWatch  # noqa: Y015

@@ -1,4 +1,4 @@
-"""Email, over SMTP."""
+"""Email, over SMTP: text and HTML, with the chart inline."""
 
 import smtplib
 import socket
@@ -8,33 +8,71 @@ from contextlib import closing, suppress
 from email.message import EmailMessage
 from email.utils import formatdate
 
-from askew.v1.routing_pb2 import TLS_STARTTLS, TLS_TLS, EmailSettings
-from askew_alerter.message import Message
-from askew_alerter.notifiers.base import DeliveryError
+from jinja2 import Environment, PackageLoader
 
-_TIMEOUT_SECONDS = 30
+from askew.data.time import SECOND
+from askew.v1.receiver_pb2 import TLS_NONE, TLS_STARTTLS, TLS_TLS, EmailSettings
+from askew_alerter.notifiers.base import DeliveryError, Notice, Notifier, Receipt
+from askew_alerter.notifiers.web import untrusted
+
+_TIMEOUT_SECONDS = 20
 # Giving up early on the reply to the message itself makes duplicates.
 _FINAL_REPLY_SECONDS = 600
+_CHART_SECONDS = 0.03
 _TOO_MANY_RECIPIENTS = 552
 
 Refusals = Mapping[str, tuple[int, bytes]]
 
 
-class Email:
-    pause_seconds = 0.0
-
+class Email(Notifier):
     def __init__(self, settings: EmailSettings) -> None:
         self._settings, self._sender = settings, getattr(settings, "from")
-        self.recipients: Sequence[str] = list(settings.to)
+        self._server, self._domain = f"{settings.host}:{settings.port}", self._sender.partition("@")[2]
+        self.recipients = list(settings.to)
+        # Without a context, smtplib verifies no certificate.
+        self._tls = None if settings.tls == TLS_NONE else ssl.create_default_context()
+        pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
+        self._page = pages.get_template("mail.html")
 
-    def send(self, message: Message, recipients: Sequence[str]) -> None:
-        server = f"{self._settings.host}:{self._settings.port}"
+    def send(self, notice: Notice) -> Receipt:
+        id = f"<{notice.message.id}@{self._domain}>"
+        refused = self._deliver(self._compose(notice, id), notice.recipients) if notice.recipients else {}
+        missed = {
+            address: DeliveryError(
+                f"{self._server} refused {address} ({code}).", retryable=code < 500 or code == _TOO_MANY_RECIPIENTS
+            )
+            for address, (code, _) in refused.items()
+        }
+        if missed and len(missed) == len(notice.recipients):
+            raise max(missed.values(), key=lambda error: error.retryable)
+        return Receipt(notice.thread or id, missed)
+
+    def _compose(self, notice: Notice, id: str) -> EmailMessage:
+        message, mail = notice.message, EmailMessage()
+        # The library would decode a label that looks like an encoded word.
+        mail["Subject"] = message.title.replace("=?", "= ?")
+        mail["From"], mail["To"] = f"Askew <{self._sender}>", ", ".join(self.recipients)
+        mail["Date"], mail["Message-ID"] = formatdate(notice.now / SECOND, usegmt=True), id
+        mail["Auto-Submitted"], mail["X-Auto-Response-Suppress"] = "auto-generated", "All"
+        if notice.thread:
+            mail["In-Reply-To"] = mail["References"] = notice.thread
+        picture, chart_id = notice.chart(_CHART_SECONDS), f"chart.{message.id}@{self._domain}"
+        mail.set_content(message.body, cte="quoted-printable")
+        page = self._page.render(message=message, picture=picture, chart_id=chart_id)
+        mail.add_alternative(page, subtype="html", cte="quoted-printable")
+        if picture and (html := mail.get_body(["html"])):
+            html.add_related(
+                picture.png, "image", "png", cid=f"<{chart_id}>", filename="chart.png", disposition="inline"
+            )
+        return mail
+
+    def _deliver(self, mail: EmailMessage, recipients: Sequence[str]) -> Refusals:
+        server = self._server
         try:
-            refused = self._submit(self._compose(message), recipients)
+            return self._submit(mail, recipients)
         except smtplib.SMTPRecipientsRefused as error:
             # After a 421 the server has hung up, and nobody has the message.
-            hung_up = len(error.recipients) < len(recipients)
-            refused = dict.fromkeys(recipients, (421, b"")) if hung_up else error.recipients
+            return dict.fromkeys(recipients, (421, b"")) | error.recipients
         except smtplib.SMTPResponseException as error:
             hint = " Check `username` and `password`." if isinstance(error, smtplib.SMTPAuthenticationError) else ""
             raise DeliveryError(
@@ -43,44 +81,21 @@ class Email:
         except smtplib.SMTPNotSupportedError as error:
             raise DeliveryError(f"{server}: {error} Check `tls`, `port` and `username`.", retryable=False) from None
         except ssl.SSLCertVerificationError as error:
-            raise DeliveryError(
-                f"The certificate of {server} is not trusted: {error.verify_message}.", retryable=True
-            ) from None
+            raise untrusted(server, error) from None
         except OSError as error:
             raise DeliveryError(f"Cannot reach {server} ({type(error).__name__}).", retryable=True) from None
-        if refused:
-            for_now = [address for address, (code, _) in refused.items() if code < 500 or code == _TOO_MANY_RECIPIENTS]
-            codes = ", ".join(f"{address} ({code})" for address, (code, _) in refused.items())
-            missed = for_now or list(refused)
-            raise DeliveryError(
-                f"{server} refused {codes}.",
-                retryable=bool(for_now),
-                missed=missed if len(missed) < len(self._settings.to) else (),
-            )
-
-    def _compose(self, message: Message) -> EmailMessage:
-        mail = EmailMessage()
-        # The library would decode a label that looks like an encoded word.
-        mail["Subject"] = message.title.replace("=?", "= ?")
-        mail["From"], mail["To"] = self._sender, ", ".join(self._settings.to)
-        mail["Date"], mail["Auto-Submitted"] = formatdate(usegmt=True), "auto-generated"
-        mail["Message-ID"] = f"<{message.id}@{self._sender.partition('@')[2]}>"
-        mail.set_content(message.body, cte="quoted-printable")
-        return mail
 
     def _submit(self, mail: EmailMessage, recipients: Sequence[str]) -> Refusals:
         settings, own_name = self._settings, socket.gethostname()
-        # Without a context, smtplib verifies no certificate.
         if settings.tls == TLS_TLS:
-            context = ssl.create_default_context()
             server: smtplib.SMTP = smtplib.SMTP_SSL(
-                settings.host, settings.port, own_name, timeout=_TIMEOUT_SECONDS, context=context
+                settings.host, settings.port, own_name, timeout=_TIMEOUT_SECONDS, context=self._tls
             )
         else:
             server = smtplib.SMTP(settings.host, settings.port, own_name, timeout=_TIMEOUT_SECONDS)
         with closing(server):
             if settings.tls == TLS_STARTTLS:
-                server.starttls(context=ssl.create_default_context())
+                server.starttls(context=self._tls)
             if settings.username:
                 server.login(settings.username, settings.password)
             if server.sock:
@@ -88,5 +103,7 @@ class Email:
             refused = server.send_message(mail, self._sender, recipients)
             # The message is taken by now, however the goodbye goes.
             with suppress(OSError):
+                if server.sock:
+                    server.sock.settimeout(_TIMEOUT_SECONDS)
                 server.quit()
             return refused

@@ -1,0 +1,48 @@
+"""alerts.db, with the routing in force and the place in the stream of findings."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+from askew.runtime.database import Database
+from askew.specs import complete_routing
+from askew.v1.config_pb2 import Config
+from askew_alerter.router import Router
+from askew_alerter.schema import STATE, create
+
+Item = TypeVar("Item")
+
+REVISION = sa.select(STATE.c.revision)
+_SET_STATE = STATE.update()
+_VALUES_AT_ONCE = 5000
+
+
+class Store(Database):
+    def __init__(self, path: Path, clock: Callable[[], int]) -> None:
+        super().__init__(path, [create])
+        self.clock = clock
+        with self.read() as connection:
+            state = connection.execute(STATE.select()).one()
+        self.router = Router(complete_routing(Config.FromString(state.routing)))
+        self.place: tuple[str, int] = (state.findings_store, state.sequence)
+        self._revision: int = state.revision
+        # Called after each change.
+        self.listeners: list[Callable[[], object]] = []
+
+    @contextmanager
+    def change(self) -> Iterator[tuple[sa.Connection, int]]:
+        """Write something that gives receivers news, under a new revision."""
+        with self.write() as connection:
+            self._revision = max(self.clock(), self._revision + 1)
+            connection.execute(_SET_STATE, {"revision": self._revision})
+            yield connection, self._revision
+        for listener in self.listeners:
+            listener()
+
+
+def in_parts(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Cut a list to what one SQL statement can hold."""
+    return (items[first : first + _VALUES_AT_ONCE] for first in range(0, len(items), _VALUES_AT_ONCE))

@@ -1,0 +1,178 @@
+"""Askew watching itself: its troubles become findings, and a heartbeat says that it could raise one."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+
+from askew.data.time import MINUTE, SECOND, format_duration, stamp
+from askew.errors import AskewError
+from askew.runtime.rpc import Peer
+from askew.v1.detector_pb2 import GetDetectorStatusRequest
+from askew.v1.detector_pb2_grpc import DetectorServiceStub
+from askew.v1.finding_pb2 import FINDING_KIND_OPENED, Finding
+from askew.v1.ingest_pb2 import GetIngestStatusRequest
+from askew.v1.ingest_pb2_grpc import IngestServiceStub
+from askew.v1.modeler_pb2 import ListMonitorsRequest
+from askew.v1.modeler_pb2_grpc import ModelerServiceStub
+from askew.v1.spec_pb2 import SEVERITY_CRITICAL
+from askew_alerter import incidents
+from askew_alerter.incidents import Incident
+from askew_alerter.intake import Intake, ending
+from askew_alerter.message import digest_of
+from askew_alerter.notifiers import DeliveryError
+from askew_alerter.notifiers.web import Web
+from askew_alerter.router import ASKEW
+from askew_alerter.schema import FAULTS, INCIDENTS
+from askew_alerter.store import Store
+
+log = logging.getLogger(__name__)
+
+WATCHED = ("ingest", "modeler", "detector")
+_CALL_SECONDS = 10
+_MOST_LAG = MINUTE
+# How the modeler's note on a monitor begins when no new version can go live.
+_TRAINING_TROUBLES = ("The last training failed", "The detector refused")
+# For the checks that are made of each of several things: the label that names the thing.
+_SUBJECTS = {"training": "monitor", "receiver": "receiver"}
+_ALL_WELL = {
+    "ingest": "Ingest is working again.",
+    "modeler": "The modeler answers again.",
+    "detector": "The detector is keeping up again.",
+    "training": "Training {} no longer fails.",
+    "receiver": "The receiver {} no longer fails.",
+}
+
+# A check, and the monitor or receiver that it is about, if any.
+Key = tuple[str, str]
+Troubles = Iterator[tuple[Key, str]]
+
+
+class Watch:
+    def __init__(self, store: Store, intake: Intake, peers: Mapping[str, Peer]) -> None:
+        self._store, self._intake, self._peers = store, intake, peers
+        self._first_seen: dict[Key, int] = {}
+        self._last_offset = -1
+        self._next_beat = 0
+        self._heartbeat_error = ""
+
+    def check(self) -> None:
+        troubles = dict([*self._ask("ingest", self._ingest), *self._ask("detector", self._detector)])
+        troubles |= dict([*self._ask("modeler", self._modeler), *self._receivers()])
+        now, after = self._store.clock(), self._store.router.config.self_watch.after.ToNanoseconds()
+        self._first_seen = {key: self._first_seen.get(key, now) for key in troubles}
+        raised, findings = self._raised(), []
+        for key, since in self._first_seen.items():
+            if key not in raised and now - since >= after:
+                findings.append(_opening(key, troubles[key], since, now))
+        for (check, subject), incident in raised.items():
+            unknown = check == "training" and ("modeler", "") in troubles
+            if (check, subject) not in troubles and not unknown:
+                findings.append(ending(incident, _ALL_WELL[check].format(subject), now))
+        if findings:
+            self._intake.take(findings)
+        self._beat(now)
+
+    def troubles(self) -> list[str]:
+        return [*(one.latest.summary for one in self._raised().values()), *filter(None, [self._heartbeat_error])]
+
+    def _raised(self) -> dict[Key, Incident]:
+        with self._store.read() as connection:
+            own = [one for one in incidents.read_open(connection, INCIDENTS.c.name == ASKEW) if not one.latest.cause]
+        keys = [(one.latest.labels["check"], one.latest.labels) for one in own]
+        return {
+            (check, labels.get(_SUBJECTS.get(check, ""), "")): one
+            for (check, labels), one in zip(keys, own, strict=True)
+        }
+
+    def _ask(self, service: str, ask: Callable[[Peer], Troubles]) -> Troubles:
+        peer = self._peers[service]
+        try:
+            with peer.errors():
+                yield from ask(peer)
+        except AskewError:
+            loss = "no monitor is trained" if service == "modeler" else "nothing is judged"
+            yield (service, ""), f"The {service} service at {peer.address} does not answer, so {loss}."
+
+    def _ingest(self, peer: Peer) -> Troubles:
+        status = IngestServiceStub(peer.channel).GetIngestStatus(GetIngestStatusRequest(), timeout=_CALL_SECONDS)
+        # Its log grows every second, even when nobody writes.
+        if status.last_offset == self._last_offset:
+            yield ("ingest", ""), "Ingest stores nothing, so nothing is judged. Check its disk and its log."
+        self._last_offset = status.last_offset
+
+    def _detector(self, peer: Peer) -> Troubles:
+        status = DetectorServiceStub(peer.channel).GetDetectorStatus(GetDetectorStatusRequest(), timeout=_CALL_SECONDS)
+        lag = self._store.clock() - status.arrival_time.ToNanoseconds()
+        if status.problem:
+            yield ("detector", ""), f"The detector is not judging. {status.problem}"
+        elif status.offset and lag > _MOST_LAG:
+            yield (
+                ("detector", ""),
+                f"The detector is {format_duration(lag // SECOND * SECOND)} behind, so alerts come late.",
+            )
+
+    def _modeler(self, peer: Peer) -> Troubles:
+        request = ListMonitorsRequest()
+        while True:
+            page = ModelerServiceStub(peer.channel).ListMonitors(request, timeout=_CALL_SECONDS)
+            for monitor in page.monitors:
+                key = "training", monitor.spec.name
+                if monitor.note.startswith(_TRAINING_TROUBLES):
+                    yield key, f"{monitor.spec.name} gets no new version. {monitor.note}"
+                elif monitor.note == "Training." and key in self._first_seen:
+                    # Another try hides the last one's failure, and has not succeeded yet.
+                    yield (
+                        key,
+                        f"{monitor.spec.name} gets no new version. Its training failed, and is being tried again.",
+                    )
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def _receivers(self) -> Troubles:
+        with self._store.read() as connection:
+            faults = connection.execute(FAULTS.select()).all()
+        for fault in faults:
+            yield ("receiver", fault.receiver), f"Messages do not reach the receiver {fault.receiver}. {fault.reason}"
+
+    def _beat(self, now: int) -> None:
+        config = self._store.router.config
+        watch = config.self_watch
+        if not watch.heartbeat_url:
+            self._heartbeat_error = ""
+        elif now >= self._next_beat:
+            routed = {("receiver", name) for route in config.routes for name in route.to}
+            seen = self._first_seen.keys()
+            if seen & {("ingest", ""), ("detector", "")} or routed <= seen:
+                self._heartbeat_error = "The heartbeat is withheld, since no alert could be raised or sent."
+            else:
+                self._send_beat(watch.heartbeat_url, now)
+                self._next_beat = now if self._heartbeat_error else now + watch.heartbeat_every.ToNanoseconds()
+
+    def _send_beat(self, url: str, now: int) -> None:
+        web = Web("The watchdog", url)
+        try:
+            web.request(url, now, "GET").require_success("Check `heartbeat_url`.")
+            self._heartbeat_error = ""
+        except DeliveryError as error:
+            if not self._heartbeat_error:
+                log.warning("The heartbeat failed. %s", error)
+            self._heartbeat_error = f"The heartbeat failed. {error}"
+        finally:
+            web.close()
+
+
+def _opening(key: Key, summary: str, since: int, now: int) -> Finding:
+    check, subject = key
+    # With the time of its opening, so that a trouble which is closed by hand and goes on is a new incident.
+    id = digest_of(key, now)[:24]
+    return Finding(
+        id=id,
+        incident=id,
+        kind=FINDING_KIND_OPENED,
+        name=ASKEW,
+        labels={"check": check} | ({_SUBJECTS[check]: subject} if subject else {}),
+        start=stamp(since),
+        time=stamp(now),
+        severity=SEVERITY_CRITICAL,
+        summary=summary,
+    )
