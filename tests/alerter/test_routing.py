@@ -46,12 +46,13 @@ def test_five_hundred_series_make_one_message_with_the_worst_few_and_a_count(off
     assert "And 495 more. See them with: askew alerts --monitor cpu" in text
 
 
-def test_every_match_of_a_flood_is_counted_and_can_be_asked_about(office, chat):
+def test_every_match_of_a_flood_is_counted_once_and_can_be_asked_about(office, chat):
     office.silence("1h", labels={"host": "u77"})
     for first in (0, 5500):
         office.take(*(finding(f"u{number}", "match") for number in range(first, first + 5500)))
+    office.take(finding("u5", "match"), finding("new", "match"))
     office.run("1m")
-    assert chat.titles == ["[CRITICAL] cpu: 10,999 matches"]
+    assert chat.titles == ["[CRITICAL] cpu: 11,000 matches"]
     assert chat.texts[0].count("matched") == 5
     assert [office.why(f"u{number}")[:7] for number in (0, 77, 5001, 10_999)] == ["sent:", "skipped", "sent:", "sent:"]
 

@@ -13,7 +13,7 @@ from askew.specs.problems import inside
 from askew.specs.schedules import latest_start
 from askew.specs.selectors import Matcher, check_selector, describe
 from askew.v1.alerter_pb2 import Silence
-from askew.v1.finding_pb2 import Finding
+from askew.v1.finding_pb2 import FINDING_KIND_MATCH, Finding
 from askew.v1.routing_pb2 import Inhibition
 from askew_alerter import incidents
 from askew_alerter.incidents import Incident
@@ -40,14 +40,19 @@ class _Inhibitor:
     def follow(self, incident: Incident) -> bool:
         """Take an incident's latest state, and say whether that lets others go."""
         finding = incident.latest
+        if finding.kind == FINDING_KIND_MATCH:
+            return False
         key = self._key(finding)
         with self._lock:
+            sources = self.sources.setdefault(key, {})
             if incident.state in OPEN and self._when(finding):
-                self.sources.setdefault(key, {})[incident.id] = finding.name
-            elif self.sources.get(key, {}).pop(incident.id, None) is not None and not self.sources[key]:
+                sources[incident.id] = finding.name
+                return False
+            sources.pop(incident.id, None)
+            if not sources:
                 del self.sources[key]
-                return True
-        return False
+            # Judged by its findings, so that the answer is the same when a commit is tried again.
+            return not sources and any(map(self._when, incident.record.findings))
 
     def hold(self, finding: Finding) -> Hold | None:
         # An incident that could set the inhibition off is never muted by it, or two would mute each other.

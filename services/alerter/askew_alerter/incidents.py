@@ -12,7 +12,9 @@ from askew_alerter.schema import ACKNOWLEDGED, FIRING, INCIDENTS, MATCH, OPEN, R
 from askew_alerter.store import in_parts
 
 STORIES = sa.select(INCIDENTS.c.number, INCIDENTS.c.id, INCIDENTS.c.record)
-_BY_ID = STORIES.where(INCIDENTS.c.id.in_(sa.bindparam("keys", expanding=True)))
+_BY_ID = STORIES.where(
+    INCIDENTS.c.shelf == sa.bindparam("shelf"), INCIDENTS.c.id.in_(sa.bindparam("keys", expanding=True))
+)
 _BY_NUMBER = STORIES.where(INCIDENTS.c.number.in_(sa.bindparam("keys", expanding=True)))
 _ENDINGS = {FINDING_KIND_RESOLVED: RESOLVED, FINDING_KIND_MATCH: MATCH}
 _SHORTEST_ID = 4
@@ -60,8 +62,13 @@ def read_open(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) ->
     return read(connection, INCIDENTS.c.state.in_(OPEN), *conditions)
 
 
-def by_id(connection: sa.Connection, ids: Sequence[str]) -> dict[str, Incident]:
-    return {row[1]: decode(*row) for part in in_parts(ids) for row in connection.execute(_BY_ID, {"keys": part}).all()}
+def shelf_of(finding: Finding) -> int:
+    return finding.time.ToNanoseconds() if finding.kind == FINDING_KIND_MATCH else 0
+
+
+def by_id(connection: sa.Connection, shelf: int, ids: Sequence[str]) -> list[Incident]:
+    parts = (connection.execute(_BY_ID, {"shelf": shelf, "keys": part}).all() for part in in_parts(ids))
+    return [decode(*row) for rows in parts for row in rows]
 
 
 def by_number(connection: sa.Connection, numbers: Sequence[int]) -> list[Incident]:
@@ -74,8 +81,9 @@ def find(connection: sa.Connection, id: str) -> Incident:
     """Look one up by the start of its id, or of the id of one of its findings."""
     if len(id) < _SHORTEST_ID:
         raise InvalidInput(f"{id!r} is too short. Give at least {_SHORTEST_ID} characters of the id.")
-    alike = STORIES.where(INCIDENTS.c.id >= id, INCIDENTS.c.id < f"{id}\U0010ffff").limit(2)
-    found = [decode(*row) for row in connection.execute(alike)] or _holding_finding(connection, id)
+    alike = sa.select(INCIDENTS.c.number).where(INCIDENTS.c.id >= id, INCIDENTS.c.id < f"{id}\U0010ffff").limit(2)
+    numbers = connection.scalars(alike.where(INCIDENTS.c.shelf == 0)).all() or connection.scalars(alike).all()
+    found = by_number(connection, numbers) or _holding_finding(connection, id)
     if not found:
         raise NotFound(f"The alerter has no incident or finding whose id starts with {id!r}. Try `askew alerts --all`.")
     if len(found) > 1:
@@ -84,7 +92,7 @@ def find(connection: sa.Connection, id: str) -> Incident:
 
 
 def _holding_finding(connection: sa.Connection, id: str) -> list[Incident]:
-    # A scan, since a second index of random ids would slow every finding down for the sake of a rare question.
+    # A scan, since an index of random ids would slow every finding down for the sake of a rare question.
     found = []
     with connection.execute(STORIES.order_by(INCIDENTS.c.number.desc())) as rows:
         for incident in (decode(*row) for row in rows if id.encode() in row[2]):

@@ -41,7 +41,10 @@ INCIDENTS = sa.Table(
     "incidents",
     _TABLES,
     sa.Column("number", Serial, primary_key=True, autoincrement=False),
-    _text("id", unique=True),
+    _text("id"),
+    # A match's time, and 0 for the incidents that last. Indexed by their random ids alone, each match of a flood would
+    # rewrite a page of its own.
+    _number("shelf"),
     _text("name"),
     _number("state"),
     _number("severity"),
@@ -49,6 +52,7 @@ INCIDENTS = sa.Table(
     _number("updated"),
     # An IncidentRecord.
     sa.Column("record", sa.LargeBinary, nullable=False),
+    sa.Index("incidents_by_id", "shelf", "id", unique=True),
     sa.Index("incidents_by_state", "state", "updated"),
 )
 # Where a receiver stands with an incident. It is told the story so far, so findings cannot overtake each other.
