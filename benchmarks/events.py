@@ -1,0 +1,123 @@
+"""Events per CPU-second over ingest and the detector, and the detector's memory for a million partial matches.
+
+Flink's MATCH_RECOGNIZE runs beside it if FLINK_PYTHON names a Python that has `apache-flink`.
+"""
+
+import json
+import os
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+
+from askew.data.tables import time_column
+from askew.data.time import MILLISECOND, to_datetime
+from benchmarks.fleet import running_fleet, wait_for
+from benchmarks.memory import _megabytes
+
+ACTORS, BATCH, GAP = 10_000, 10_000, MILLISECOND
+# Each round is long enough for ingest to compact what it wrote.
+ROUNDS, ROUND_EVENTS = 3, 6_000_000
+PARTIAL_MATCHES, FLINK_EVENTS = 1_000_000, 4_000_000
+SEQUENCE = """{name: r, events: s, by: actor, within: 10m, sequence: ["kind = 'A'", "kind = 'B'", "kind = 'C'"]}"""
+ZSCORE = """{name: r, events: s, by: actor, stat: {of: amount, over: 10m}, when: "zscore > 4"}"""
+
+
+class Events:
+    """Each has an actor, a kind and an amount. `relevant` is the share whose kind is A, B or C."""
+
+    def __init__(self, relevant, total, actors=ACTORS):
+        self._random, self._relevant = np.random.default_rng(1), relevant
+        self._actors = pl.Series("actor", [f"user-{number:07}" for number in range(actors)])
+        self.time = (time.time_ns() // GAP - total) * GAP
+
+    def take(self, count):
+        random, times = self._random, self.time + np.arange(count) * GAP
+        self.time += count * GAP
+        kinds = np.where(random.random(count) < self._relevant, random.integers(3, size=count), 3)
+        return pl.DataFrame(
+            [
+                time_column(times),
+                self._actors.gather(random.integers(len(self._actors), size=count)),
+                pl.Series("kind", ["A", "B", "C", "other"]).gather(kinds),
+                pl.Series("amount", random.normal(100, 15, count).round(2)),
+            ]
+        )
+
+
+@contextmanager
+def _running(rule):
+    with running_fleet() as fleet:
+        (fleet.folder / "askew.yml").write_text(f"rules: [{rule}]")
+        fleet.client.apply(fleet.folder / "askew.yml")
+        wait_for(lambda: not fleet.detector_status().rules[0].warming)
+        # The alerter would read every match, and what is measured ends where they are durable.
+        fleet.processes["alerter"].suspend()
+        try:
+            yield fleet
+        finally:
+            fleet.processes["alerter"].resume()
+
+
+def _write(fleet, events, count):
+    for _ in range(count // BATCH):
+        fleet.client.write_events("s", events.take(BATCH))
+    fleet.client.write_events("s", {"timestamp": []}, complete_until=to_datetime(events.time))
+    fleet.catch_up()
+
+
+def _speed(name, rule, relevant):
+    events, rates, spent = Events(relevant, (ROUNDS + 1) * ROUND_EVENTS), [], {"ingest": 0, "detector": 0}
+    with _running(rule) as fleet:
+        for turn in range(ROUNDS + 1):
+            before = fleet.cpu_seconds()
+            _write(fleet, events, ROUND_EVENTS)
+            used = {service: fleet.cpu_seconds()[service] - before[service] for service in spent}
+            if turn:
+                rates.append(ROUND_EVENTS / sum(used.values()))
+                spent = {service: spent[service] + used[service] for service in spent}
+        counts = fleet.detector_status().rules[0].counts
+    if counts["events"] != (ROUNDS + 1) * ROUND_EVENTS or counts["late"]:
+        raise AssertionError(f"Not every event was judged: {dict(counts)}")
+    each = ", ".join(f"{service} {used / ROUNDS / ROUND_EVENTS * 1e9:.0f}" for service, used in spent.items())
+    print(f"  {name}: {median(rates):,.0f} events per CPU-second ({min(rates):,.0f} to {max(rates):,.0f})")
+    print(f"    ns per event: {each}; {counts['matches'] / counts['events']:.3%} complete a match", flush=True)
+    return median(rates)
+
+
+def _flink(relevant, ours):
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "events.csv")
+        rows = Events(relevant, FLINK_EVENTS).take(FLINK_EVENTS)
+        rows.with_columns(pl.col("timestamp").dt.epoch("ms")).write_csv(path, include_header=False)
+        command = [os.environ["FLINK_PYTHON"], Path(__file__).with_name("flink_peer.py"), path, str(FLINK_EVENTS)]
+        rate = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
+    print(f"    Flink, with no durability: {rate:,.0f}; ratio {ours / rate:.1f}", flush=True)
+
+
+def _memory():
+    events = Events(1, PARTIAL_MATCHES)
+    with _running(SEQUENCE.replace("10m", "1d")) as fleet:
+        idle = _megabytes(fleet.processes["detector"], "VmRSS")
+        for first in range(0, PARTIAL_MATCHES, BATCH):
+            actors = pl.Series("actor", [f"user-{number:07}" for number in range(first, first + BATCH)])
+            fleet.client.write_events("s", events.take(BATCH).with_columns(actors, kind=pl.lit("A")))
+        _write(fleet, events, 0)
+        # Long enough for a checkpoint of all that state.
+        time.sleep(35)
+        peak, status = _megabytes(fleet.processes["detector"], "VmHWM"), fleet.detector_status().rules[0]
+    print(f"  {peak - idle:.0f} MB above an idle {idle:.0f} MB, for {status.partial_matches:,} partial matches")
+
+
+def run():
+    for name, relevant in (("6% relevant", 0.06), ("all relevant", 1)):
+        rate = _speed(f"A, B, C within 10m, {name}", SEQUENCE, relevant)
+        if os.environ.get("FLINK_PYTHON"):
+            _flink(relevant, rate)
+    _speed("rolling z-scores", ZSCORE, 1)
+    _memory()
