@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from askew.data.time import stamp
 from askew.errors import NotFound, suggest
 from askew.runtime.database import Database
+from askew.v1.events_pb2 import Events
 from askew.v1.ingest_pb2 import DescribeStreamResponse, LogEntry, ReadEventsResponse
 from askew_ingest.event_validation import keys_of
 from askew_ingest.history import RETENTION_PERIODS
@@ -49,8 +50,8 @@ class RecentEvents:
     keys: Mapping[str, Sequence[bytes]]
 
     @classmethod
-    def of(cls, entry: LogEntry, offset: int, keys: Sequence[bytes] = ()) -> "RecentEvents":
-        events, times = entry.events, entry.events.times_unix_nano
+    def of(cls, entry: LogEntry, events: Events, offset: int, keys: Sequence[bytes] = ()) -> "RecentEvents":
+        times = events.times_unix_nano
         by_field: dict[str, Sequence[bytes]] = {"": [entry.request_id.encode()]} if entry.request_id else {}
         if entry.key_field:
             by_field[entry.key_field] = keys or keys_of(events, entry.key_field)

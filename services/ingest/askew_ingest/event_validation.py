@@ -24,19 +24,20 @@ Known = Callable[[str, str, Collection[bytes]], Collection[bytes]]
 
 @dataclass
 class EventWrite:
-    """The entry holds the rows that passed, in order of time."""
+    """The rows that passed, in order of time. They stay outside the entry, as copying them in is slow."""
 
+    events: Events
     entry: pb.LogEntry
     reply: pb.WriteEventsResponse
     keys: Sequence[bytes]
 
     def __len__(self) -> int:
-        return len(self.entry.events.times_unix_nano)
+        return len(self.events.times_unix_nano)
 
     def drop_repeats(self, known: Known) -> None:
         entry, count = self.entry, len(self)
         if entry.request_id and known(entry.stream, "", [entry.request_id.encode()]):
-            entry.ClearField("events")
+            self.events = Events()
         elif self.keys:
             firsts: dict[bytes, int] = {}
             for row, key in enumerate(self.keys):
@@ -44,7 +45,7 @@ class EventWrite:
             for key in known(entry.stream, entry.key_field, firsts):
                 del firsts[key]
             if len(firsts) < count:
-                entry.events.CopyFrom(_take(entry.events, np.array(list(firsts.values()), np.int64)))
+                self.events = _take(self.events, np.array(list(firsts.values()), np.int64))
             self.keys = list(firsts)
         self.reply.stored, self.reply.repeated = len(self), count - len(self)
 
@@ -69,7 +70,7 @@ def validate_events(request: pb.WriteEventsRequest, stored_fields: Collection[st
     size = 8 * len(times) * (len(events.fields) + 1)
     for field in events.fields:
         too_long, text_size = _check_field(field, len(times))
-        message = f"The field {field.name!r} is over {LONGEST_TEXT:,} characters long. Shorten it."
+        message = f"The field {field.name!r} is over {LONGEST_TEXT:,} bytes long. Shorten it."
         screen(pb.REFUSAL_REASON_INVALID_FIELD, message, too_long)
         if (size := size + text_size) > LARGEST_WRITE:
             raise InvalidInput(f"A write may hold at most {LARGEST_WRITE >> 20} MiB of values. Split it.")
@@ -83,13 +84,12 @@ def validate_events(request: pb.WriteEventsRequest, stored_fields: Collection[st
         events, keys = _take(events, rows), [keys[row] for row in rows.tolist()] if keys else []
     entry = pb.LogEntry(
         stream=request.stream,
-        events=events,
         request_id=request.request_id,
         key_field=request.key_field,
         backfill=request.backfill,
         complete_until=request.complete_until if request.HasField("complete_until") else None,
     )
-    return EventWrite(entry, reply, keys)
+    return EventWrite(events, entry, reply, keys)
 
 
 def _check_request(request: pb.WriteEventsRequest, stored_fields: Collection[str], now: int) -> None:
@@ -112,17 +112,22 @@ def _check_request(request: pb.WriteEventsRequest, stored_fields: Collection[str
 
 def _check_field(field: Field, row_count: int) -> tuple[Flags, int]:
     """Flag the rows whose text is too long, and add up the lengths of the others."""
-    lengths = (len(field.numbers), len(field.integers), len(field.codes) or len(field.texts))
-    if sorted(lengths) != [0, 0, row_count] or (field.texts and any(lengths[:2])):
+    if joined := field.joined_texts.encode():
+        if field.texts or joined[-1]:
+            raise InvalidInput(f"The field {field.name!r} must end `joined_texts` with U+0000, and have no `texts`.")
+        sizes = np.diff(np.flatnonzero(np.frombuffer(joined, np.uint8) == 0), prepend=-1) - 1
+    else:
+        sizes = np.array([len(text.encode()) for text in field.texts], np.int64)
+    lengths = (len(field.numbers), len(field.integers), len(field.codes) or len(sizes))
+    if sorted(lengths) != [0, 0, row_count] or (len(sizes) and any(lengths[:2])):
         raise InvalidInput(
             f"The field {field.name!r} must have one of numbers, integers or texts, with a value for each of the "
             f"{row_count} times."
         )
-    sizes = np.fromiter(map(len, field.texts[:]), np.int64, len(field.texts))
     if field.codes:
         codes = np.asarray(field.codes)
         if codes.min() < 0 or codes.max() >= len(sizes):
-            raise InvalidInput(f"A code of the field {field.name!r} is not a position in its `texts`.")
+            raise InvalidInput(f"A code of the field {field.name!r} is not a position among its texts.")
         sizes = sizes[codes]
     too_long = sizes > LONGEST_TEXT
     return too_long, int(sizes.sum(where=~too_long))
@@ -131,9 +136,8 @@ def _check_field(field: Field, row_count: int) -> tuple[Flags, int]:
 def _take(events: Events, rows: Ints) -> Events:
     taken = fill(Events(), times_unix_nano=np.asarray(events.times_unix_nano)[rows])
     for field in events.fields if len(rows) else ():
-        part = taken.fields.add(name=field.name)
-        if field.texts:
-            part.texts.MergeFrom(field.texts)
+        part = taken.fields.add(name=field.name, texts=field.texts, joined_texts=field.joined_texts)
+        if not (field.numbers or field.integers):
             fill(part, codes=np.asarray(field.codes)[rows] if field.codes else rows)
         else:
             form = "numbers" if field.numbers else "integers"

@@ -11,6 +11,7 @@ import numpy as np
 from askew.data.enums import word
 from askew.data.samples import Catalog, Samples
 from askew.data.time import SECOND
+from askew.data.wire import as_field
 from askew.errors import InvalidInput, Unavailable
 from askew.v1.ingest_pb2 import REFUSAL_REASON_CONFLICT, LogEntry, RefusalReason
 from askew_ingest.event_history import EventHistory, RecentEvents
@@ -80,7 +81,9 @@ class Writer:
                 if after > self._history.compacted_offset:
                     self._history.add([Recent.of(after, samples)] if len(samples) else [], after)
                 if after > self._events.compacted_offset:
-                    self._events.add([RecentEvents.of(entry, after)] if entry.events.times_unix_nano else [], after)
+                    self._events.add(
+                        [RecentEvents.of(entry, entry.events, after)] if entry.events.times_unix_nano else [], after
+                    )
 
     def _commit_queue(self) -> None:
         with self._queue_lock:
@@ -104,7 +107,9 @@ class Writer:
                 if len(write) or write.entry.HasField("complete_until"):
                     entries.append(write.entry)
                 if len(write):
-                    events.append(RecentEvents.of(write.entry, self._log.last_offset + len(entries), write.keys))
+                    events.append(
+                        RecentEvents.of(write.entry, write.events, self._log.last_offset + len(entries), write.keys)
+                    )
                 continue
             write.samples = self._without_repeats(write, recent)
             write.reply.stored = len(write.samples)
@@ -132,7 +137,8 @@ class Writer:
         for offset, entry in enumerate(entries, self._log.last_offset + 1):
             entry.offset = offset
             entry.arrival_time.FromNanoseconds(arrival)
-        self._log.append([entry.SerializeToString() for entry in entries])
+        carried = {one.offset: as_field(LogEntry.EVENTS_FIELD_NUMBER, one.message) for one in events}
+        self._log.append([entry.SerializeToString() + carried.get(entry.offset, b"") for entry in entries])
         self._history.add(recent, self._log.last_offset)
         self._events.add(events, self._log.last_offset)
         self._last_arrival, self._was_down = arrival, False

@@ -6,6 +6,7 @@ A value is its text. A column of numbers is only a cheaper way to hold it, so 7,
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from askew.v1 import events_pb2
 _EXACT = 1 << 53
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Events:
     """`frame` holds `timestamp`, and then fields of type Int64, Float64 or String, null where a row lacks one."""
 
@@ -36,9 +37,9 @@ class Events:
             return type(self)(self.frame.filter(pl.Series(rows)))
         return type(self)(self.frame[rows])
 
-    @property
+    @cached_property
     def times(self) -> Ints:
-        return self.frame.to_series().to_physical().to_numpy()
+        return self.frame.to_series().to_numpy().view(np.int64)
 
     @property
     def fields(self) -> list[pl.Series]:
@@ -79,8 +80,8 @@ class Events:
     @classmethod
     def decode(cls, message: events_pb2.Events) -> Self:
         """The message must be sound, as ingest's are."""
-        times = np.asarray(message.times_unix_nano, np.int64)
-        return cls(pl.DataFrame([time_column(times), *map(decode_field, message.fields)]))
+        times = pl.Series("timestamp", np.asarray(message.times_unix_nano, np.int64), pl.Datetime("ns", "UTC"))
+        return cls(pl.DataFrame([times, *map(decode_field, message.fields)]))
 
     def encode(self, into: events_pb2.Events) -> None:
         fill(into, times_unix_nano=self.times)
@@ -95,7 +96,11 @@ class Events:
             else:
                 texts = to_text(column).fill_null("")
                 distinct = texts.unique(maintain_order=True)
-                field.texts.extend(distinct.to_list())
+                joined = distinct.str.join("\0")[0] + "\0"
+                if joined.count("\0") == len(distinct):
+                    field.joined_texts = joined
+                else:
+                    field.texts.extend(distinct.to_list())
                 if len(distinct) < len(texts):
                     fill(field, codes=texts.cast(pl.Enum(distinct)).to_physical().to_numpy())
 
@@ -105,8 +110,11 @@ def decode_field(field: events_pb2.Field) -> pl.Series:
         return pl.Series(field.name, np.asarray(field.integers, np.int64))
     if field.numbers:
         return pl.Series(field.name, np.asarray(field.numbers), nan_to_null=True)
-    texts = _without_empty(pl.Series(field.name, field.texts[:], pl.String))
-    return texts.gather(np.asarray(field.codes).astype(np.uint32)) if field.codes else texts
+    if joined := field.joined_texts:
+        texts = _without_empty(pl.Series([joined]).str.split("\0")[0][:-1].alias(field.name))
+    else:
+        texts = _without_empty(pl.Series(field.name, field.texts[:], pl.String))
+    return texts[np.asarray(field.codes).view(np.uint32)] if field.codes else texts
 
 
 def _without_empty(texts: pl.Series) -> pl.Series:

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The folder is a setting of the whole process, and threads may import kernels at the same time.
 _CHOOSING_FOLDER = threading.Lock()
+_CACHE_LINE = 64
 
 
 @cache
@@ -39,3 +42,21 @@ def kernel(function: Function) -> Function:
             return cast(Function, numba.njit(cache=True, **options)(function))
         finally:
             numba.config.CACHE_DIR = users_folder
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing: Any, array: Any, row: Any) -> Any:
+    """In a kernel, `prefetch(array, row)` asks the processor to load a row into its cache, and does not wait."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        start = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        # For reading, into every level of the cache, and of data.
+        hints = [cgutils.int32_t(hint) for hint in (0, 3, 1)]
+        kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [start.type, *(hint.type for hint in hints)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        size = context.get_abi_sizeof(data.type.pointee)
+        for offset in {*range(0, size, _CACHE_LINE), size - 1}:
+            builder.call(function, [builder.gep(start, [cgutils.intp_t(offset)]), *hints])
+
+    return numba.void(array, row), emit

@@ -8,6 +8,8 @@ import numpy as np
 
 from askew.data.arrays import Array, Records
 
+_WORTH_FREEING = 16 << 20
+
 
 def record_type(**fields: Any) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
@@ -38,7 +40,13 @@ class Table:
             self.rows[field][known:] = default
 
     def replace(self, rows: Records) -> None:
-        self.rows = self._buffer = rows
+        """Hold these rows, which must be a copy, instead. Unless it is far too large, the memory is used again."""
+        if len(rows) <= len(self._buffer) and self._buffer.nbytes <= 4 * rows.nbytes + _WORTH_FREEING:
+            self.rows[len(rows) :].view(np.uint8)[:] = 0
+            self.rows = self._buffer[: len(rows)]
+            self.rows.view(np.uint8)[:] = rows.view(np.uint8)
+        else:
+            self.rows = self._buffer = rows
 
     def save(self, name: str, length: int | None = None) -> dict[str, Array]:
         """Copy the rows. The copy is one block of memory, so that the caller is held up as briefly as can be."""

@@ -37,6 +37,11 @@ def fill(message: Filled, **columns: ArrayLike) -> Filled:
     return message
 
 
+def as_field(number: int, message: bytes) -> bytes:
+    """Return what, put behind another message's bytes, makes this message its field."""
+    return varint(number << 3 | _LENGTH_DELIMITED) + varint(len(message)) + message
+
+
 def varint(number: int) -> bytes:
     digits = bytearray()
     while number > 0x7F:

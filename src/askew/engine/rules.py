@@ -103,7 +103,7 @@ def as_events(findings: Sequence[Finding], matches: Matches | None = None) -> Ev
         parts.append(Events.of(times, pl.DataFrame(rows, infer_schema_length=None).get_columns()))
     if matches:
         spec = matches.deployment.spec
-        labels = pl.read_ndjson(matches.keys(), schema=dict.fromkeys(spec.by, pl.String)) if spec.by else pl.DataFrame()
+        labels = pl.DataFrame(matches.actors(), schema=list(spec.by), orient="row") if spec.by else pl.DataFrame()
         shared = _fields_of(Finding(name=spec.name, severity=spec.severity, kind=FINDING_KIND_MATCH, cause=CAUSE_RULE))
         columns = {column.name: column for column in labels}
         columns |= {name: pl.repeat(value, len(matches), eager=True).alias(name) for name, value in shared.items()}

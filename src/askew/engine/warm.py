@@ -26,13 +26,17 @@ def warm_up() -> None:
 
 @cache
 def warm_up_rules() -> None:
+    import polars as pl
+
     from askew.data.events import Events
     from askew.rules.rule import Rule
     from askew.specs.rules import complete_rule
     from askew.v1.rule_pb2 import RuleDeployment, RuleSpec, Step
 
-    steps = [Step(where="timestamp > 0"), Step(where="(name = first.name) is null")]
+    steps = [Step(where="timestamp > 0"), Step(where="name <> first.name")]
     rule = Rule(RuleDeployment(spec=complete_rule(RuleSpec(name="rule", events="stream", sequence=steps))))
-    events = {"stream": Events.of(np.array([MINUTE, MINUTE]))}
+    events = {
+        "stream": Events.of(np.array([MINUTE, MINUTE]), [pl.Series("name", ["a", "b"]), pl.Series("size", [1, 2])])
+    }
     rule.step(Batch(MINUTE, {}, MINUTE, streams=events, complete_streams=events), {}, {}, tick=True)
     rule.clear_out()

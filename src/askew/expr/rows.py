@@ -4,7 +4,7 @@ A field means the same whatever type its column has, so a result never depends o
 """
 
 from collections import Counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -71,7 +71,7 @@ class Rows:
         if node.op == "constant":
             return pl.Series([node.value], dtype=pl.String).new_from_index(0, len(self.frame))
         if node.op == "field":
-            return pl.Series(self._field(node))
+            return cast(pl.Series, self._field(node))
         if node.op == "cast":
             return to_text(self.column(node.args[0]))
         if node.op == "if":
@@ -97,8 +97,9 @@ class Rows:
             column = self.frame.get_column(name, default=None)
             if column is None:
                 column = pl.Series([None], dtype=pl.String).new_from_index(0, len(self.frame))
-            self._read[name, Kind.ANY] = column.fill_nan(None) if column.dtype.is_float() else column
-        return pl.Series(self._read[name, Kind.ANY])
+            has_nan = column.dtype.is_float() and np.isnan(column.to_numpy()).sum() > column.null_count()
+            self._read[name, Kind.ANY] = column.fill_nan(None) if has_nan else column
+        return cast(pl.Series, self._read[name, Kind.ANY])
 
     def _field(self, node: Node) -> Any:
         name = node.path[-1]

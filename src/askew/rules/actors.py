@@ -1,12 +1,14 @@
 """The kernel that takes events in order of time: it finds each one's actor, and lets time pass in between."""
 
 from askew.data.arrays import Ints, Record
-from askew.data.kernel import kernel
+from askew.data.kernel import kernel, prefetch
 from askew.rules.pools import chain, enlist, give_back, mix_bytes, short_hash, take, unchain, unlist
 from askew.rules.records import LOUD, Machine, Program, Stores
 from askew.rules.sequences import drop_partials, end_waits, offer, settle
 from askew.rules.statistics import drop_before, measure, take_in
 from askew.windows.records import HIGHEST, LOWEST
+
+_AHEAD = 2
 
 
 @kernel
@@ -15,6 +17,8 @@ def run(program: Program, machine: Machine, stores: Stores, due: Ints, until: in
     head = machine.head[0]
     for position in range(len(due) + 1):
         time = machine.events[due[position]].time if position < len(due) else until
+        if position + 3 * _AHEAD < len(due):
+            _look_ahead(program, machine, stores, due, position)
         while True:
             if not _has_room(program, machine, stores):
                 return position
@@ -28,11 +32,47 @@ def run(program: Program, machine: Machine, stores: Stores, due: Ints, until: in
                     _forget(program, machine, stores, head.oldest)
                 actor, now = _take(program, machine, stores, due[position]) if position < len(due) else 0, time
             if actor:
-                settle(program, machine, actor, now, by_clock)
+                if machine.actors[actor].next:
+                    settle(program, machine, actor, now, by_clock)
                 _requeue(program, machine, actor, now)
             if not by_clock:
                 break
     return len(due) + 1
+
+
+@kernel
+def hash_keys(machine: Machine, due: Ints) -> None:
+    for number in due:
+        event = machine.events[number]
+        event.hash = short_hash(mix_bytes(machine.head[0].seed, machine.text, event.text, event.key_size))
+
+
+@kernel
+def _likely_actor(machine: Machine, event: int) -> int:
+    return int(machine.actor_buckets[machine.events[event].hash & (len(machine.actor_buckets) - 1)])
+
+
+@kernel
+def _look_ahead(program: Program, machine: Machine, stores: Stores, due: Ints, position: int) -> None:
+    """Have the memory of the next events' actors fetched, one link further for each that is nearer."""
+    far, middle, near = (
+        _likely_actor(machine, due[position + 3 * _AHEAD]),
+        _likely_actor(machine, due[position + 2 * _AHEAD]),
+        _likely_actor(machine, due[position + _AHEAD]),
+    )
+    actors, count = machine.actors, len(program.stats)
+    prefetch(actors, far)
+    prefetch(actors, actors[middle].older)
+    prefetch(actors, actors[middle].newer)
+    prefetch(machine.events, actors[middle].example)
+    prefetch(machine.partials, actors[middle].next)
+    prefetch(machine.text, machine.events[actors[near].example].text)
+    if near:
+        prefetch(machine.events, machine.partials[actors[near].next].first)
+    for stat in range(count):
+        prefetch(stores.windows, far * count + stat)
+        prefetch(stores.slices, stores.windows[middle * count + stat].front)
+        prefetch(stores.slices, stores.slices[stores.windows[near * count + stat].front].next)
 
 
 @kernel
@@ -82,9 +122,9 @@ def _forget(program: Program, machine: Machine, stores: Stores, number: int) -> 
 
 @kernel
 def _same_key(machine: Machine, one: Record, other: Record) -> bool:
-    same = one.key_size == other.key_size
+    same, left, right = one.key_size == other.key_size, machine.text[one.text :], machine.text[other.text :]
     for position in range(one.key_size if same else 0):
-        same &= machine.text[one.text + position] == machine.text[other.text + position]
+        same &= left[position] == right[position]
     return bool(same)
 
 
@@ -92,7 +132,7 @@ def _same_key(machine: Machine, one: Record, other: Record) -> bool:
 def _actor_of(program: Program, machine: Machine, stores: Stores, number: int) -> int:
     """Find an event's actor. Make one only if the event can give it something to remember."""
     settings, head, actors, event = program.settings[0], machine.head[0], machine.actors, machine.events[number]
-    hashed = short_hash(mix_bytes(head.seed, machine.text, event.text, event.key_size))
+    hashed = event.hash
     row = machine.actor_buckets[hashed & (len(machine.actor_buckets) - 1)]
     while row and not (actors[row].hash == hashed and _same_key(machine, machine.events[actors[row].example], event)):
         row = actors[row].chain

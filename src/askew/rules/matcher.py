@@ -9,7 +9,7 @@ from askew.data.arrays import Array, Flags, Ints, Record, Records
 from askew.data.kernel import kernel
 from askew.data.state import Table, load_tables, record_type, save_tables
 from askew.rules import records
-from askew.rules.actors import room_needed, run
+from askew.rules.actors import hash_keys, room_needed, run
 from askew.rules.journal import Journal
 from askew.rules.plan import Plan
 from askew.rules.pools import buckets_for, make_room, rows_in_use
@@ -54,6 +54,7 @@ class Matcher:
     def advance(self, until: int) -> dict[str, Array] | None:
         """Judge the waiting events up to this time, and the deadlines before it. Return the matches, as columns."""
         due, parts = self.journal.take_due(until), []
+        hash_keys(self._state()[0], due)
         while (taken := run(self.plan.program, *self._state(), due, until)) <= len(due):
             due = due[taken:]
             if self._size() > 2 * self._kept_size + _LEAST_GARBAGE:
@@ -108,7 +109,7 @@ class Matcher:
         needed = room_needed(program.settings[0], self.head)
         for name, pool in self._pools.items():
             make_room(pool, _SPARE_ROWS + needed * (name == "partials"))
-            if "hash" in pool.rows.dtype.names and len(self._buckets.get(name, ())) < len(pool):
+            if "hash" in pool.rows.dtype.names and len(self._buckets.get(name, ())) < 2 * len(pool):
                 self._buckets[name] = buckets_for(pool)
         actors, trails = len(tables["actors"]), int(self.head["trails"])
         tables["trails"].grow(trails + trails // 4 + 8 * needed + 8 * _SPARE_ROWS)

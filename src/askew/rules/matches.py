@@ -13,6 +13,7 @@ import numpy as np
 from askew.data.arrays import Array, Ints
 from askew.data.time import EARLIEST, stamp
 from askew.data.wire import pack_columns, unpack_columns
+from askew.rules.carried import unpack_fields, unpack_key
 from askew.rules.wording import summary_of
 from askew.specs.rules import conditions_of, sources_of
 from askew.v1.finding_pb2 import CAUSE_RULE, FINDING_KIND_MATCH, Finding
@@ -28,7 +29,7 @@ class Matches:
     """In order of time. Each has a `time`, a `length` in events, and `ties`: its actor's earlier ones at that time.
 
     The columns named `event_…` have a row for each of those events, and `measures` has a value for each of `stats` and
-    event. `text` holds two JSON objects for each event: the fields that name its actor, and the others.
+    event. `text` holds what is `carried` of each event.
     """
 
     deployment: RuleDeployment
@@ -58,9 +59,9 @@ class Matches:
     def findings(self, first: int = 0) -> Iterator[Finding]:
         return map(self._finding, range(first, len(self)))
 
-    def keys(self) -> bytes:
-        """Return each match's labels, as JSON Lines."""
-        return b"".join(self._texts(event)[0] for event in self._first_events[:-1].tolist())
+    def actors(self) -> list[list[str]]:
+        """Give each match's values of `by`."""
+        return [unpack_key(self._texts(event)[0]) for event in self._first_events[:-1].tolist()]
 
     @cached_property
     def _first_events(self) -> Ints:
@@ -83,7 +84,7 @@ class Matches:
     def _finding(self, row: int) -> Finding:
         spec, time = self.deployment.spec, int(self.times[row])
         first, last = int(self._first_events[row]), int(self._first_events[row + 1]) - 1
-        labels = json.loads(self._texts(first)[0])
+        labels = dict(zip(spec.by, unpack_key(self._texts(first)[0]), strict=True))
         identity = json.dumps([spec.name, sorted(labels.items()), time, int(self.columns["ties"][row])])
         digest = hashlib.sha256(identity.encode()).hexdigest()[:24]
         finding = Finding(
@@ -107,16 +108,11 @@ class Matches:
 
     def _event(self, event: int, labels: Mapping[str, str]) -> MatchedEvent:
         (steps, sources), width = self._names, len(self.stats)
-        fields = json.loads(self._texts(event)[1], parse_int=str, parse_float=lambda text: text.removesuffix(".0"))
         measures = zip(self.stats, self.columns["measures"][event * width : (event + 1) * width].tolist(), strict=True)
         return MatchedEvent(
             step=steps[self.columns["event_test"][event]],
             stream=sources[self.columns["event_source"][event]],
             time=stamp(self.columns["event_time"][event]),
-            fields={name: _as_text(value) for name, value in fields.items() if value is not None} | dict(labels),
+            fields=unpack_fields(self._texts(event)[1]) | dict(labels),
             stats={name: value for name, value in measures if not math.isnan(value)},
         )
-
-
-def _as_text(value: str | bool) -> str:
-    return value if isinstance(value, str) else json.dumps(value)

@@ -69,8 +69,8 @@ def add_value(window: Record, slices: Records, time: int, value: float, over: in
     new.time, new.weight, new.squares = time, 1, 0
     new.mean = new.total = new.low = new.high = value
     _merge(window, new)
-    width = over // SLICES_WHEN_CROWDED
-    if window.back and (top.time == time or (crowded and top.time // width == time // width)):
+    width, last, window.newest_time = over // SLICES_WHEN_CROWDED, window.newest_time, time
+    if window.back and (last == time or (crowded and last // width == time // width)):
         _merge(top, new)
         top.time = time
         give_back(slices, row)

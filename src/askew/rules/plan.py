@@ -82,7 +82,9 @@ class Plan:
         numeric = bool(wanted & set(MOMENTS))
         # An event without a value is not taken in.
         taken = [call("not", is_null(as_kind(of, Kind.NUMBER) if numeric else of))] if stat.of else []
-        self.filters.append((source_of(stat, self.spec), [*taken, parse(stat.where or "true", Kind.CONDITION)]))
+        self.filters.append(
+            (source_of(stat, self.spec), [*taken, parse(stat.where, Kind.CONDITION)] if stat.where else taken)
+        )
         row = {
             "over": stat.over.ToNanoseconds(),
             "min_count": stat.min_count,

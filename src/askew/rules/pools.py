@@ -28,7 +28,7 @@ def rows_in_use(pool: Table) -> int:
 
 def buckets_for(pool: Table) -> Array:
     """Chain the rows that are in use afresh."""
-    buckets = np.zeros(1 << len(pool).bit_length(), np.int32)
+    buckets = np.zeros(2 << len(pool).bit_length(), np.int32)
     _chain_all(pool.rows, buckets)
     return buckets
 
@@ -89,9 +89,12 @@ def mix_number(state: int, value: float) -> int:
 
 @kernel
 def mix_bytes(state: int, text: Array, start: int, size: int) -> int:
-    for position in range(start, start + size):
-        state = mix(state, text[position])
-    return mix(state, size)
+    part, word = text[start : start + size], 0
+    for position in range(size):
+        word = word << 8 | part[position]
+        if position & 7 == 7:
+            state = mix(state, word)
+    return mix(mix(mix(state, word), size), 0)
 
 
 @kernel

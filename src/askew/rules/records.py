@@ -81,6 +81,7 @@ EVENT = record_type(
     time=np.int64,
     passed=np.int64,  # a bit for each test whose own part it passed, and for each statistic that takes it in
     text=np.int64,  # where its actor's key starts; its other fields follow
+    hash=np.int32,  # of that key
     key_size=np.int32,
     size=np.int32,
     source=np.int8,
@@ -106,6 +107,7 @@ ALARM = record_type(time=np.int64, actor=Link)
 WINDOW = record_type(
     **_MOMENTS,
     **_LIST,
+    newest_time=np.int64,  # of the slice on top of the back stack, which is seldom in the cache
     front=Link,
     back=Link,
     slices=np.int32,

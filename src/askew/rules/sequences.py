@@ -72,7 +72,8 @@ def _holding(program: Program, machine: Machine, tests: int, partial: Record, ev
 def offer(program: Program, machine: Machine, actor: Record, event: int) -> None:
     """Show an event to each partial match, and then to an empty one. Call `settle` afterwards."""
     partials = machine.partials
-    may_start, row, last = machine.events[event].passed & program.settings[0].starts, actor.next, 0
+    # Row 0 has taken no event, and so can stand for the empty one.
+    may_start, row, last = _holding(program, machine, program.settings[0].starts, partials[0], event), actor.next, 0
     while row or may_start:
         if not row:
             row, may_start = take(partials), 0

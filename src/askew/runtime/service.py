@@ -112,6 +112,8 @@ def run(name: str, start: Callable[[Service], object]) -> None:
         logging.getLogger(package).setLevel(logging.INFO)
     # By default a background thread may keep the GIL from the live path for 5 ms.
     sys.setswitchinterval(0.0002)
+    # A batch is too small to be worth sharing out among threads.
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")
     try:
         with Service(Settings(**arguments)) as service:
             for number in (signal.SIGTERM, signal.SIGINT):

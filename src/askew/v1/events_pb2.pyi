@@ -57,8 +57,11 @@ class Field(_message.Message):
     INTEGERS_FIELD_NUMBER: _builtins.int
     TEXTS_FIELD_NUMBER: _builtins.int
     CODES_FIELD_NUMBER: _builtins.int
+    JOINED_TEXTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Not "timestamp"."""
+    joined_texts: _builtins.str
+    """Cheaper than `texts`, and in its place: the same texts, each followed by U+0000."""
     @_builtins.property
     def numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """NaN: the row lacks the field."""
@@ -71,7 +74,7 @@ class Field(_message.Message):
 
     @_builtins.property
     def codes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Optional, and much cheaper where texts repeat: each row's position in `texts`."""
+        """Optional, and much cheaper where texts repeat: each row's position among the texts."""
 
     def __init__(
         self,
@@ -81,10 +84,11 @@ class Field(_message.Message):
         integers: _abc.Iterable[_builtins.int] | None = ...,
         texts: _abc.Iterable[_builtins.str] | None = ...,
         codes: _abc.Iterable[_builtins.int] | None = ...,
+        joined_texts: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["codes", b"codes", "integers", b"integers", "name", b"name", "numbers", b"numbers", "texts", b"texts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["codes", b"codes", "integers", b"integers", "joined_texts", b"joined_texts", "name", b"name", "numbers", b"numbers", "texts", b"texts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

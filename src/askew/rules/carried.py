@@ -1,0 +1,111 @@
+"""The bytes that a rule keeps of each event, so that a match can show it.
+
+First comes the actor's key: each of its texts and a TEXT mark. Then each other field: its name, a mark for its form,
+and either eight bytes or a text and a TEXT mark. No mark can occur in UTF-8.
+"""
+
+import re
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from askew.data.arrays import Array, Floats, Ints
+from askew.data.cells import to_text
+from askew.data.kernel import kernel
+from askew.rules.journal import copy_bytes
+from askew.rules.pools import mix_bytes
+
+LONGEST_TEXT = 200
+_TEXT, _DOUBLE, _INTEGER = b"\xff", b"\xfe", b"\xfd"
+_FIELD = re.compile(rb"([^\xfd-\xff]*)(?:\xff([^\xff]*)\xff|\xfe(.{8})|\xfd(.{8}))", re.DOTALL)
+
+
+class Cells(NamedTuple):
+    """A column as one run of bytes. A row that has no value has the size 0, and still takes `stride` of them."""
+
+    data: Array
+    sizes: Ints
+    stride: int = 0
+    before: bytes = b""
+    after: bytes = b""
+
+
+def text_cells(column: pl.Series, longest: int | None = None) -> Cells:
+    sizes = column.str.len_bytes()
+    counts = (sizes.fill_null(0) if sizes.has_nulls() else sizes).to_numpy().astype(np.int64)
+    if longest is not None and counts.max(initial=0) > longest:
+        return text_cells(column.str.head(longest))
+    return Cells(np.frombuffer(column.str.join("")[0].encode(), np.uint8), counts, after=_TEXT)
+
+
+def field_cells(column: pl.Series) -> Cells:
+    name = column.name.encode()
+    if column.dtype not in (pl.Float64, pl.Int64):
+        return text_cells(to_text(column), LONGEST_TEXT)._replace(before=name + _TEXT)
+    sizes = 8 * column.is_not_null().to_numpy().astype(np.int64) if column.has_nulls() else np.full(len(column), 8)
+    values = (column.fill_null(0) if column.has_nulls() else column).to_numpy()
+    mark = _DOUBLE if column.dtype == pl.Float64 else _INTEGER
+    return Cells(np.frombuffer(values.tobytes(), np.uint8), sizes, 8, name + mark)
+
+
+def pack(keys: Sequence[Cells], fields: Sequence[Cells], events: Array) -> Array:
+    """Lay the cells out row by row, and note in the events where theirs are."""
+    sizes = np.zeros(len(events), np.int64)
+    for position, cells in enumerate((*keys, *fields), start=1):
+        sizes += cells.sizes + (cells.sizes > 0) * len(cells.before + cells.after)
+        if position == len(keys):
+            events["key_size"] = sizes
+    places = np.cumsum(sizes) - sizes
+    events["text"], events["size"], text = places, sizes, np.empty(sizes.sum(), np.uint8)
+    for cells in (*keys, *fields):
+        before, after = (np.frombuffer(mark, np.uint8) for mark in (cells.before, cells.after))
+        _write(cells.data, cells.sizes, cells.stride, before, after, places, text)
+    return text
+
+
+def unpack_key(key: bytes) -> list[str]:
+    return [text.decode() for text in key.split(_TEXT)[:-1]]
+
+
+def unpack_fields(fields: bytes) -> dict[str, str]:
+    return {name.decode(): _as_text(*forms) for name, *forms in _FIELD.findall(fields)}
+
+
+def _as_text(text: bytes, double: bytes, integer: bytes) -> str:
+    if double:
+        return repr(struct.unpack("<d", double)[0]).removesuffix(".0")
+    return str(struct.unpack("<q", integer)[0]) if integer else text.decode()
+
+
+def fingerprints(texts: pl.Series) -> Floats:
+    """Give a number for each text, by which it can be told from others. Polars' own hash may change with a release."""
+    cells, numbers = text_cells(texts), np.empty(len(texts))
+    _fingerprint(cells.data, cells.sizes, numbers)
+    if texts.has_nulls():
+        numbers[texts.is_null().to_numpy()] = np.nan
+    return numbers
+
+
+@kernel
+def _fingerprint(data: Array, sizes: Ints, numbers: Floats) -> None:
+    start = 0
+    for row in range(len(sizes)):
+        # A double holds 53 bits and a sign.
+        numbers[row] = mix_bytes(0, data, start, sizes[row]) >> 10
+        start += sizes[row]
+
+
+@kernel
+def _write(data: Array, sizes: Ints, stride: int, before: Array, after: Array, places: Ints, text: Array) -> None:
+    start = 0
+    for row in range(len(sizes)):
+        size, place = sizes[row], places[row]
+        if size:
+            copy_bytes(before, 0, text, place, len(before))
+            copy_bytes(data, start, text, place + len(before), size)
+            copy_bytes(after, 0, text, place + len(before) + size, len(after))
+            places[row] += len(before) + size + len(after)
+        start += max(size, stride)
