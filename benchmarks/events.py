@@ -1,6 +1,7 @@
 """Events per CPU-second over ingest and the detector, and the detector's memory for a million partial matches.
 
-Flink's MATCH_RECOGNIZE runs beside it if FLINK_PYTHON names a Python that has `apache-flink`.
+Each write holds 10,000 events. Flink's MATCH_RECOGNIZE runs beside it if FLINK_PYTHON names a Python that has
+`apache-flink`.
 """
 
 import json
@@ -23,7 +24,7 @@ from benchmarks.memory import _megabytes
 ACTORS, BATCH, GAP = 10_000, 10_000, MILLISECOND
 # Each round is long enough for ingest to compact what it wrote.
 ROUNDS, ROUND_EVENTS = 3, 6_000_000
-PARTIAL_MATCHES, FLINK_EVENTS = 1_000_000, 4_000_000
+PARTIAL_MATCHES, FLINK_EVENTS = 1_000_000, 2_000_000
 SEQUENCE = """{name: r, events: s, by: actor, within: 10m, sequence: ["kind = 'A'", "kind = 'B'", "kind = 'C'"]}"""
 ZSCORE = """{name: r, events: s, by: actor, stat: {of: amount, over: 10m}, when: "zscore > 4"}"""
 
@@ -96,8 +97,9 @@ def _flink(relevant, ours):
         rows = Events(relevant, FLINK_EVENTS).take(FLINK_EVENTS)
         rows.with_columns(pl.col("timestamp").dt.epoch("ms")).write_csv(path, include_header=False)
         command = [os.environ["FLINK_PYTHON"], Path(__file__).with_name("flink_peer.py"), path, str(FLINK_EVENTS)]
-        rate = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
-    print(f"    Flink, with no durability: {rate:,.0f}; ratio {ours / rate:.1f}", flush=True)
+        rates = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
+    for name, key in (("from a file, with no durability", "whole"), ("without the cost of reading", "pattern")):
+        print(f"    Flink, {name}: {rates[key]:,.0f}; ratio {ours / rates[key]:.1f}", flush=True)
 
 
 def _memory():
@@ -119,5 +121,5 @@ def run():
         rate = _speed(f"A, B, C within 10m, {name}", SEQUENCE, relevant)
         if os.environ.get("FLINK_PYTHON"):
             _flink(relevant, rate)
-    _speed("rolling z-scores", ZSCORE, 1)
+    _speed("rolling z-scores over 10m", ZSCORE, 1)
     _memory()

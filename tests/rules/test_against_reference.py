@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from askew.rules import matcher
+from askew.rules.warming import Stored, warm
+from askew.specs.rules import Source
 from tests.rules import reference
-from tests.support.events import Player, seconds_of
+from tests.support.events import Player, events_of, seconds_of
 
 LATENESS, END = 4, 70
 OWN = {
@@ -131,3 +133,27 @@ def test_statistics(seed, offset):
         earlier = [one for one in events[:n] if scope == "global" or one["u"] == event["u"]]
         expected = reference.measures(earlier, events[:n], event, over, 3, fallback)
         assert dict(finding.match.events[0].stats) == pytest.approx(expected, rel=1e-14, abs=5e-5)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_reading_history_again_loses_and_repeats_no_match(seed):
+    random = np.random.default_rng([seed, 1])
+    rule, _ = random_rule(random)
+    rule |= {"lateness": f"{random.choice([0, 3])}s", "idle": "never"}
+    events = random_events(random, 80, 3, k=lambda: "aaabbbccd"[random.integers(9)], x=lambda: int(random.integers(4)))
+    player, offsets = Player(rule), np.arange(80) // 4 + 1
+
+    def finish_warming():
+        running = player.engine.rules["r"]
+        count = 4 * running.progress.warming_through
+        stored = Stored(events_of(events[:count]), offsets[:count], np.zeros(count, np.bool_))
+        running.finish_warming(warm(running.plan, running.progress, {Source("s"): iter([stored])}))
+
+    for offset in range(1, 21):
+        backfilled = ["s"] if random.random() < 0.25 else []
+        player.send(events[4 * offset - 4 : 4 * offset], now=END, offset=offset, backfilled_streams=backfilled)
+        if random.random() < 0.2:
+            player.restart()
+        if player.status().warming and (offset == 20 or random.random() < 0.5):
+            finish_warming()
+    assert player.send(until=END, now=END).findings == Player(rule).send(events, now=END, until=END).findings

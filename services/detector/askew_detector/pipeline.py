@@ -166,9 +166,11 @@ class Pipeline:
         while copies:
             deployments, state = copies.pop(0)
             pack_columns(state, into=checkpoint.monitors.add(deployments=deployments).state)
-        while rule_copies:
-            deployment, state = rule_copies.pop(0)
-            pack_columns(state, into=checkpoint.rules.add(deployment=deployment).state)
+        for deployment, state in rule_copies:
+            packed = checkpoint.rules.add(deployment=deployment).state
+            # A rule's state can be large, so each part of the copy goes once it is packed.
+            while state:
+                pack_columns(dict([state.popitem()]), into=packed)
         self._checkpoints.save(checkpoint)
         return checkpoint.offset
 

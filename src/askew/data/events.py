@@ -21,6 +21,9 @@ from askew.v1 import events_pb2
 
 # Up to here a double holds every integer.
 _EXACT = 1 << 53
+# Python splits a shorter text before polars has made its plan.
+_WORTH_A_QUERY = 30_000
+_SPLIT = pl.first().str.split("\0").explode()
 
 
 @dataclass(frozen=True)
@@ -110,10 +113,11 @@ def decode_field(field: events_pb2.Field) -> pl.Series:
         return pl.Series(field.name, np.asarray(field.integers, np.int64))
     if field.numbers:
         return pl.Series(field.name, np.asarray(field.numbers), nan_to_null=True)
-    if joined := field.joined_texts:
-        texts = _without_empty(pl.Series([joined]).str.split("\0")[0][:-1].alias(field.name))
+    if len(joined := field.joined_texts) > _WORTH_A_QUERY:
+        texts = pl.Series(field.name, [joined[:-1]], pl.String).to_frame().select(_SPLIT).to_series()
     else:
-        texts = _without_empty(pl.Series(field.name, field.texts[:], pl.String))
+        texts = pl.Series(field.name, joined.split("\0")[:-1] or field.texts[:], pl.String)
+    texts = _without_empty(texts)
     return texts[np.asarray(field.codes).view(np.uint32)] if field.codes else texts
 
 

@@ -97,18 +97,13 @@ class Rule:
         for source in self.plan.sources:
             if events := (findings if source.is_findings else batch.streams).get(source.name):
                 self._accept(source, events)
-        reached = self._reached(batch.now, finders)
-        if any(stream in self._clocks for stream in batch.backfilled_streams):
-            if not self.is_warming or batch.now - progress.held_since < _LONGEST_HOLD:
-                self.begin_warming(batch.offset, batch.now)
-            else:
-                progress.warms_again = True
-        if self.is_warming:
-            return None, notices
-        progress.watermark = max(progress.watermark, reached)
-        columns = self._matcher.advance(progress.watermark)
-        self.tally.counts.update(self._matcher.take_counts())
-        if progress.warms_again:
+        reached, columns = self._reached(batch.now, finders), None
+        if not self.is_warming:
+            progress.watermark = max(progress.watermark, reached)
+            columns = self._matcher.advance(progress.watermark)
+            self.tally.counts.update(self._matcher.take_counts())
+        progress.warms_again |= any(stream in self._clocks for stream in batch.backfilled_streams)
+        if progress.warms_again and not (self.is_warming and batch.now - progress.held_since >= _LONGEST_HOLD):
             self.begin_warming(batch.offset, batch.now)
         return Matches(self.deployment, list(self.plan.measures), columns) if columns else None, notices
 

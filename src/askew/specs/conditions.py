@@ -36,6 +36,9 @@ def read_condition(text: str, earlier: Collection[str], stats: Collection[str]) 
 
     def resolve(path: tuple[str, ...]) -> Node:
         owner, rest = (path[0], path[1:]) if len(path) > 1 and path[0] in (CURRENT, *earlier) else (CURRENT, path)
+        if path == ("zscore",) and "" not in stats:
+            hint = f"Write {next(iter(stats))}.zscore" if stats else "Add one"
+            raise InvalidInput(f"`zscore` needs a `stat` with no name. {hint}, or write event.zscore for a field.")
         if len(rest) == 1 and (path[0] == CURRENT or "" not in stats or rest[0] not in MEASURES):
             return Node("field", Kind.ANY, path=(owner, *rest))
         stat, measure = ".".join(rest[:-1]), rest[-1]
