@@ -98,7 +98,7 @@ def test_retry_after_outlives_a_restart_and_an_incident_that_ends_meanwhile_is_s
 
 
 def test_after_an_outage_closed_incidents_come_as_one_digest_beside_those_still_open(office, chat):
-    chat.outage = DOWN
+    chat.outage = (503, {"Retry-After": "240"}, b"")
     for number in range(200):
         name = f"monitor-{number % 7}"
         office.take(finding(f"h{number}", name=name))
@@ -166,6 +166,19 @@ def test_a_message_that_always_fails_holds_up_no_other(office, chat, monkeypatch
     office.take(finding())
     office.run("10s")
     assert chat.titles == ["[CRITICAL] cpu: host=web-b"]
+
+
+def test_a_receiver_that_cannot_be_set_up_stops_no_other(office, chat, smtp, monkeypatch):
+    def fail():
+        raise ValueError(SECRET)
+
+    office.run("0s")
+    monkeypatch.setattr("ssl.create_default_context", fail)
+    office.apply(smtp.receiver(tls="tls"), chat.receiver())
+    office.take(finding())
+    office.run("5s")
+    assert office.status().last_error.startswith("Setting it up failed with ValueError. Check")
+    assert len(chat.messages) == 1
 
 
 def test_many_groups_at_once_keep_to_slacks_rate(office, chat):

@@ -123,6 +123,13 @@ def test_incidents_do_not_inhibit_each_other(office, chat):
     assert office.counts() == {"sent": 2}
 
 
+def test_a_label_that_both_lack_is_not_equal(office, chat):
+    office.apply(chat.receiver(), rest="inhibitions: [{when: {names: down}, equal: rack}]")
+    office.take(finding("a", name="down"), finding("b"))
+    office.run("1m")
+    assert office.counts() == {"sent": 2}
+
+
 @pytest.mark.parametrize("text", ["a*", "a|b", "!a", "[a]", "a?", "back\\slash", "two\nlines", ""])
 def test_any_value_can_be_matched_exactly(text):
     fits = compile_pattern(literal(text))

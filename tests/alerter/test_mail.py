@@ -24,6 +24,7 @@ def test_later_news_is_threaded_under_the_first_message_across_a_restart(office,
     assert [title.split("]")[0] for title in smtp.titles] == ["[CRITICAL", "[STILL CRITICAL", "[RESOLVED"]
     assert [(one["In-Reply-To"], one["References"]) for one in later] == [(first["Message-ID"],) * 2] * 2
     assert len({message["Message-ID"] for message in smtp.messages}) == 3
+    assert "\nFrom 2026-03-01 23:59:00 UTC to 2026-03-02 00:00:00 UTC" in later[-1].get_content()
     assert [part.get_content_type() for part in first.iter_parts()] == ["text/plain", "text/html"]
 
 

@@ -7,6 +7,7 @@ import math
 import pytest
 
 from askew.data.time import HOUR, MINUTE, SECOND
+from askew_alerter.painter import Picture
 from tests.alerter.office import finding, incident_of
 from tests.alerter.stand_ins import Apprise, PagerDuty, SlackApi, Webhook, api_error
 from tests.support.timeline import MONDAY
@@ -83,6 +84,18 @@ def test_a_bots_message_shows_how_its_own_incidents_stand(office, bot):
     ]
     office.run("3h59m")
     assert (bot.layout[3], bot.messages[3]["reply_broadcast"]) == ("  [STILL CRITICAL] cpu: host=b", True)
+
+
+def test_a_chart_that_cannot_be_uploaded_does_not_fail_its_message(office, bot, monkeypatch, caplog):
+    monkeypatch.setattr(office.alerter.painter, "warm_up", lambda: None)
+    monkeypatch.setattr(office.alerter.painter, "begin", lambda *_: None)
+    monkeypatch.setattr(office.alerter.painter, "collect", lambda *_: Picture(b"png", "cpu"))
+    office.apply(bot.receiver().replace("chart: false", "chart: true"))
+    bot.may_upload = False
+    office.take(finding())
+    office.run("1m")
+    assert (len(bot.messages), office.why(), bot.files) == (1, "sent:", [])
+    assert "The chart was not sent. Slack answered missing_scope." in caplog.text
 
 
 def test_a_bot_posts_anew_if_its_message_was_deleted(office, bot):

@@ -65,7 +65,7 @@ def test_a_group_that_never_rests_is_slowed_down_and_loses_nothing(office, chat)
     office.run("5s")
     assert "[CRITICAL] disk: host=web-b" in chat.titles
     office.run("2m")
-    assert (len(chat.messages), office.counts()) == (11, {"sent": 301})
+    assert (len(chat.messages), office.counts()) == (16, {"sent": 301})
 
 
 @pytest.mark.parametrize(

@@ -4,18 +4,20 @@ import io
 import json
 import threading
 from contextlib import ExitStack
+from datetime import timedelta
 
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
 from askew.cli import app
-from askew.data.time import HOUR, SECOND
+from askew.data.time import HOUR, MINUTE, SECOND, to_datetime
 from askew.errors import InvalidInput, NotReady
+from askew.v1.alerter_pb2 import GetAlerterStatusRequest
 from askew_alerter.incidents import read_open
 from askew_alerter.parcels import Owed
 from tests.alerter.office import finding, incident_of
-from tests.alerter.stand_ins import SECRET, Slack, SlackApi
+from tests.alerter.stand_ins import SECRET, Slack, SlackApi, Webhook
 from tests.support.stack import Story, eventually
 
 
@@ -76,6 +78,27 @@ def test_a_fault_during_downtime_is_told_once_with_its_numbers_and_chart_and_res
     eventually(lambda: len(smtp.messages) == len(bot.messages) == 2)
     assert bot.layout == [f"{indent}[RESOLVED] cpu: cpu_usage host=web-b" for indent in ("", "  ")]
     assert [title[:10] for title in smtp.titles] == ["[CRITICAL]", "[RESOLVED]"]
+
+
+def test_every_match_of_a_rule_reaches_a_person_or_a_program_across_a_restart(stack, start):
+    chat, hook, count = start(Slack), start(Webhook), 6000
+    rule = "rules: [{name: takeover, events: logins, by: user, sequence: [{where: \"action = 'ok'\"}]}]"
+    configure(stack.start(), chat.receiver(), hook.receiver(limit=3, per="1h"), rest=rule)
+    eventually(lambda: stack.detector_status().rules)
+    now = to_datetime(stack.clock())
+    events = {"timestamp": [now] * count, "user": [f"u{number}" for number in range(count)], "action": ["ok"] * count}
+    stack.client.write_events("logins", events, complete_until=now + timedelta(seconds=1))
+    eventually(lambda: len(hook.messages) == 3)
+    stack.restart("alerter")
+    stack.clock.ahead += 10 * MINUTE
+
+    def counts():
+        status = stack.call("alerter", "GetAlerterStatus", GetAlerterStatusRequest())
+        return [(receiver.sent, receiver.skipped) for receiver in status.receivers]
+
+    eventually(lambda: counts() == [(count, 0), (3, count - 3)])
+    assert [event["type"] for event in hook.messages] == ["finding.match"] * 3
+    assert stack.client.alert(hook.messages[0]["data"]["id"]).deliveries[0].state == "sent"
 
 
 def test_a_receiver_that_hangs_delays_no_other_and_a_chart_that_cannot_be_had_delays_nothing(stack, start, smtp):

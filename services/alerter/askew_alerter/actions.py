@@ -5,17 +5,20 @@ import sqlalchemy as sa
 from askew.data.time import format_duration
 from askew.v1.finding_pb2 import FINDING_KIND_RESOLVED, Finding
 from askew.v1.receiver_pb2 import Receiver
-from askew_alerter.outbox import UPCOMING, Head
-from askew_alerter.parcels import Owed
-from askew_alerter.schema import ACTIONS, DELIVERIES
+from askew_alerter.outbox import HEADS, Head
+from askew_alerter.parcels import OWN, Owed
+from askew_alerter.schema import ACTIONS, DELIVERIES, WAITING, unindexed
 
 _COUNTED = ACTIONS.c.receiver == sa.bindparam("to")
 _LAST_IN_LIMIT = (
     sa.select(ACTIONS.c.time).where(_COUNTED).order_by(ACTIONS.c.time.desc()).offset(sa.bindparam("others")).limit(1)
 )
 _COUNTED_AT = sa.select(ACTIONS.c.time).where(_COUNTED, ACTIONS.c.finding == sa.bindparam("id"))
-_RETRIES = UPCOMING.where(
-    DELIVERIES.c.attempts > 0, DELIVERIES.c.incident.in_(sa.select(ACTIONS.c.incident).where(_COUNTED))
+_NEXT_RETRY = (
+    HEADS.where(DELIVERIES.c.incident.in_(sa.select(ACTIONS.c.incident).where(_COUNTED)), DELIVERIES.c.attempts > 0)
+    .where(OWN, unindexed(DELIVERIES.c.state) == WAITING)
+    .order_by(DELIVERIES.c.due)
+    .limit(1)
 )
 
 
@@ -43,8 +46,9 @@ class Actions:
         last = connection.scalar(_LAST_IN_LIMIT, self._own | {"others": self._settings.limit - 1})
         return 0 if last is None else int(last) + self._per
 
-    def retries(self, connection: sa.Connection) -> list[Head]:
-        return [Head(*row) for row in connection.execute(_RETRIES, self._own | {"most": 1})]
+    def next_retry(self, connection: sa.Connection) -> Head | None:
+        row = connection.execute(_NEXT_RETRY, self._own).first()
+        return Head(*row) if row else None
 
     def count(self, connection: sa.Connection, incident: int, finding: Finding, now: int) -> None:
         """Count any attempt, since one that seemed to fail may have been acted on."""

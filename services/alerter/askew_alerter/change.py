@@ -151,15 +151,16 @@ class Change:
             retried = table.c.receiver.in_(mended), table.c.state == WAITING, table.c.attempts > 0
             execute(table.update().where(*retried).values(due=self._now, attempts=0))
         failures.resend(self._connection, self._revision, self._now, mended, since=self._now - _RESENT_AFTER_A_FIX)
-        # Another kind of receiver knows nothing of the old one's threads.
+        # Another kind of receiver, or another PagerDuty service, knows nothing of the old one's threads.
         strangers = [name for name in mended if _medium(old, name) != _medium(new, name)]
         threaded = _ROW.receiver.in_(strangers), _ROW.thread != ""
         still_open = _ROW.incident.in_(sa.select(INCIDENTS.c.number).where(INCIDENTS.c.state.in_(OPEN)))
         execute(DELIVERIES.delete().where(_ROW.receiver.in_(strangers), still_open))
         execute(DELIVERIES.update().where(*threaded).values(thread=""))
         execute(LETTERS.update().where(LETTERS.c.receiver.in_(strangers)).values(thread=""))
-        programs = [name for name in strangers if new.kinds[name] not in READ_BY_PEOPLE]
-        execute(LETTERS.delete().where(LETTERS.c.receiver.in_(programs)))
+        unread = [name for name in strangers if new.kinds[name] not in READ_BY_PEOPLE]
+        execute(LETTERS.delete().where(LETTERS.c.receiver.in_(unread)))
+        programs = [name for name in strangers if new.kinds[name] in ITEMISED]
         floods = DELIVERIES.update().where(_ROW.receiver.in_(programs), _ROW.size > 1, _ROW.told == 0)
         execute(floods.values(state=SKIPPED, due=LATEST, reason="The receiver became one of another kind."))
 
@@ -214,6 +215,8 @@ class Change:
         }
 
 
-def _medium(router: Router, name: str) -> tuple[str, bool] | None:
+def _medium(router: Router, name: str) -> tuple[str, bool, str] | None:
     receiver = router.receivers.get(name)
-    return None if receiver is None else (router.kinds[name], bool(receiver.slack.token))
+    return (
+        None if receiver is None else (router.kinds[name], bool(receiver.slack.token), receiver.pagerduty.routing_key)
+    )

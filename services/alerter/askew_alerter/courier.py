@@ -26,7 +26,7 @@ from askew_alerter.store import REVISION, Store
 log = logging.getLogger(__name__)
 
 _LONGEST_SLEEP = SECOND
-_GROUP_BURST = 5
+_GROUP_BURST = 10
 _ITEMS_AT_ONCE = 500
 # Charts are begun for this many waiting rows, this often, and this long before they are due.
 _LOOK_AHEAD_ROWS, _LOOK_AHEAD_EVERY, _LOOK_AHEAD_BY = 20, 250 * MILLISECOND, 10 * SECOND
@@ -90,15 +90,21 @@ class _Round:
         return now
 
     def _plan(self, connection: sa.Connection, now: int) -> Plan:
+        parcel = Parcel(BATCH, self._name, connection.execute(REVISION).scalar_one(), now)
+        # After the first query, which fixes what is seen: rows made for other settings must not be sent with these.
+        if self._store.is_rerouting or not self._is_in_force():
+            return now + MILLISECOND
         if (waking := self._outbox.next_waking(connection)) <= now:
             return partial(self._outbox.wake, now)
-        parcel = Parcel(BATCH, self._name, connection.execute(REVISION).scalar_one(), now)
         fault = failures.fault_of(connection, self._name)
         free_at = max(self._pace.ready_at, self._quiet_until, fault.quiet_until if fault else 0)
         head = next(iter(self._outbox.upcoming(connection, 1)), None)
         due = max(head.due, free_at) if head else LATEST
         if head and due <= now:
-            plan = (self._plan_items if self._kind in ITEMISED else self._plan_message)(connection, parcel, head)
+            if self._actions:
+                plan = self._plan_action(connection, parcel, head, self._actions)
+            else:
+                plan = (self._plan_alerts if self._kind in ITEMISED else self._plan_message)(connection, parcel, head)
             return min(plan, waking) if isinstance(plan, int) else plan
         if head and self.receiver.chart:
             due = min(due, self._look_ahead(connection, parcel))
@@ -107,6 +113,9 @@ class _Round:
                 return partial(self._send_letter, letter, letters.recipients_behind(connection, self._name))
             due = min(due, max(letter.due, free_at))
         return min(due, waking)
+
+    def _is_in_force(self) -> bool:
+        return self._store.router.receivers.get(self._name) == self.receiver
 
     def _look_ahead(self, connection: sa.Connection, parcel: Parcel) -> int:
         """Have charts drawn during the group wait."""
@@ -137,36 +146,36 @@ class _Round:
             notice = replace(notice, chart=partial(self._painter.collect, tally.worst, self.receiver.timezone))
         return partial(self._send_parcel, parcel, head, notice, letters.recipients_behind(connection, self._name))
 
-    def _plan_items(self, connection: sa.Connection, parcel: Parcel, head: Head) -> Plan:
-        heads = [one for one in self._outbox.upcoming(connection, _ITEMS_AT_ONCE) if one.due <= parcel.now]
-        parcel = replace(parcel, selection=LISTED, numbers=[one.incident for one in heads])
-        if self._actions:
-            return self._plan_action(connection, parcel, head, self._actions)
+    def _plan_alerts(self, connection: sa.Connection, parcel: Parcel, head: Head) -> Plan:
+        parcel = self._all_due(connection, parcel)
         owed = list(parcel.singles(connection))
         notice = self._notice(Tally.of(owed), parcel.now)
         return self._screen(parcel, lambda: owed) or partial(self._send_parcel, parcel, head, notice, set())
 
-    def _plan_action(self, connection: sa.Connection, ahead: Parcel, head: Head, actions: Actions) -> Plan:
-        now, parcel = ahead.now, replace(ahead, numbers=[head.incident])
+    def _plan_action(self, connection: sa.Connection, parcel: Parcel, head: Head, actions: Actions) -> Plan:
+        now, parcel = parcel.now, replace(parcel, selection=LISTED, numbers=[head.incident])
         (owed,) = parcel.singles(connection)
-        if not (findings := actions.to_send(owed, now)):
-            # Where one is stale many are, and they are dropped together.
-            reasons = defaultdict(list)
-            for one in ahead.singles(connection):
+        findings = actions.to_send(owed, now)
+        if not findings or self._screen(parcel, lambda: [owed]):
+            # Where one is stale or silenced many are, and they are set aside together.
+            parcel = self._all_due(connection, parcel)
+            due, reasons = list(parcel.singles(connection)), defaultdict(list)
+            for one in due:
                 if not actions.to_send(one, now):
                     reasons[actions.why_not(one), None].append(one.incident.number)
-            return partial(self._set_aside, ahead, list(reasons.items()), self._holds.releases)
-        if setting_aside := self._screen(parcel, lambda: [owed]):
-            return setting_aside
+            dropping = partial(self._set_aside, parcel, list(reasons.items()), self._holds.releases)
+            return self._screen(parcel, lambda: due) or dropping
         if (free_at := actions.free_at(connection, findings[0], now)) <= now:
             notice = replace(self._notice(Tally.of([owed]), now), findings=findings)
             return partial(self._send_parcel, parcel, head, notice, set())
-        for retry in actions.retries(connection):
-            if retry.due > now:
-                return min(retry.due, free_at)
-            if retry != head:
-                return self._plan_action(connection, replace(ahead, numbers=[retry.incident]), retry, actions)
-        return free_at
+        # Another try of what has been counted may pass those that wait for the limit.
+        if (retry := actions.next_retry(connection)) is None or retry == head:
+            return free_at
+        return self._plan_action(connection, parcel, retry, actions) if retry.due <= now else min(retry.due, free_at)
+
+    def _all_due(self, connection: sa.Connection, parcel: Parcel) -> Parcel:
+        due = [head.incident for head in self._outbox.upcoming(connection, _ITEMS_AT_ONCE) if head.due <= parcel.now]
+        return replace(parcel, selection=LISTED, numbers=list({*parcel.numbers, *due}))
 
     def _screen(self, parcel: Parcel, owed: Callable[[], Iterable[Owed]]) -> Callable[[], None] | None:
         """If silences or inhibitions keep some of a parcel back, plan to set those aside first."""
@@ -254,7 +263,7 @@ class _Round:
 
     def _note_failure(self, connection: sa.Connection, error: DeliveryError, now: int) -> bool:
         """Say whether it counts, which it does not if the settings were changed during the attempt."""
-        if self._store.router.receivers.get(self._name) != self.receiver:
+        if not self._is_in_force():
             return False
         if failures.note_failure(connection, self._name, error, now).failures == 1 or not error.retryable:
             log.warning(
@@ -266,6 +275,7 @@ class _Round:
         """What comes after the message, such as its chart, is tried once and cannot make it fail."""
         try:
             receipt.afterwards()
-        except DeliveryError as error:
+        except Exception as cause:
+            error = DeliveryError.of(cause)
             log.warning("%s: The chart was not sent. %s", self._name, error)
             self._quiet_until = self._store.clock() + int(error.retry_after * SECOND)

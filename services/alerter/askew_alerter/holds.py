@@ -40,9 +40,9 @@ class _Inhibitor:
     def follow(self, incident: Incident) -> bool:
         """Take an incident's latest state, and say whether that lets others go."""
         finding = incident.latest
-        if finding.kind == FINDING_KIND_MATCH:
+        # One that lacks an `equal` label would mute all others that lack it.
+        if finding.kind == FINDING_KIND_MATCH or not all(key := self._key(finding)):
             return False
-        key = self._key(finding)
         with self._lock:
             sources = self.sources.setdefault(key, {})
             if incident.state in OPEN and self._when(finding):
@@ -95,6 +95,7 @@ class Holds:
         self.load_routing()
 
     def load_routing(self) -> None:
+        """Also at the start, in case a crash came between the end of a hold and its release."""
         config = self._store.router.config
         inhibitors = [_Inhibitor(inhibition) for inhibition in config.inhibitions]
         with self._store.read() as connection:
@@ -103,6 +104,7 @@ class Holds:
                     inhibitor.follow(incident)
         self._inhibitors = inhibitors
         self._maintenance = [(maintenance, Matcher(maintenance.match)) for maintenance in config.maintenance]
+        self._release_now()
 
     def screen(self, now: int) -> Screen:
         releases, timed = self.releases, []
@@ -118,9 +120,9 @@ class Holds:
 
     def follow(self, connection: sa.Connection, changed: Iterable[Incident]) -> None:
         if self._inhibitors and sum(one.follow(incident) for incident in changed for one in self._inhibitors):
-            self.release(connection)
+            self._release(connection)
 
-    def release(self, connection: sa.Connection) -> None:
+    def _release(self, connection: sa.Connection) -> None:
         """Have all that is held looked at again, after a group wait in which it may yet end along with its cause."""
         self.releases += 1
         again = self._store.clock() + DELIVERIES.c.wait
@@ -160,8 +162,11 @@ class Holds:
                 SILENCES.insert(), [{"id": one.id, "silence": one.SerializeToString()} for one in silences]
             )
         self._silences = after
+        self._release_now()
+
+    def _release_now(self) -> None:
         with self._store.change() as (connection, _):
-            self.release(connection)
+            self._release(connection)
 
 
 def check_signature(by: str, note: str) -> None:

@@ -102,15 +102,11 @@ class Intake:
             old, new = self._store.router, Router(config)
             if config == old.config:
                 return
-            with self._store.change() as (connection, revision):
-                connection.execute(STATE.update().values(routing=config.SerializeToString()))
+            with self._store.reroute(new) as (connection, revision):
                 change = Change(connection, revision, self._store.clock(), new)
                 change.replace_receivers(old)
                 change.route_open_incidents()
-            self._store.router = new
             self._holds.load_routing()
-            with self._store.change() as (connection, _):
-                self._holds.release(connection)
 
 
 def ending(incident: Incident, summary: str, now: int) -> Finding:

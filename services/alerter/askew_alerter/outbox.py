@@ -25,6 +25,7 @@ from askew_alerter.schema import (
     SENT,
     SKIPPED,
     WAITING,
+    unindexed,
 )
 from askew_alerter.store import Store, in_parts
 
@@ -33,14 +34,16 @@ _RESOLVED_REPEATED_FOR = 5 * MINUTE
 
 _ROW = DELIVERIES.c
 _ASLEEP = (SENT, FAILED, HELD)
-_HEAD = sa.select(_ROW.incident, _ROW.batch, _ROW.thread, _ROW.due, _ROW.attempts, _ROW.spacing)
-UPCOMING = _HEAD.where(OWN, _ROW.state == WAITING).order_by(_ROW.due).limit(sa.bindparam("most"))
+HEADS = sa.select(_ROW.incident, _ROW.batch, _ROW.thread, _ROW.due, _ROW.attempts, _ROW.spacing)
+_UPCOMING = HEADS.where(OWN, _ROW.state == WAITING).order_by(_ROW.due).limit(sa.bindparam("most"))
 _WAKING = sa.select(
     *(sa.select(sa.func.min(_ROW.due)).where(OWN, _ROW.state == state).scalar_subquery() for state in _ASLEEP)
 )
 _POSTPONE = (
     DELIVERIES.update()
-    .where(OWN, _ROW.batch == sa.bindparam("of_batch"), _ROW.state == WAITING, _ROW.due + 0 < sa.bindparam("until"))
+    .where(
+        OWN, _ROW.batch == sa.bindparam("of_batch"), _ROW.state == WAITING, unindexed(_ROW.due) < sa.bindparam("until")
+    )
     .values(due=sa.bindparam("until"))
 )
 _SET_ASIDE = DELIVERIES.update().where(LISTED.condition, _ROW.revision <= SEEN)
@@ -49,7 +52,7 @@ _SKIP = _SET_ASIDE.values(state=sa.case((_ROW.told > 0, SENT), else_=SKIPPED), d
 
 
 class Head(NamedTuple):
-    """A waiting row, as UPCOMING reads it."""
+    """A waiting row, as HEADS reads it."""
 
     incident: int
     batch: str
@@ -65,7 +68,7 @@ class Outbox:
         self._store, self._own, self._keeps_posting = store, {"to": receiver}, keeps_posting
 
     def upcoming(self, connection: sa.Connection, most: int) -> list[Head]:
-        return [Head(*row) for row in connection.execute(UPCOMING, self._own | {"most": most})]
+        return [Head(*row) for row in connection.execute(_UPCOMING, self._own | {"most": most})]
 
     def next_waking(self, connection: sa.Connection) -> int:
         """Say when a reminder is next due, or a hold ends."""

@@ -12,7 +12,7 @@ from askew.data.time import MINUTE
 from askew.v1.finding_pb2 import Finding
 from askew_alerter import incidents
 from askew_alerter.incidents import Incident
-from askew_alerter.schema import DELIVERIES, INCIDENTS, MATCH, RESOLVED, WAITING
+from askew_alerter.schema import DELIVERIES, INCIDENTS, MATCH, RESOLVED, WAITING, unindexed
 
 SHOWN = 5
 
@@ -83,8 +83,7 @@ _WAITS = _ROW.state == WAITING
 _IN_BATCH = _ROW.batch == sa.bindparam("of_batch")
 BATCH = Selection(_IN_BATCH, _WAITS, _ROW.queued <= SEEN)
 BACKLOG = Selection(_WAITS, _ENDED_UNTOLD, _ROW.revision <= SEEN)
-# The sum keeps the planner to the primary key.
-LISTED = Selection(_ROW.incident.in_(sa.bindparam("numbers", expanding=True)), _ROW.state + 0 == WAITING)
+LISTED = Selection(_ROW.incident.in_(sa.bindparam("numbers", expanding=True)), unindexed(_ROW.state) == WAITING)
 THREAD = Selection(_IN_BATCH)
 
 

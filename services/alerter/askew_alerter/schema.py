@@ -127,6 +127,11 @@ SILENCES = sa.Table(
 DIGESTS = sa.Table("digests", _TABLES, _text("name", primary_key=True), _number("reported_at"), _number("revision"))
 
 
+def unindexed(column: sa.ColumnElement[int]) -> sa.ColumnElement[int]:
+    """Keep the query planner from choosing an index for this column's sake, where another is far narrower."""
+    return column + 0
+
+
 def create(connection: sa.Connection) -> None:
     _TABLES.create_all(connection)
     connection.execute(STATE.insert().values(routing=b""))

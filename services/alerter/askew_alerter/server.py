@@ -31,7 +31,7 @@ from askew_alerter.watch import WATCHED, Watch
 
 # Between commits of findings, so that a flood is stored in batches.
 _COMMIT_PAUSE_SECONDS = 0.01
-_WATCH_SECONDS = 5
+_WATCH_SECONDS = 10
 
 Context = grpc.ServicerContext
 

@@ -27,6 +27,8 @@ class Store(Database):
         with self.read() as connection:
             state = connection.execute(STATE.select()).one()
         self.router = Router(complete_routing(Config.FromString(state.routing)))
+        # While it is set, the store may already hold a routing that `router` does not.
+        self.is_rerouting = False
         self.place: tuple[str, int] = (state.findings_store, state.sequence)
         self._revision: int = state.revision
         # Called after each change.
@@ -41,6 +43,18 @@ class Store(Database):
             yield connection, self._revision
         for listener in self.listeners:
             listener()
+
+    @contextmanager
+    def reroute(self, router: Router) -> Iterator[tuple[sa.Connection, int]]:
+        """Make a change that puts another routing in force."""
+        try:
+            with self.change() as (connection, revision):
+                connection.execute(_SET_STATE, {"routing": router.config.SerializeToString()})
+                yield connection, revision
+                self.is_rerouting = True
+            self.router = router
+        finally:
+            self.is_rerouting = False
 
 
 def in_parts(items: Sequence[Item]) -> Iterator[Sequence[Item]]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 
 from askew.data.time import MINUTE, SECOND, format_duration, stamp
 from askew.errors import AskewError
@@ -55,11 +56,17 @@ class Watch:
         self._heartbeat_error = ""
 
     def check(self) -> None:
+        config, raised = self._store.router.config, self._raised()
+        if not (config.receivers or config.self_watch.heartbeat_url or raised):
+            self._first_seen, self._heartbeat_error = {}, ""
+            return
+        # After a restart, what was raised before is still known to be in trouble.
+        self._first_seen = {key: one.latest.start.ToNanoseconds() for key, one in raised.items()} | self._first_seen
         troubles = dict([*self._ask("ingest", self._ingest), *self._ask("detector", self._detector)])
         troubles |= dict([*self._ask("modeler", self._modeler), *self._receivers()])
-        now, after = self._store.clock(), self._store.router.config.self_watch.after.ToNanoseconds()
+        now, after = self._store.clock(), config.self_watch.after.ToNanoseconds()
         self._first_seen = {key: self._first_seen.get(key, now) for key in troubles}
-        raised, findings = self._raised(), []
+        findings = []
         for key, since in self._first_seen.items():
             if key not in raised and now - since >= after:
                 findings.append(_opening(key, troubles[key], since, now))
@@ -149,16 +156,15 @@ class Watch:
                 self._next_beat = now if self._heartbeat_error else now + watch.heartbeat_every.ToNanoseconds()
 
     def _send_beat(self, url: str, now: int) -> None:
-        web = Web("The watchdog", url)
         try:
-            web.request(url, now, "GET").require_success("Check `heartbeat_url`.")
-            self._heartbeat_error = ""
-        except DeliveryError as error:
-            if not self._heartbeat_error:
-                log.warning("The heartbeat failed. %s", error)
-            self._heartbeat_error = f"The heartbeat failed. {error}"
-        finally:
-            web.close()
+            with closing(Web("The watchdog", url)) as web:
+                web.request(url, now, "GET").require_success("Check `heartbeat_url`.")
+            trouble = ""
+        except Exception as error:
+            trouble = f"The heartbeat failed. {DeliveryError.of(error)}"
+        if trouble and trouble != self._heartbeat_error:
+            log.warning("%s", trouble)
+        self._heartbeat_error = trouble
 
 
 def _opening(key: Key, summary: str, since: int, now: int) -> Finding:

@@ -27,14 +27,25 @@ _KINDS: dict[str, Callable[[Receiver], Notifier]] = {
 
 
 def notifier_for(receiver: Receiver) -> Notifier:
-    return _KINDS[receiver.WhichOneof("kind") or ""](receiver)
+    try:
+        return _KINDS[receiver.WhichOneof("kind") or ""](receiver)
+    except Exception as error:
+        return _Unusable(error)
+
+
+class _Unusable(Notifier):
+    """Stands for one that the alerter's environment keeps from starting, which must not stop the others."""
+
+    def __init__(self, error: Exception) -> None:
+        self._cause = type(error).__name__
+
+    def send(self, notice: Notice) -> Receipt:
+        hint = "Check the alerter's SSL_CERT_FILE and proxy variables, and restart it."
+        raise DeliveryError(f"Setting it up failed with {self._cause}. {hint}", retryable=True)
 
 
 def try_once(notifier: Notifier, notice: Notice) -> Receipt | DeliveryError:
     try:
         return notifier.send(notice)
-    except DeliveryError as error:
-        return error
     except Exception as error:
-        # Its text might hold a secret, and it must not stop the other receivers.
-        return DeliveryError(f"Sending failed with {type(error).__name__}.", retryable=True)
+        return DeliveryError.of(error)

@@ -20,6 +20,13 @@ class DeliveryError(Exception):
         # Set where the attempt may have begun a thread that later ones must keep to.
         self.thread = ""
 
+    @classmethod
+    def of(cls, error: Exception) -> "DeliveryError":
+        """Any other error's text might hold a secret, and it must not stop the other receivers."""
+        if isinstance(error, DeliveryError):
+            return error
+        return cls(f"Sending failed with {type(error).__name__}.", retryable=True)
+
 
 @dataclass(frozen=True)
 class Notice:

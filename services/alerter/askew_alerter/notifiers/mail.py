@@ -5,6 +5,7 @@ import socket
 import ssl
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from email import policy
 from email.message import EmailMessage
 from email.utils import formatdate
 
@@ -86,7 +87,8 @@ class Email(Notifier):
             raise DeliveryError(f"Cannot reach {server} ({type(error).__name__}).", retryable=True) from None
 
     def _submit(self, mail: EmailMessage, recipients: Sequence[str]) -> Refusals:
-        settings, own_name = self._settings, socket.gethostname()
+        # Not `send_message`, which would put a > before any line that starts with "From".
+        settings, own_name, content = self._settings, socket.gethostname(), mail.as_bytes(policy=policy.SMTP)
         if settings.tls == TLS_TLS:
             server: smtplib.SMTP = smtplib.SMTP_SSL(
                 settings.host, settings.port, own_name, timeout=_TIMEOUT_SECONDS, context=self._tls
@@ -100,7 +102,7 @@ class Email(Notifier):
                 server.login(settings.username, settings.password)
             if server.sock:
                 server.sock.settimeout(_FINAL_REPLY_SECONDS)
-            refused = server.send_message(mail, self._sender, recipients)
+            refused = server.sendmail(self._sender, list(recipients), content)
             # The message is taken by now, however the goodbye goes.
             with suppress(OSError):
                 if server.sock:
