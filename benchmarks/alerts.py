@@ -19,12 +19,12 @@ import numpy as np
 import psutil
 
 from askew.client import Client
-from askew.data.time import SECOND, stamp
+from askew.data.time import MILLISECOND, SECOND, stamp
 from askew.demo.receivers import LOOPBACK, MailInbox, SlackInbox, free_ports
 from askew.runtime.rpc import Server
 from askew.runtime.settings import address_of
 from askew.v1 import finding_pb2 as pb
-from askew.v1.alerter_pb2 import GetAlerterStatusRequest
+from askew.v1.alerter_pb2 import GetAlerterStatusRequest, ListAlertsRequest
 from askew.v1.detector_pb2 import GetDetectorStatusResponse, ReadScoresResponse, WatchFindingsResponse
 from askew.v1.detector_pb2_grpc import DetectorServiceServicer, add_DetectorServiceServicer_to_server
 from askew.v1.spec_pb2 import SEVERITY_CRITICAL
@@ -104,6 +104,11 @@ class Arrivals(list):
             self.charts += is_mail and any(part.get_content_type() == "image/png" for part in message.walk())
 
 
+def spread(starts, ends):
+    delays = [(ends[probe] - start) / MILLISECOND for probe, start in starts.items()]
+    return f"median {np.median(delays):.0f} ms, worst {max(delays):.0f} ms, of {len(delays)}"
+
+
 class Rig:
     def __init__(self, detector, client, process, arrivals):
         self.detector, self.client, self.process, self.arrivals = detector, client, process, arrivals
@@ -140,10 +145,14 @@ class Rig:
         self.wait_until(lambda status: status.sequence == self.detector.sequence)
         status = self.wait_until(lambda _: all(one.times.keys() == streamed.keys() for one in self.arrivals.values()))
         lost = [self.detector.sequence - one.sent - one.waiting for one in status.receivers]
-        print(f"  hand-over {what}, counted from the finding's leaving the detector, less the group wait:")
+        link = self.client.connection
+        records = [alert.record for alert in link.call("alerter", link.alerter.ListAlerts, ListAlertsRequest()).alerts]
+        taken = {record.findings[0].name: record.taken_unix_nano[0] for record in records}
+        wait_ends = {probe: began + WAIT_SECONDS * SECOND for probe, began in taken.items()}
+        print(f"  hand-over {what}:")
+        print(f"    from the detector to the start of the group wait: {spread(streamed, taken)}")
         for name, arrivals in self.arrivals.items():
-            delays = [(arrivals.times[probe] - sent) / 1e6 - 1000 * WAIT_SECONDS for probe, sent in streamed.items()]
-            print(f"    {name}: median {np.median(delays):.0f} ms, worst {max(delays):.0f} ms, of {len(delays)}")
+            print(f"    from its end to {name}: {spread(wait_ends, arrivals.times)}")
         print(f"    {self.arrivals['email'].charts} emails had a chart; findings lost: {max(lost)}")
 
 

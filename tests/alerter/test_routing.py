@@ -115,6 +115,13 @@ def test_a_warning_is_told_once_it_escalates(office, chat):
     assert (chat.titles, office.alert().deliveries[0].findings_told) == ([FIRED], 2)
 
 
+def test_a_warning_that_escalates_and_ends_in_one_breath_is_told(office, chat):
+    office.take(finding(severity="warning"))
+    office.take(finding(kind="escalated"), finding(kind="resolved"))
+    office.run("1m")
+    assert "web-b is higher.\nweb-b is back to normal." in chat.texts[0]
+
+
 def test_an_escalation_cuts_a_warnings_long_wait_short(office, chat):
     office.apply(chat.receiver(), routes="{to: slack, severity: warning, group_wait: 1h}, {to: slack}")
     office.take(finding(severity="warning"))

@@ -36,6 +36,8 @@ def start(stack):
 def configure(stack, *receivers, wait="0s", monitors="", rest=""):
     names = [receiver.partition(",")[0].removeprefix("{name: ") for receiver in receivers]
     routes = f"routes: [{{to: {names}, group_wait: {wait}}}]"
+    # These tests stop services and move the clock.
+    rest += "\nself_watch: {after: never}"
     stack.apply(f"monitors: [{monitors}]\nreceivers: [{', '.join(receivers)}]\n{routes}\n{rest}")
 
 

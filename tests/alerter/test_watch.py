@@ -6,6 +6,7 @@ import pytest
 
 from askew.data.time import MINUTE
 from askew.errors import AskewError
+from askew.v1.ingest_pb2_grpc import IngestServiceStub
 from askew_modeler.trainer import Trainer
 from tests.alerter.office import Office, finding
 from tests.alerter.stand_ins import SECRET, Slack
@@ -75,6 +76,14 @@ def test_stopped_services_and_a_lag_raise_alerts_and_stop_the_heartbeat(office, 
     assert office.call("GetAlerterStatus").troubles == [
         "The heartbeat failed. The watchdog answered HTTP 404. Check `heartbeat_url`."
     ]
+
+
+def test_an_ingest_whose_log_stands_still_raises_an_alert(office, stack, look, monkeypatch):
+    frozen = stack.ingest_status()
+    monkeypatch.setattr(IngestServiceStub, "__init__", lambda stub, channel: None)
+    monkeypatch.setattr(IngestServiceStub, "GetIngestStatus", lambda *_, timeout: frozen, raising=False)
+    assert (look(0), look(0)) == ("", "")
+    assert "Ingest stores nothing" in look(3)
 
 
 def test_failed_training_raises_an_alert_until_a_version_is_made(stack, look, monkeypatch):

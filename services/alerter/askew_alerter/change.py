@@ -23,11 +23,11 @@ from askew_alerter.schema import (
     LARGEST_BUNDLE,
     LETTERS,
     OPEN,
-    RESOLVED,
     SENT,
     SKIPPED,
     STATE,
     WAITING,
+    unindexed,
 )
 from askew_alerter.store import in_parts
 
@@ -41,8 +41,7 @@ _IS_WAITING = _ROW.state == WAITING
 _LAST_NUMBER = sa.select(STATE.c.last_incident)
 _REWRITE = INCIDENTS.update().where(INCIDENTS.c.number == sa.bindparam("which"))
 _ROUTED = sa.select(_ROW.incident, _ROW.receiver).where(_AMONG)
-# A computed name keeps the planner to the primary key.
-_TO_RECEIVERS = (_ROW.receiver + "").in_(sa.bindparam("receivers", expanding=True))
+_TO_RECEIVERS = unindexed(_ROW.receiver).in_(sa.bindparam("receivers", expanding=True))
 _QUEUE = (
     DELIVERIES.update()
     .where(_AMONG, _TO_RECEIVERS, _ROW.state != SKIPPED)
@@ -119,17 +118,24 @@ class Change:
 
     def update(self, changed: Sequence[Incident]) -> None:
         self._rewrite(changed)
-        news = [incident for incident in changed if incident.record.taken_unix_nano[-1] == self._revision]
-        self._execute(_DROP_UNTOLD, [incident for incident in news if incident.state == RESOLVED])
+        news, ended, worsened = [], [], []
+        for incident in changed:
+            taken = incident.record.taken_unix_nano
+            if taken[-1] == self._revision:
+                news.append(incident)
+                if is_over := incident.latest.kind == FINDING_KIND_RESOLVED:
+                    ended.append(incident)
+                if not is_over or taken[-2] == self._revision:
+                    worsened.append(incident)
+        self._execute(_DROP_UNTOLD, ended)
         self._execute(_QUEUE, news, list(self._router.receivers))
         # Only a finding that makes things worse can lead to other receivers.
-        self._route([one for one in news if one.news_since(self._revision - 1)[0].kind != FINDING_KIND_RESOLVED])
+        self._route(worsened)
 
     def acknowledge(self, changed: Sequence[Incident]) -> None:
         self._rewrite(changed)
-        self._execute(
-            _QUEUE_IF_TOLD, changed, [name for name, kind in self._router.kinds.items() if kind not in ITEMISED]
-        )
+        people = [name for name, kind in self._router.kinds.items() if kind not in ITEMISED]
+        self._execute(_QUEUE_IF_TOLD, changed, people)
 
     def _rewrite(self, changed: Sequence[Incident]) -> None:
         self._execute_many(_REWRITE, [self._story(incident, which=incident.number) for incident in changed])
@@ -203,20 +209,21 @@ class Change:
         return target._asdict() | fate | {"first": first, "end": first + count, "step": size}
 
     def _story(self, incident: Incident, **keys: object) -> dict[str, Any]:
-        latest, record = incident.latest, incident.record
+        record = incident.record
+        findings = list(record.findings)
+        latest = findings[-1]
         return keys | {
             "name": latest.name,
-            "state": incident.state,
+            "state": incidents.state_after(latest, acknowledged=record.HasField("acknowledgement")),
             "severity": latest.severity,
             # The zero comes first, so that a NaN never wins.
-            "score": max(0.0, *[finding.judgement.score for finding in record.findings]),
+            "score": max(0.0, *[finding.judgement.score for finding in findings]),
             "updated": self._revision,
             "record": record.SerializeToString(),
         }
 
 
 def _medium(router: Router, name: str) -> tuple[str, bool, str] | None:
-    receiver = router.receivers.get(name)
-    return (
-        None if receiver is None else (router.kinds[name], bool(receiver.slack.token), receiver.pagerduty.routing_key)
-    )
+    if (receiver := router.receivers.get(name)) is None:
+        return None
+    return router.kinds[name], bool(receiver.slack.token), receiver.pagerduty.routing_key

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import itemgetter
 
 import sqlalchemy as sa
 
@@ -67,8 +69,9 @@ def shelf_of(finding: Finding) -> int:
 
 
 def by_id(connection: sa.Connection, shelf: int, ids: Sequence[str]) -> list[Incident]:
+    """Return them by number, which is the quickest order in which to write them back."""
     parts = (connection.execute(_BY_ID, {"shelf": shelf, "keys": part}).all() for part in in_parts(ids))
-    return [decode(*row) for rows in parts for row in rows]
+    return [decode(*row) for row in sorted(chain.from_iterable(parts), key=itemgetter(0))]
 
 
 def by_number(connection: sa.Connection, numbers: Sequence[int]) -> list[Incident]:

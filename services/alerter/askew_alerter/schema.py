@@ -1,5 +1,7 @@
 """The tables of alerts.db. Times are nanoseconds of the alerter's clock."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
 from askew.runtime.database import Serial
@@ -127,9 +129,9 @@ SILENCES = sa.Table(
 DIGESTS = sa.Table("digests", _TABLES, _text("name", primary_key=True), _number("reported_at"), _number("revision"))
 
 
-def unindexed(column: sa.ColumnElement[int]) -> sa.ColumnElement[int]:
+def unindexed(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
     """Keep the query planner from choosing an index for this column's sake, where another is far narrower."""
-    return column + 0
+    return column.concat("") if isinstance(column.type, sa.Text) else column + 0
 
 
 def create(connection: sa.Connection) -> None:

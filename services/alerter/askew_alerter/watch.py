@@ -84,11 +84,7 @@ class Watch:
     def _raised(self) -> dict[Key, Incident]:
         with self._store.read() as connection:
             own = [one for one in incidents.read_open(connection, INCIDENTS.c.name == ASKEW) if not one.latest.cause]
-        keys = [(one.latest.labels["check"], one.latest.labels) for one in own]
-        return {
-            (check, labels.get(_SUBJECTS.get(check, ""), "")): one
-            for (check, labels), one in zip(keys, own, strict=True)
-        }
+        return {_key_of(incident.latest): incident for incident in own}
 
     def _ask(self, service: str, ask: Callable[[Peer], Troubles]) -> Troubles:
         peer = self._peers[service]
@@ -112,10 +108,8 @@ class Watch:
         if status.problem:
             yield ("detector", ""), f"The detector is not judging. {status.problem}"
         elif status.offset and lag > _MOST_LAG:
-            yield (
-                ("detector", ""),
-                f"The detector is {format_duration(lag // SECOND * SECOND)} behind, so alerts come late.",
-            )
+            behind = format_duration(lag // SECOND * SECOND)
+            yield ("detector", ""), f"The detector is {behind} behind, so alerts come late."
 
     def _modeler(self, peer: Peer) -> Troubles:
         request = ListMonitorsRequest()
@@ -127,10 +121,7 @@ class Watch:
                     yield key, f"{monitor.spec.name} gets no new version. {monitor.note}"
                 elif monitor.note == "Training." and key in self._first_seen:
                     # Another try hides the last one's failure, and has not succeeded yet.
-                    yield (
-                        key,
-                        f"{monitor.spec.name} gets no new version. Its training failed, and is being tried again.",
-                    )
+                    yield key, f"{monitor.spec.name} gets no new version. Failed training is being tried again."
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
@@ -165,6 +156,11 @@ class Watch:
         if trouble and trouble != self._heartbeat_error:
             log.warning("%s", trouble)
         self._heartbeat_error = trouble
+
+
+def _key_of(finding: Finding) -> Key:
+    check = finding.labels["check"]
+    return check, finding.labels[_SUBJECTS[check]] if check in _SUBJECTS else ""
 
 
 def _opening(key: Key, summary: str, since: int, now: int) -> Finding:

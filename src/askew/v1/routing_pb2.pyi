@@ -114,7 +114,7 @@ class Route(_message.Message):
 
     @_builtins.property
     def group_interval(self) -> _duration_pb2.Duration:
-        """After five messages in quick succession, the time between a group's messages. Absent: 1 minute."""
+        """After ten messages in quick succession, the time between a group's messages. Absent: 1 minute."""
 
     @_builtins.property
     def repeat_every(self) -> _duration_pb2.Duration:
@@ -198,7 +198,7 @@ class Inhibition(_message.Message):
     def mute(self) -> Global___Selector: ...
     @_builtins.property
     def equal(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Labels that must have the same value in both."""
+        """Labels that both must have, with the same value."""
 
     def __init__(
         self,
