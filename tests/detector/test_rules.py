@@ -163,3 +163,15 @@ def test_a_block_of_matches_is_read_in_pages_and_from_any_cursor(stack):
     assert len(list(stack.client.findings("r", since=to_datetime(START + 2400 * SECOND)))) == 100
     first = next(stack.client.watch_findings(after="start"))
     assert (next(stack.client.watch_findings(after=first.cursor)).time - first.time).seconds == 1
+
+
+def test_a_monitor_counts_a_streams_events_and_a_rule_reads_its_findings(stack):
+    stack.start().apply(
+        "monitors: [{name: busy, events: s, field: x, aggregate: sum, by: u, window: 10s, "
+        "model: threshold, above: 5}]\n"
+        "rules: [{name: r, findings: busy, by: u, when: \"kind = 'opened' and value = 8\"}]"
+    )
+    write(stack, [0, 10, 10, 10], until=60, x=["1", "4", "4", "many"])
+    [(actor, time, _)] = settled(stack)
+    assert (actor, 10 < time <= 20) == ("u1", True)
+    assert stack.detector_status().monitors[0].mistyped == {"x": 1}

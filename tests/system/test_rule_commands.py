@@ -6,7 +6,7 @@ import time
 import polars as pl
 import pytest
 
-from askew.data.time import SECOND, format_time
+from askew.data.time import DAY, SECOND, format_time
 from askew.specs.load import load_config
 from tests.support.processes import ROOT, askew, environment
 from tests.support.stack import eventually
@@ -89,3 +89,14 @@ def test_a_file_gives_the_same_findings_replayed_and_live_and_counts_once(stack,
     assert "r (rule, version 1): 5 events; 2 matches" in askew("status", **options).stdout
     askew("export", "--events", "s", "--out", "out.csv", **options)
     assert pl.read_csv(tmp_path / "out.csv", infer_schema=False)["user"].to_list() == ["7", "u3", None, "007", "u4"]
+
+
+def test_a_replay_trains_monitors_over_events(tmp_path):
+    rows = [(day, 40 + day % 5 - 35 * (day == 59)) for day in range(60)]
+    text = "".join(f"{format_time((19_000 + day) * DAY)},paid\n" * count for day, count in rows)
+    (tmp_path / "p.csv").write_text(f"timestamp,status\n{text}")
+    (tmp_path / "askew.yml").write_text(
+        "monitors: [{name: daily, events: p, aggregate: count, window: 1d, retrain: 1w}]"
+    )
+    [finding] = lines(askew("replay", "--events", "p=p.csv", cwd=tmp_path))
+    assert (finding["kind"], finding["judgement"]["value"], finding["version"] > 0) == ("opened", 9, True)

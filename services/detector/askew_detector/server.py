@@ -102,7 +102,7 @@ class Detector(DetectorServiceServicer):
             return pb.GetDetectorStatusResponse(
                 offset=self.pipeline.offset,
                 arrival_time=stamp(self.pipeline.engine.now),
-                monitors=[monitor.status() for monitor in self.pipeline.engine.monitors.values()],
+                monitors=self.pipeline.engine.monitor_statuses(),
                 rules=[rule.status() for rule in self.pipeline.engine.rules.values()],
                 problem=self._follower.problem,
             )

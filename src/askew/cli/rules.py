@@ -29,7 +29,7 @@ def replay(
     date_order: DateOrder = None,
 ) -> None:
     """Print, as JSON Lines, the findings that a configuration would have made of some files. Nothing is sent."""
-    from askew.cli.status import rule_line
+    from askew.cli.status import monitor_line, rule_line
     from askew.client.results import Finding, to_json
     from askew.data.columns import event_table, narrow_samples
     from askew.data.events import Events
@@ -62,7 +62,11 @@ def replay(
     playback = play_config(specs, metrics, {name: Events.join(own).in_order() for name, own in parts.items()}, end)
     for finding in playback.findings():
         print(to_json(Finding.decode(finding)))
-    for line in (*playback.notes, *(rule_line(rule, live=False) for rule in playback.rules)):
+    for line in (
+        *playback.notes,
+        *map(monitor_line, playback.monitors),
+        *(rule_line(rule, live=False) for rule in playback.rules),
+    ):
         say(line)
 
 

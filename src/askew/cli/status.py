@@ -92,11 +92,11 @@ def _detector(link: Connection) -> Iterator[str]:
         yield status.problem
     elif status.offset and lag > _NOTICEABLE_LAG:
         yield f"Catching up: {format_duration(lag // SECOND * SECOND)} behind"
-    yield from map(_monitor_line, status.monitors)
+    yield from map(monitor_line, status.monitors)
     yield from map(rule_line, status.rules)
 
 
-def _monitor_line(monitor: MonitorStatus) -> str:
+def monitor_line(monitor: MonitorStatus) -> str:
     windows = ", ".join(
         f"{count:,} {name.replace('_', ' ')}" for name, count in sorted(monitor.windows.items()) if count
     )
@@ -108,7 +108,7 @@ def _monitor_line(monitor: MonitorStatus) -> str:
     parts += [f"{counted(monitor.late_samples, 'sample')} too late to judge"] * bool(monitor.late_samples)
     parts += [f"{counted(monitor.waiting_groups, 'group')} waiting for a driver"] * bool(monitor.waiting_groups)
     parts += [f"{metric} has stalled" for metric in monitor.stalled_metrics]
-    return f"{monitor.name}: {'; '.join(parts)}"
+    return f"{monitor.name}: {'; '.join(parts + _bad_fields(monitor))}"
 
 
 def rule_line(rule: RuleStatus, *, live: bool = True) -> str:
@@ -117,11 +117,7 @@ def rule_line(rule: RuleStatus, *, live: bool = True) -> str:
     if asked := counts["judged"] + counts["unjudged"]:
         parts.append(f"{counts['judged'] / asked:.1%} of {asked:,} had the statistics to be judged")
     parts += [f"{counts[name]:,} {news}" for name, news in _LEFT_OUT.items() if counts[name]]
-    parts += [
-        f"{news} {_listed(fields)}"
-        for news, fields in (("missing:", rule.missing), ("mistyped:", rule.mistyped))
-        if fields
-    ]
+    parts += _bad_fields(rule)
     if not live:
         return f"{rule.name}: {'; '.join(parts)}"
     parts.append(f"{counted(rule.actors, 'actor')} remembered")
@@ -131,6 +127,11 @@ def rule_line(rule: RuleStatus, *, live: bool = True) -> str:
         parts.append(f"{rule.waiting_events:,} waiting for the clock of {rule.slowest_input or 'their stream'}")
     parts += [f"{stream} has stalled" for stream in rule.stalled_streams]
     return f"{rule.name} (rule, version {rule.version}): {'; '.join(parts)}"
+
+
+def _bad_fields(status: MonitorStatus | RuleStatus) -> list[str]:
+    faults = {"missing": status.missing, "mistyped": status.mistyped}
+    return [f"{fault}: {_listed(fields)}" for fault, fields in faults.items() if fields]
 
 
 def _listed(counts: Mapping[str, int]) -> str:

@@ -1,6 +1,6 @@
 """Runs monitors and rules over a log. Its output depends only on the batches, and on where versions changed."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from askew.engine.judge import Judge
 from askew.engine.monitor import Monitor, same_windows
 from askew.engine.scores import Scores
 from askew.errors import InvalidInput, NotFound, NotReady, suggest
+from askew.v1.detector_pb2 import MonitorStatus
 from askew.v1.finding_pb2 import Finding, Judgement
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Batch, lag_count
@@ -25,7 +26,7 @@ class Engine:
     def __init__(self, now: int = 0, monitors: Mapping[str, Monitor] | None = None) -> None:
         self.now = now
         self.monitors = dict(monitors or {})
-        self._readers: dict[str, list[str]] | None = None
+        self._readers: dict[bool, dict[str, list[str]]] | None = None
         self._rules: Rules | None = None
 
     @property
@@ -35,18 +36,20 @@ class Engine:
     @property
     def streams(self) -> Collection[str]:
         """The streams whose events it needs."""
-        return {stream for rule in self.rules.values() for stream in rule.streams}
+        return {*self._readers_of(streams=True), *(stream for rule in self.rules.values() for stream in rule.streams)}
 
     @property
     def readers(self) -> Mapping[str, list[str]]:
         """The names of the monitors that read each metric."""
+        return self._readers_of(streams=False)
+
+    def _readers_of(self, *, streams: bool) -> Mapping[str, list[str]]:
         if self._readers is None:
-            readers = defaultdict(list)
+            self._readers = {False: {}, True: {}}
             for name, monitor in self.monitors.items():
-                for source in monitor.windower.inputs:
-                    readers[source.metric].append(name)
-            self._readers = dict(readers)
-        return self._readers
+                for one in monitor.windower.inputs:
+                    self._readers[one.source.is_stream].setdefault(one.source.name, []).append(name)
+        return self._readers[streams]
 
     def deploy(self, judge: Judge) -> list[Finding]:
         """Start a monitor, or put a version in force. A spec that makes other windows starts afresh."""
@@ -89,6 +92,15 @@ class Engine:
             raise NotFound(f"There is no monitor {name!r}. {suggest(name, sorted(self.monitors))}")
         return self.monitors[name]
 
+    def monitor_statuses(self) -> list[MonitorStatus]:
+        statuses = []
+        for monitor in self.monitors.values():
+            statuses.append(status := monitor.status())
+            for reader in filter(None, (one.reader for one in monitor.windower.inputs)):
+                status.missing.update(reader.missing | Counter(status.missing))
+                status.mistyped.update(reader.mistyped | Counter(status.mistyped))
+        return statuses
+
     def appraise(
         self, name: str, labels: Mapping[str, str], time: int, drivers: Mapping[str, list[float]], value: float | None
     ) -> tuple[Judgement, int]:
@@ -117,7 +129,10 @@ class Engine:
 
     def _concerned(self, batch: Batch) -> dict[str, None]:
         metrics = (*batch.metrics, *batch.complete_metrics)
-        return dict.fromkeys(name for metric in metrics for name in self.readers.get(metric, ()))
+        names = [name for metric in metrics for name in self.readers.get(metric, ())]
+        for stream in (*batch.streams, *batch.complete_streams):
+            names += self._readers_of(streams=True).get(stream, ())
+        return dict.fromkeys(names)
 
 
 def _lagged(spec: MonitorSpec, drivers: Mapping[str, list[float]]) -> Iterator[list[float]]:

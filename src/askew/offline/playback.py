@@ -17,11 +17,11 @@ from askew.errors import InvalidInput, suggest
 from askew.offline.replay import Replay
 from askew.rules.matches import Matches
 from askew.rules.rule import Rule
+from askew.specs import inputs
 from askew.specs.monitors import is_trained
 from askew.specs.rules import Source, sources_of
-from askew.training.history import metrics_of
 from askew.v1.config_pb2 import Config
-from askew.v1.detector_pb2 import RuleStatus
+from askew.v1.detector_pb2 import MonitorStatus, RuleStatus
 from askew.v1.finding_pb2 import Finding
 from askew.v1.rule_pb2 import RuleDeployment, RuleSpec
 from askew.v1.spec_pb2 import CLOSE_WRITER, MonitorSpec
@@ -35,6 +35,7 @@ _EVENTS_AT_ONCE = 100_000
 class Playback:
     found: list[Finding] = field(default_factory=list)
     matches: list[Matches] = field(default_factory=list)
+    monitors: list[MonitorStatus] = field(default_factory=list)
     rules: list[RuleStatus] = field(default_factory=list)
     # What was left out, for people.
     notes: list[str] = field(default_factory=list)
@@ -52,37 +53,53 @@ def play_config(
     config: Config, metrics: Mapping[str, MetricSamples], streams: Mapping[str, Events], until: int | None = None
 ) -> Playback:
     """Rows are in order of time. The data is complete before `until` or, without it, through the newest row of all."""
-    read = _streams_of(config.rules)
+    sources = (source for spec in config.monitors for source in inputs.sources_of(spec))
+    read = sorted({*_streams_of(config.rules), *(source.name for source in sources if source.is_stream)})
     for stream in streams:
         if stream not in read:
             raise InvalidInput(f"Nothing in the configuration reads a stream {stream!r}. {suggest(stream, read)}")
     playback = Playback()
-    sampled = max((int(rows.samples.times[-1]) for rows in metrics.values()), default=EARLIEST)
     for spec in config.monitors:
-        if spec.metric in metrics:
-            grid = Grid(spec)
-            end = grid.start(grid.window_at(sampled) + 1 if until is None else grid.window_at(until))
-            playback.found += _play_monitor(spec, metrics, end)
-        else:
-            playback.notes.append(f"{spec.name}: not played, as there are no samples of {spec.metric}.")
+        _play_monitor(playback, spec, metrics, streams, until)
     if until is None:
-        ends = (int(events.times[-1]) for events in streams.values() if events)
-        until = max([sampled, *ends, *map(_time_of, playback.found)]) + 1
+        ends = [*(rows.samples.times for rows in metrics.values()), *(events.times for events in streams.values())]
+        until = max([EARLIEST, *(int(times[-1]) for times in ends if len(times)), *map(_time_of, playback.found)]) + 1
     arrivals = [(Source(stream), events) for stream, events in streams.items()]
     for name in {source.name for spec in config.rules for source in sources_of(spec) if source.is_findings}:
         arrivals.append((Source(name, True), as_events([one for one in playback.found if one.name == name])))
     playback.matches, playback.rules = play_rules(config.rules, sorted(arrivals, key=lambda one: one[0]), until)
-    if absent := [stream for stream in read if stream not in streams]:
+    if absent := [stream for stream in _streams_of(config.rules) if stream not in streams]:
         playback.notes.append(f"Taken to have no events, as no file was given: {', '.join(absent)}.")
     return playback
 
 
-def _play_monitor(spec: MonitorSpec, metrics: Mapping[str, MetricSamples], end: int) -> list[Finding]:
-    replay = Replay(spec, {name: metrics[name] for name in metrics_of(spec) if name in metrics}, end)
+def _play_monitor(
+    playback: Playback,
+    spec: MonitorSpec,
+    metrics: Mapping[str, MetricSamples],
+    streams: Mapping[str, Events],
+    until: int | None,
+) -> None:
+    own, grid = [inputs.source_of(one) for one in inputs.own_inputs(spec)], Grid(spec)
+    if lacking := [name for name, is_stream in own if not (streams if is_stream else metrics).get(name)]:
+        playback.notes.append(f"{spec.name}: not played, as no file holds {lacking[0]}.")
+        return
+    # The samples are one file, so a metric that stops before the others has missed its windows.
+    sampled = max((rows.samples.times[-1] for rows in metrics.values()), default=EARLIEST)
+    newest = max(int(streams[name].times[-1] if is_stream else sampled) for name, is_stream in own)
+    end = grid.start(grid.window_at(newest) + 1 if until is None else grid.window_at(until))
+    names = [source.name for source in inputs.sources_of(spec)]
+    replay = Replay(
+        spec,
+        {name: metrics[name] for name in names if name in metrics},
+        end,
+        {name: streams[name] for name in names if name in streams},
+    )
     for _ in replay.play_online() if is_trained(spec) else ():
         pass
     replay.play(end)
-    return replay.findings
+    playback.found += replay.findings
+    playback.monitors.append(replay.status())
 
 
 def play_rules(

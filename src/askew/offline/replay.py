@@ -1,16 +1,18 @@
-"""Plays one monitor's samples through the engine, training it along the way."""
+"""Plays one monitor's samples and events through the engine, training it along the way."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from askew.data.events import Events
 from askew.data.samples import MetricSamples
 from askew.data.time import EARLIEST, stamp
 from askew.engine import Engine, Judge, Scores
-from askew.training.history import metrics_of, stored_windows
+from askew.training.history import completion, stored_windows
 from askew.training.schedule import next_training
 from askew.training.versions import fit_groups
+from askew.v1.detector_pb2 import MonitorStatus
 from askew.v1.finding_pb2 import Finding
 from askew.v1.modeler_pb2 import Deployment
 from askew.v1.spec_pb2 import MonitorSpec
@@ -19,13 +21,20 @@ from askew.windows.groups import key_of
 
 
 class Replay:
-    """The samples are in order of time, and complete up to `end`, which is the end of a window."""
+    """The rows are in order of time, and complete up to `end`, which is the end of a window."""
 
-    def __init__(self, spec: MonitorSpec, metrics: Mapping[str, MetricSamples], end: int) -> None:
+    def __init__(
+        self,
+        spec: MonitorSpec,
+        metrics: Mapping[str, MetricSamples],
+        end: int,
+        streams: Mapping[str, Events] | None = None,
+    ) -> None:
         self.scores: list[Scores] = []
         self.findings: list[Finding] = []
         self._spec, self._metrics, self._end, self._grid = spec, metrics, end, Grid(spec)
-        self._keys, rows = stored_windows(spec, [Batch(0, metrics)], end)
+        self._streams = streams or {}
+        self._keys, rows = stored_windows(spec, [Batch(0, metrics, streams=self._streams)], end)
         self._rows = rows[np.argsort(rows.windows, kind="stable")]
         self._engine, self._played, self._versions = Engine(), EARLIEST, 0
         self._engine.deploy(Judge(Deployment(spec=spec)))
@@ -35,8 +44,16 @@ class Replay:
         for metric, rows in self._metrics.items():
             first, end = np.searchsorted(rows.samples.times, [self._played, until])
             due[metric] = replace(rows, samples=rows.samples[first:end])
-        self.findings += self._engine.step(Batch(0, due, until, metrics_of(self._spec)), self.scores.append)
+        events = {
+            stream: own[slice(*np.searchsorted(own.times, [self._played, until]).tolist())]
+            for stream, own in self._streams.items()
+        }
+        batch = replace(completion(self._spec, until), metrics=due, streams=events)
+        self.findings += self._engine.step(batch, self.scores.append)
         self._played = until
+
+    def status(self) -> MonitorStatus:
+        return self._engine.monitor_statuses()[0]
 
     def train(self, start: int, until: int, *, hindsight: bool = False) -> bool:
         """Put in force a version of the windows in [start, until), if any group has enough of them."""
