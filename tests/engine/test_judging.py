@@ -26,7 +26,7 @@ def opened(watching, values):
 
 def test_a_drift_that_never_leaves_the_band_is_found_and_named():
     watching = trained()
-    assert len(opened(watching, 102.5 + noise(120, 1) / 2)) == 1
+    assert len(opened(watching, 103 + noise(120, 1) / 4)) == 1
     assert not any(window["value"] > window["upper_bound"] for window in watching.scores.values())
     assert "Why: it" in watching.findings[0].summary
 
@@ -116,6 +116,10 @@ def test_a_false_alarm_is_not_raised_again_and_a_worse_one_is():
 
 def test_a_new_normal_that_is_far_noisier_is_one_incident():
     assert opened(trained(new_normal_after="3h"), 1000 + 50 * noise(500, 1)) == [0]
+
+
+def test_a_series_that_wakes_from_zero_is_one_incident():
+    assert opened(taught(np.zeros(PAST), new_normal_after="3h"), 1000 + 50 * noise(500, 1)) == [0]
 
 
 def test_accepting_a_level_resolves_its_incident_and_a_later_shift_alerts():

@@ -10,7 +10,8 @@ import askew
 from askew.data.tables import time_column
 from askew.data.time import DAY, HOUR, parse_time
 from askew.models.base import History
-from askew.training.forecast import autoregression, forecast
+from askew.training.arima import autoregression
+from askew.training.forecast import forecast
 from tests.support.processes import askew as command
 from tests.support.timeline import MONDAY, make_spec
 

@@ -10,13 +10,14 @@ from askew.data.arrays import Array, Floats, Ints, Record, Records
 from askew.data.state import Table, record_type
 from askew.engine.wording import pattern_of
 from askew.errors import InvalidInput, TooNew
-from askew.models.base import Circumstances, require_sound
+from askew.models.base import Circumstances, require_sound, sound_column
 from askew.models.multivariate.score import Scorer as CombinationScorer
 from askew.models.seasonal.score import Scorer as SeasonalScorer
 from askew.scoring.checks import CHECK_STATE
 from askew.scoring.limits import KNOT_FIELDS, LIMIT, RARITY
 from askew.scoring.online import BASELINE
 from askew.scoring.policy import INCIDENT, policy_for
+from askew.scoring.scales import Scales
 from askew.scoring.signals import BELOW, FALL, SETTINGS, SIGNAL_COUNT, TRACKER, TRACKS
 from askew.scoring.verdicts import VERDICT, judge
 from askew.specs import complete_monitor
@@ -30,7 +31,7 @@ from askew.v1.spec_pb2 import MODEL_KIND_ONLINE, MODEL_KIND_THRESHOLD
 from askew.windows import Grid, Windows, lag_count
 from askew.windows.groups import Key
 
-_MOVING = (*TRACKS, "spread_floor", "held_level", "held", "beat_record")
+_MOVING = (*TRACKS, "spread_floor", "spread_base", "dispersion", "held_level", "held_error", "held", "beat_record")
 _MOST_FITS = 64
 
 
@@ -64,6 +65,7 @@ class Judge:
         self._trackers = np.zeros((len(version.fits), count), TRACKER)
         self._limits = np.zeros((len(version.fits), count, SIGNAL_COUNT, 2), LIMIT)
         self._rarities = np.zeros((len(version.fits), count), RARITY)
+        self._scales = [_scales_of(fit) for fit in version.fits]
         for position, fit in enumerate(version.fits):
             self._calibrate(position, fit)
         require_sound(len(version.recent_drivers) == count * len(self.spec.drivers) * (self._lags - 1), "drivers")
@@ -110,6 +112,7 @@ class Judge:
         if key in self.members and key in earlier.members:
             own, old = self._trackers[:, self.members[key]], earlier._trackers[:, earlier.members[key]]
             old = old[np.argmax(old["held"] > 0)]
+            own["held_error"] = old["held_error"]
             own["held"], own["held_level"] = old["held"], own["level"] + old["held_level"] - old["level"]
 
     def appraise(self, member: int, window: int, value: float, drivers: Floats) -> Judgement:
@@ -193,12 +196,16 @@ class Judge:
         """`slots` say where each row's member lies in `state`."""
         circumstances = self._circumstances(windows)
         outputs = np.full((len(self._scorers), len(windows)), np.nan)
+        scales = np.ones((*outputs.shape, 2) if any(self._scales) else (0, 0, 2))
         lacks_driver = np.zeros(len(windows), np.bool_)
         for fit, scorer in enumerate(self._scorers):
             places = self._places[fit][members]
             covered = places >= 0
             rows = slice(None) if covered.all() else covered
             outputs[fit, rows] = scorer.output(places[rows], circumstances[rows])
+            if self._scales[fit]:
+                scales[fit, :, 0] = self._scales[fit].for_hours(places, circumstances.local_starts)
+                scales[fit, :, 1] = self._scales[fit].for_rows(places, windows.counts)
             lacks_driver |= covered & np.isnan(outputs[fit])
         values = windows.values
         if self.spec.metrics:
@@ -208,11 +215,20 @@ class Judge:
             only_baseline = np.count_nonzero(~np.isnan(outputs), axis=0) < 2
             lacks_driver |= only_baseline & np.isnan(windows.drivers[:, :, 0]).any(axis=1)
         verdicts = np.empty(len(windows), VERDICT)
-        rows_in = (windows.groups, slots, windows.windows, values, windows.retires, outputs, lacks_driver)
+        rows_in = (windows.groups, slots, windows.windows, values, windows.retires, outputs, scales, lacks_driver)
         judge(self._policy, *state, *rows_in, np.empty(SIGNAL_COUNT), verdicts)  # type: ignore[call-arg]
         if self.spec.metrics:
             verdicts["value"][verdicts["fit"] < 0] = np.nan
         return verdicts
+
+
+def _scales_of(fit: Fit) -> Scales:
+    given, count = fit.calibration, len(fit.groups)
+    noisy = sound_column(given.noisy_hours, np.bool_, count, "calibrations")
+    hours = np.ones((count * noisy.any(), 24), np.float32)
+    factors = sound_column(given.hour_factors, np.float32, 24 * noisy.sum(), "calibrations", least=1)
+    hours[np.flatnonzero(noisy)] = factors.reshape(-1, 24)
+    return Scales(hours, sound_column(given.usual_rows, np.float32, count * bool(given.usual_rows), "calibrations"))
 
 
 def _distances(windows: Windows, outputs: Floats) -> Floats:

@@ -13,6 +13,7 @@ from askew.v1.spec_pb2 import MODEL_KIND_ONLINE, MonitorSpec
 
 _PATTERNS = {
     signals.JUMP: "it moved more abruptly than it ever does",
+    signals.HEIGHT: "it has never been this far from its median",
     signals.SWING: "its recent average has swung unusually far",
     signals.DRIFT: "it has kept to one side of the expected value for too long",
     signals.ROUGHNESS: "it has become much more erratic",

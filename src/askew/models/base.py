@@ -31,6 +31,8 @@ class History:
     lags: int
     # By group and window, as float32: the rows behind each value. None unless fewer rows make a value noisier.
     counts: Array | None = None
+    # By group and window: how much larger seasons and noise are now than they were then. None if they are alike.
+    growth: Floats | None = None
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ POLICY = record_type(
     clear_below=np.float64,
     checks=np.int64,
     modelled=np.bool_,
+    fading=np.float64,  # of `recent`, each window
     # For the online baseline.
     warm_up=np.int64,
     online_pages=np.bool_,
@@ -35,6 +36,7 @@ INCIDENT = record_type(
     start=np.int64,
     evidence=np.float64,
     calm=np.int32,
+    recent=np.float32,  # a fading count of the incidents that are over
     severity=np.int8,  # 0 unless one is open
     sudden=np.bool_,  # it began in one window, and ends when single windows are normal again
     accepted=np.bool_,  # a user has said that its level is normal
@@ -43,9 +45,10 @@ NO_CHANGE, OPENED, ESCALATED, RECOVERED, NEW_NORMAL, RETIRED = range(6)
 
 # A window counts toward recovery only up to this strangeness, so that a value near the edge does not flap.
 CALM_STRANGENESS = 0.7
-_CALM_TIME = 80 * MINUTE
+_CALM_TIME = 30 * MINUTE
 # Each further window outside the band makes chance at least twice as unlikely.
 _PERSISTENCE = math.log(2)
+_WARINESS = 0.15
 
 
 def policy_for(spec: MonitorSpec, group_count: int) -> Record:
@@ -64,6 +67,7 @@ def policy_for(spec: MonitorSpec, group_count: int) -> Record:
     if spec.HasField("resolve_after"):
         policy["calm_windows"] = -(-spec.resolve_after.ToNanoseconds() // width)
     policy["new_normal_windows"] = spec.new_normal_after.ToNanoseconds() // width
+    policy["fading"] = math.exp(-1 / max(DAY / width, 30))
     policy["adapts"] = spec.new_normal_after.ToNanoseconds() < NEVER
     policy["min_effect"], policy["min_relative_effect"] = spec.min_effect, spec.min_relative_effect
     for key, nothing in (("above", math.inf), ("below", -math.inf)):
@@ -71,6 +75,13 @@ def policy_for(spec: MonitorSpec, group_count: int) -> Record:
         clear = f"clear_{key}"
         policy[clear] = getattr(spec, clear) if spec.HasField(clear) else policy[key]  # type: ignore[arg-type]
     return policy
+
+
+@kernel
+def wariness(policy: Record, incident: Record) -> float:
+    """Give the factor that widens a window's spread. A group that keeps raising incidents needs a wider band."""
+    incident.recent *= policy.fading
+    return float(1 + _WARINESS * incident.recent)
 
 
 @kernel
@@ -100,5 +111,6 @@ def step_incident(
 
 @kernel
 def close(incident: Record) -> None:
+    incident.recent += incident.severity > 0
     incident.severity = incident.calm = 0
     incident.accepted = False

@@ -19,6 +19,7 @@ from askew.scoring.policy import (
     RETIRED,
     close,
     step_incident,
+    wariness,
 )
 from askew.scoring.signals import (
     ABOVE,
@@ -34,8 +35,11 @@ from askew.scoring.signals import (
     discount,
     follow,
     observe,
+    predicted,
+    put_behind,
     restart,
     spread_at,
+    unrest,
 )
 from askew.v1.detector_pb2 import (
     WINDOW_STATUS_DRIVER_MISSING,
@@ -69,8 +73,10 @@ VERDICT = record_type(
     online=np.bool_,  # the online baseline judged it
 )
 # How much a new record in each signal says. A departure is often only the season being a little off.
-_RECORD_WEIGHTS = (0.86, 1.25, 1.4, 1.0, 0.88, 1.55, 0.56)
+_RECORD_WEIGHTS = (1.25, 1.5, 2.5, 0.72, 1.1, 0.83, 2.1, 0.7)
 _HIGHEST = 1e30
+_AS_IF_INCIDENTS = 12.0  # Edges learned on far less noise are not to be trusted until the next training.
+_BEYOND_THE_LAW = 1.5  # times the noise that a count would have
 _MEAN_TO_SPREAD = 1.25  # from a mean absolute error to a standard deviation
 
 
@@ -89,14 +95,20 @@ def judge(
     values: Floats,
     retires: Flags,
     outputs: Floats,
+    scales: Floats,
     lacks_driver: Flags,
     signals: Floats,
     verdicts: Records,
 ) -> None:
-    """Judge rows in order. `outputs` is by fit and row; `trackers`, `limits` and `rarities` are by fit and member."""
+    """Judge rows in order.
+
+    `trackers`, `limits` and `rarities` are by fit and member. `outputs` are by fit and row, and so are any `scales`:
+    one for the hour, and one for having few rows.
+    """
     for row in range(len(groups)):
         verdict, incident, member, value = verdicts[row], incidents[groups[row]], members[row], values[row]
         _blank(policy, verdict, value)
+        caution = wariness(policy, incident)
         for fit in range(len(outputs)):
             output = outputs[fit, row]
             if not math.isfinite(value - output):
@@ -106,11 +118,13 @@ def judge(
                 # A fit that stands by keeps only its level, and starts its other tracks when it is needed.
                 state.last_value, state.near = np.nan, state.level
                 continue
-            near = state.level if incident.severity else state.near
-            observe(state, value, output, signals)
+            near = state.level if incident.severity or math.isnan(state.last_value) else predicted(state)
+            for_hour, scale = (scales[fit, row, 0], scales[fit, row, 1]) if len(scales) else (1.0, 1.0)
+            spread, widening = caution * for_hour * scale * spread_at(state, output), unrest(state)
+            observe(state, value, output, spread, scale, signals)
             verdict.fit, verdict.z = fit, signals[DEPARTURE]
             verdict.status = WINDOW_STATUS_DRIVER_MISSING if lacks_driver[row] else WINDOW_STATUS_SCORED
-            _draw_band(policy, state, own_limits, rarity, output, near, verdict)
+            _draw_band(policy, state, own_limits, rarity, output, near, spread, scale, widening, verdict)
             _weigh(policy, state, own_limits, rarity, incident, value, output, signals, verdict)
             if len(checks):
                 verdict.checks = step_checks(checks[groups[row]], policy.checks, value, verdict.z)
@@ -150,17 +164,26 @@ def _least_effect(policy: Record, usual: float) -> float:
 
 @kernel
 def _draw_band(
-    policy: Record, state: Record, limits: Records, rarity: Record, output: float, near: float, verdict: Record
+    policy: Record,
+    state: Record,
+    limits: Records,
+    rarity: Record,
+    output: float,
+    near: float,
+    spread: float,
+    scale: float,
+    widening: float,
+    verdict: Record,
 ) -> None:
     """The band is where a value would be neither a departure from the level nor a spike beside its neighbours."""
-    usual, spread = output + state.level, spread_at(state, output)
+    usual = output + state.level
     upper, lower = usual + limits[DEPARTURE, ABOVE].edge * spread, usual - limits[DEPARTURE, BELOW].edge * spread
     if usual > 0 and limits[FALL, BELOW].edge < _HIGHEST:
-        lower = max(lower, usual * math.exp(-limits[FALL, BELOW].edge))
+        lower = max(lower, usual * math.exp(-scale * limits[FALL, BELOW].edge))
     verdict.expected = min(max(output + near, lower), upper)
     if not state.held:
-        upper = min(upper, max(output + near, usual - REBOUND * spread) + limits[SPIKE, ABOVE].edge * spread)
-        lower = max(lower, min(output + near, usual + REBOUND * spread) - limits[SPIKE, BELOW].edge * spread)
+        upper = min(upper, max(output + near, usual - REBOUND * spread) + limits[SPIKE, ABOVE].edge * spread * widening)
+        lower = max(lower, min(output + near, usual + REBOUND * spread) - limits[SPIKE, BELOW].edge * spread * widening)
     effect = _least_effect(policy, usual)
     verdict.upper_bound, verdict.lower_bound = max(upper, usual + effect), min(lower, usual - effect)
     if rarity.positive:
@@ -255,14 +278,19 @@ def _learn_online(
 def _learn(state: Record, limits: Records, incident: Record, value: float, output: float, change: int) -> None:
     follow(state, value - output, spread_at(state, output), incident.severity > 0)
     if change == NEW_NORMAL:
-        accept_held(state)
         # A new level may be noisier too, and no version knows that yet.
-        widening = max(_MEAN_TO_SPREAD * state.near_error / state.spread_floor, 1.0)
+        noise = _MEAN_TO_SPREAD * state.held_error
+        accept_held(state)
+        widening, state.noise = max(noise / state.spread_floor, 1.0), 1.0
         state.spread_floor *= widening
+        if widening > 2:
+            incident.recent = max(incident.recent, _AS_IF_INCIDENTS)
+        if state.dispersion >= 0 and noise > _BEYOND_THE_LAW * spread_at(state, output):
+            state.dispersion, state.spread_base = -1.0, 0.0
         limits[FALL, BELOW].edge *= widening
     if change >= RECOVERED:
         state.held = 0
-        restart(state, value, output)
+        put_behind(state, value, output)
     if state.beat_record and (incident.severity == 0 or change >= RECOVERED):
         state.beat_record = False
         for signal in range(SIGNAL_COUNT):

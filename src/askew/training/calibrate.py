@@ -9,7 +9,9 @@ from askew.data.arrays import Array, Flags, Floats, Ints, Records
 from askew.data.kernel import kernel
 from askew.data.time import DAY
 from askew.data.wire import fill
+from askew.models.base import History
 from askew.scoring.limits import KNOT_FIELDS, KNOT_SHARES
+from askew.scoring.scales import Scales
 from askew.scoring.signals import (
     ABOVE,
     BELOW,
@@ -26,19 +28,21 @@ from askew.scoring.signals import (
     restart,
     spread_at,
 )
-from askew.training.edges import fit_edges, highest
+from askew.training import arima
+from askew.training.edges import Peaks, fit_edges
+from askew.training.spreads import count_law, hour_factors, spread_line
 from askew.v1.feedback_pb2 import FEEDBACK_KIND_ACCEPT, FEEDBACK_KIND_FALSE
 from askew.v1.model_pb2 import Calibration
 from askew.v1.spec_pb2 import DIRECTION_DOWN, DIRECTION_UP, MonitorSpec
 
-_UPPER_QUARTILE = 1.15  # of the absolute value of a standard normal
 _HELD_BEYOND = 6.0  # spreads; in training this stands in for an open incident
 _EXCUSE_MARGIN = 1.25
 # A signal that hardly ever changes sides would leave too few peaks to learn from.
 _LONGEST_EXCURSION = 128
 _ECHO_WINDOWS = 64
 _STRETCHES = 16
-_WINDOWS_FOR_A_SLOPE = 80
+_MEAN_ERROR = 0.8  # of normal noise, in spreads
+_SHARPEST = 0.5
 _WINDOWS_SAMPLED = 2000
 _ZEROS_TOLERATED = 0.01
 
@@ -46,42 +50,50 @@ _ZEROS_TOLERATED = 0.01
 @dataclass(frozen=True)
 class Calibrated:
     columns: dict[str, Array]  # named as the fields of Calibration
+    scales: Scales
     errors: Floats  # by group and window
 
     def export(self, chosen: Flags, into: Calibration) -> None:
         fill(into, **{name: column[chosen] for name, column in self.columns.items()})
+        uneven = self.scales.hours.max(axis=1) > 1
+        fill(into, noisy_hours=uneven[chosen], hour_factors=self.scales.hours[chosen & uneven])
+        fill(into, usual_rows=self.scales.usual_rows[chosen] if self.scales.usual_rows.size else [])
 
 
-def calibrate(values: Floats, outputs: Floats, marks: Array, spec: MonitorSpec, *, hindsight: bool) -> Calibrated:
+def calibrate(history: History, outputs: Floats, marks: Array, *, hindsight: bool) -> Calibrated:
     """`marks` are each window's kind of feedback. In hindsight the tracks are kept as at the start, not the end."""
+    spec, values = history.spec, history.values
     counts = np.count_nonzero(~np.isnan(values - outputs), axis=1)
-    first = _first_states(values, outputs, counts, spec.window.ToNanoseconds())
+    least, most = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+    whole = ~(np.floor(values) < values).any(axis=1) & (most > least)
+    first, scales, factors = _first_states(history, outputs, counts, whole & (least >= 0))
     states, stride = first.copy(), -(-values.shape[1] // _WINDOWS_SAMPLED)
     errors = np.full(values.shape, np.nan)
-    peaks = np.zeros((len(values), SIGNAL_COUNT, 2, values.shape[1] // 2 + 2), np.float32)
-    places = np.zeros(peaks.shape[:3], np.int64)
+    noted = np.zeros((len(values), SIGNAL_COUNT, 2, values.shape[1] // 2 + 2), np.float32)
+    places, excused = np.zeros(noted.shape[:3], np.int64), np.zeros(noted.shape[:3])
     sampled = np.full((len(values), -(-values.shape[1] // stride), SIGNAL_COUNT), np.nan)
-    new_normal_windows = spec.new_normal_after.ToNanoseconds() // spec.window.ToNanoseconds()
-    excused = np.zeros(places.shape)
+    new_normal_windows = spec.new_normal_after.ToNanoseconds() // history.width
+    for_rows = np.broadcast_to(scales.for_rows(np.arange(len(values))[:, None], history.counts), values.shape)
+    results = errors, noted, places, excused, sampled
     _play(
         states,
         values,
         outputs,
+        factors,
+        for_rows.astype(np.float32),
         marks,
         new_normal_windows,
         stride,
         np.empty(SIGNAL_COUNT),
-        errors,
-        peaks,
-        places,
-        excused,
-        sampled,
+        *results,
     )
 
-    least, most = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
-    whole = ~(np.floor(values) < values).any(axis=1) & (most > least)
+    peaks = Peaks.among(noted[..., : places.max() + 3])
+    grains = (whole & (states["dispersion"] < 0)) / states["spread_floor"]
+    # In hindsight the strangest window is among those to judge, and must not be its own precedent.
+    sharpness = np.clip(states["usual_noise"] / _MEAN_ERROR, _SHARPEST, 1)
     edges, records = fit_edges(
-        *highest(peaks[..., : places.max() + 2]), np.maximum(counts, 1), whole / states["spread_floor"], spec
+        peaks.without_records() if hindsight else peaks, np.maximum(counts, 1), grains, sharpness, spec
     )
     edges = np.maximum(edges, _EXCUSE_MARGIN * excused)
     # A fall by a large factor means something only where values are positive.
@@ -91,23 +103,41 @@ def calibrate(values: Floats, outputs: Floats, marks: Array, spec: MonitorSpec, 
     kept = first if hindsight else states
     columns: dict[str, Array] = {name: kept[name] for name in (*SETTINGS, *TRACKS)}
     columns |= {"edges": edges, "records": records, "positive": least >= 0} | _knots(sampled, edges, spec)
-    return Calibrated(columns, errors)
+    return Calibrated(columns, scales, errors)
 
 
-def _first_states(values: Floats, outputs: Floats, counts: Ints, width: int) -> Records:
+def _first_states(history: History, outputs: Floats, counts: Ints, counted: Flags) -> tuple[Records, Scales, Floats]:
+    """Also return the scales, and by group and window the factor on the spread."""
+    values, residuals = history.values, history.values - outputs
     # Below this, a difference is the rounding of 64-bit values or of a model's 32-bit table.
     finest = 1e-13 * np.fmax.reduce(np.abs(values), axis=1) + 1e-6 * np.fmax.reduce(np.abs(outputs), axis=1)
-    states = np.zeros(len(values), TRACKER)
-    states["level"], rough_errors = _stretch_medians(values - outputs, counts)
+    states, groups = np.zeros(len(values), TRACKER), np.arange(len(values))[:, None]
+    usual_rows = np.empty(0) if history.counts is None else np.nan_to_num(robust.median(history.counts), nan=1)
+    growth = 1.0 if history.growth is None else history.growth
+    factors = np.ones(values.shape) * (Scales(np.empty(0), usual_rows).for_rows(groups, history.counts) / growth)
+    states["level"], errors = _stretch_medians(residuals, counts)
     some = slice(None, None, -(-values.shape[1] // (2 * _WINDOWS_SAMPLED)))
-    line = _spread_line(rough_errors[:, : values.shape[1]][:, some], outputs[:, some], counts, np.fmax(finest, 1e-30))
-    for name, column in line.items():
+    sized = errors[:, some] / factors[:, some], (outputs * growth)[:, some]
+    for name, column in spread_line(*sized, counts, np.fmax(finest, 1e-30)).items():
         states[name] = column
-    states["level_gain"] = 1 / np.maximum(np.minimum(counts / 8, DAY / width), 10)
+    states["dispersion"], states["noise"], states["middle"] = -1, 1, np.nan_to_num(robust.median(values[:, some]))
+    if len(tried := np.flatnonzero(counted & (factors == 1).all(axis=1))):
+        holds, dispersions, least = count_law(values[tried, some], (values - errors)[tried, some])
+        states["dispersion"][tried[holds]], states["spread_base"][tried[holds]] = dispersions[holds], least[holds]
+    states["level_gain"] = 1 / np.maximum(np.minimum(counts / 8, DAY / history.width), 10)
     states["near"], states["near_error"], states["last_value"] = states["level"], states["spread_floor"], np.nan
-    steps = np.abs(np.diff((values - outputs)[:, : 2 * _WINDOWS_SAMPLED], axis=1))
-    states["usual_step"] = np.nan_to_num(robust.median(steps) / states["spread_floor"], nan=1)
-    return states
+    steps = np.abs(np.diff(residuals[:, : 2 * _WINDOWS_SAMPLED], axis=1))
+    states["usual_step"] = np.nan_to_num(robust.median(steps) / states["spread_floor"], nan=1).clip(0, 1e30)
+
+    spreads = np.empty(values.shape)
+    _spreads(states, outputs, spreads)
+    hours = hour_factors(np.abs(errors) / (spreads * factors), history.local_starts, history.width)
+    scales = Scales(hours, usual_rows)
+    if (hours > 1).any():
+        factors *= scales.for_hours(groups, history.local_starts)
+    recent = slice(-arima.WINDOWS_USED, None)
+    arima.fit_arima(states, residuals[:, recent], spreads[:, recent] * factors[:, recent])
+    return states, scales, factors
 
 
 def _stretch_medians(residuals: Floats, counts: Ints) -> tuple[Floats, Floats]:
@@ -117,31 +147,9 @@ def _stretch_medians(residuals: Floats, counts: Ints) -> tuple[Floats, Floats]:
     stretches = padded.reshape(len(residuals), -1, length)
     medians = robust.median(stretches)
     first = robust.pick(medians, np.argmax(~np.isnan(medians), axis=1))
-    return np.where(counts > 0, first, 0), (stretches - medians[..., None]).reshape(len(residuals), -1)
-
-
-def _spread(errors: Floats) -> Floats:
-    """Estimate a standard deviation robustly. A series that is nearly always still falls back on its mean error."""
-    sizes = np.abs(errors)
-    typical, mean = robust.quantile(sizes, 0.75) / _UPPER_QUARTILE, robust.mean(sizes)
-    return np.where(typical > 0.01 * mean, typical, np.fmin(mean, np.fmax(robust.quantile(sizes, 0.99), typical)))
-
-
-def _spread_line(errors: Floats, outputs: Floats, counts: Ints, finest: Floats) -> dict[str, Floats]:
-    """Let the spread grow with the model's output where the busiest quarter is clearly noisier than the quietest."""
-    overall = np.fmax(_spread(errors), finest)
-    low, high = robust.quantile(outputs, 0.25)[:, None], robust.quantile(outputs, 0.75)[:, None]
-    (quiet, quiet_at), (busy, busy_at) = (
-        (np.fmax(_spread(np.where(part, errors, np.nan)), overall / 4), robust.mean(np.where(part, outputs, np.nan)))
-        for part in (outputs <= low, outputs >= high)
-    )
-    grows = (busy > 1.25 * quiet) & (busy_at - quiet_at > busy - quiet) & (counts >= _WINDOWS_FOR_A_SLOPE)
-    slope = np.where(grows, (busy - quiet) / np.where(grows, busy_at - quiet_at, 1), 0)
-    return {
-        "spread_floor": overall,
-        "spread_base": np.where(grows, quiet - slope * quiet_at, 0),
-        "spread_slope": slope,
-    }
+    return np.where(counts > 0, first, 0), (stretches - medians[..., None]).reshape(len(residuals), -1)[
+        :, : residuals.shape[1]
+    ]
 
 
 def _knots(sampled: Floats, edges: Floats, spec: MonitorSpec) -> dict[str, Floats]:
@@ -157,10 +165,19 @@ def _knots(sampled: Floats, edges: Floats, spec: MonitorSpec) -> dict[str, Float
 
 
 @kernel
+def _spreads(states: Records, outputs: Floats, spreads: Floats) -> None:
+    for group in range(len(states)):
+        for window in range(outputs.shape[1]):
+            spreads[group, window] = spread_at(states[group], outputs[group, window])
+
+
+@kernel
 def _play(
     states: Records,
     values: Floats,
     outputs: Floats,
+    factors: Floats,
+    for_rows: Array,
     marks: Array,
     new_normal_windows: int,
     stride: int,
@@ -180,11 +197,12 @@ def _play(
                 continue
             if marks[group, window] == FEEDBACK_KIND_ACCEPT:
                 follow(state, value - output, spread_at(state, output), True)
-                state.level = state.held_level
+                state.level, state.middle = state.held_level, state.middle + state.held_level - state.level
                 restart(state, value, output)
                 continue
             errors[group, window] = value - output - state.level
-            observe(state, value, output, signals)
+            spread = factors[group, window] * spread_at(state, output)
+            observe(state, value, output, spread, np.float64(for_rows[group, window]), signals)
             was_held = state.held > 0
             follow(state, value - output, spread_at(state, output), abs(signals[DEPARTURE]) > _HELD_BEYOND)
             if state.held > new_normal_windows:

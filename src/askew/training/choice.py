@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from askew.data import robust
 from askew.data.arrays import Array, Flags
 from askew.models.base import Fitted, History
 from askew.training.calibrate import Calibrated, calibrate
+from askew.training.growth import growth_of
 from askew.v1 import spec_pb2 as pb
 from askew.v1.spec_pb2 import MonitorSpec
 
@@ -42,11 +43,15 @@ def kinds_for(spec: MonitorSpec) -> list[str]:
 
 def choose(history: History, marks: Array, *, hindsight: bool) -> list[Candidate]:
     spec = history.spec
+    # In hindsight, one set of parameters has to serve the whole history.
+    if not hindsight and not spec.metrics:
+        history = replace(history, growth=growth_of(history))
 
     def attempt(kind: str) -> Candidate:
         fitted = models.fitter(kind)(history)
-        values, outputs = (fitted.held_out, 0 * fitted.held_out) if spec.metrics else (history.values, fitted.held_out)
-        calibrated = calibrate(values, outputs, marks, spec, hindsight=hindsight)
+        # Of several metrics, what is judged is their distance.
+        judged = replace(history, values=fitted.held_out) if spec.metrics else history
+        calibrated = calibrate(judged, fitted.held_out * (not spec.metrics), marks, hindsight=hindsight)
         return Candidate(
             kind, fitted, calibrated, np.asarray(~np.isnan(calibrated.errors).all(axis=1)), fitted.descriptions
         )

@@ -22,6 +22,7 @@ from askew.errors import InvalidInput
 from askew.models.base import Circumstances, History
 from askew.models.seasonal.score import Scorer
 from askew.specs.monitors import FEWEST_WINDOWS
+from askew.training.arima import autoregression
 from askew.windows import Grid
 
 USUAL_PROBABILITY = 0.95
@@ -274,37 +275,3 @@ def _project(state: Floats, origin: int, length: int, setting: Floats, weights: 
             error += weights[lag] * state[_ERROR, window - lag]
         state[_PREDICTED, window] = _predict(state, window, setting) + error
         _learn(state, window, setting, setting[0], error)
-
-
-@kernel
-def autoregression(errors: Floats, count: int, scratch: Floats) -> int:
-    """Solve the Yule-Walker equations by Levinson's recursion, and return the order with the least BIC.
-
-    `count` of the errors are known, and the rest are zero. The weight of each lag is left in `scratch[0, lag]`.
-    """
-    best, weights, products = scratch[0], scratch[1], scratch[2]
-    highest = min(len(best) - 1, count // 8)
-    for lag in range(highest + 1):
-        total = 0.0
-        for window in range(lag, len(errors)):
-            total += errors[window] * errors[window - lag]
-        products[lag] = total
-    variance, criterion, least, chosen = products[0], 0.0, 0.0, 0
-    for order in range(1, highest + 1):
-        partial = products[order]
-        for lag in range(1, order):
-            partial -= weights[lag] * products[order - lag]
-        partial /= variance
-        if not abs(partial) < 1:
-            break
-        for lag in range(1, order // 2 + 1):
-            near, far = weights[lag], weights[order - lag]
-            weights[lag], weights[order - lag] = near - partial * far, far - partial * near
-        weights[order] = partial
-        variance *= 1 - partial**2
-        criterion += count * math.log(1 - partial**2) + math.log(count)
-        if criterion < least:
-            least, chosen = criterion, order
-            for lag in range(1, order + 1):
-                best[lag] = weights[lag]
-    return chosen

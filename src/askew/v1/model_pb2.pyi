@@ -170,12 +170,26 @@ class Calibration(_message.Message):
     SPREAD_FLOOR_FIELD_NUMBER: _builtins.int
     SPREAD_BASE_FIELD_NUMBER: _builtins.int
     SPREAD_SLOPE_FIELD_NUMBER: _builtins.int
+    DISPERSION_FIELD_NUMBER: _builtins.int
+    NOISY_HOURS_FIELD_NUMBER: _builtins.int
+    HOUR_FACTORS_FIELD_NUMBER: _builtins.int
+    USUAL_ROWS_FIELD_NUMBER: _builtins.int
+    NEAR_GAIN_FIELD_NUMBER: _builtins.int
+    WEIGHT1_FIELD_NUMBER: _builtins.int
+    WEIGHT2_FIELD_NUMBER: _builtins.int
+    WEIGHT3_FIELD_NUMBER: _builtins.int
+    USUAL_NOISE_FIELD_NUMBER: _builtins.int
     LEVEL_FIELD_NUMBER: _builtins.int
     NEAR_FIELD_NUMBER: _builtins.int
     NEAR_ERROR_FIELD_NUMBER: _builtins.int
+    ERROR1_FIELD_NUMBER: _builtins.int
+    ERROR2_FIELD_NUMBER: _builtins.int
+    ERROR3_FIELD_NUMBER: _builtins.int
+    NOISE_FIELD_NUMBER: _builtins.int
     DRIFT_FIELD_NUMBER: _builtins.int
     LAST_VALUE_FIELD_NUMBER: _builtins.int
     LAST_RESIDUAL_FIELD_NUMBER: _builtins.int
+    MIDDLE_FIELD_NUMBER: _builtins.int
     QUICK_MEAN_FIELD_NUMBER: _builtins.int
     SHORT_MEAN_FIELD_NUMBER: _builtins.int
     LONG_MEAN_FIELD_NUMBER: _builtins.int
@@ -200,13 +214,53 @@ class Calibration(_message.Message):
     @_builtins.property
     def spread_slope(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
+    def dispersion(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Unless this is 0 or more: the group is then a negative binomial count, whose mean is at least `spread_base`."""
+
+    @_builtins.property
+    def noisy_hours(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """The spread is multiplied by a factor for the local hour. Each group that has noisy hours has 24 of them."""
+
+    @_builtins.property
+    def hour_factors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def usual_rows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """And by the root of how many times fewer rows than this a window has. Empty where rows do not matter."""
+
+    @_builtins.property
+    def near_gain(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The ARIMA model of the residuals: a smoothed level, and weights on its last three errors."""
+
+    @_builtins.property
+    def weight1(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def weight2(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def weight3(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def usual_noise(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The mean size of what that leaves, in spreads."""
+
+    @_builtins.property
     def level(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Where the running averages of askew.scoring.signals stood when training ended. The detector moves them on."""
+        """Where the running averages of askew.scoring.signals stood when training ended. The detector moves them on.
+        The residual's level over about a day; then over the last few windows, with that one's mean and latest errors.
+        """
 
     @_builtins.property
     def near(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
     def near_error(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def error1(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def error2(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def error3(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def noise(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Recent noise, as a multiple of the usual."""
+
     @_builtins.property
     def drift(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
@@ -215,6 +269,10 @@ class Calibration(_message.Message):
 
     @_builtins.property
     def last_residual(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def middle(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Of the value itself: its median, and three averages."""
+
     @_builtins.property
     def quick_mean(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
@@ -231,7 +289,7 @@ class Calibration(_message.Message):
 
     @_builtins.property
     def records(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Likewise, the farthest that the signal went in training."""
+        """Likewise, about the farthest that the signal went in training."""
 
     @_builtins.property
     def strangeness_p50(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -252,12 +310,26 @@ class Calibration(_message.Message):
         spread_floor: _abc.Iterable[_builtins.float] | None = ...,
         spread_base: _abc.Iterable[_builtins.float] | None = ...,
         spread_slope: _abc.Iterable[_builtins.float] | None = ...,
+        dispersion: _abc.Iterable[_builtins.float] | None = ...,
+        noisy_hours: _abc.Iterable[_builtins.bool] | None = ...,
+        hour_factors: _abc.Iterable[_builtins.float] | None = ...,
+        usual_rows: _abc.Iterable[_builtins.float] | None = ...,
+        near_gain: _abc.Iterable[_builtins.float] | None = ...,
+        weight1: _abc.Iterable[_builtins.float] | None = ...,
+        weight2: _abc.Iterable[_builtins.float] | None = ...,
+        weight3: _abc.Iterable[_builtins.float] | None = ...,
+        usual_noise: _abc.Iterable[_builtins.float] | None = ...,
         level: _abc.Iterable[_builtins.float] | None = ...,
         near: _abc.Iterable[_builtins.float] | None = ...,
         near_error: _abc.Iterable[_builtins.float] | None = ...,
+        error1: _abc.Iterable[_builtins.float] | None = ...,
+        error2: _abc.Iterable[_builtins.float] | None = ...,
+        error3: _abc.Iterable[_builtins.float] | None = ...,
+        noise: _abc.Iterable[_builtins.float] | None = ...,
         drift: _abc.Iterable[_builtins.float] | None = ...,
         last_value: _abc.Iterable[_builtins.float] | None = ...,
         last_residual: _abc.Iterable[_builtins.float] | None = ...,
+        middle: _abc.Iterable[_builtins.float] | None = ...,
         quick_mean: _abc.Iterable[_builtins.float] | None = ...,
         short_mean: _abc.Iterable[_builtins.float] | None = ...,
         long_mean: _abc.Iterable[_builtins.float] | None = ...,
@@ -272,7 +344,7 @@ class Calibration(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drift", b"drift", "edges", b"edges", "last_residual", b"last_residual", "last_value", b"last_value", "level", b"level", "level_gain", b"level_gain", "long_mean", b"long_mean", "near", b"near", "near_error", b"near_error", "positive", b"positive", "quick_mean", b"quick_mean", "records", b"records", "roughness", b"roughness", "short_mean", b"short_mean", "spread_base", b"spread_base", "spread_floor", b"spread_floor", "spread_slope", b"spread_slope", "strangeness_p50", b"strangeness_p50", "strangeness_p90", b"strangeness_p90", "strangeness_p99", b"strangeness_p99", "usual_step", b"usual_step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dispersion", b"dispersion", "drift", b"drift", "edges", b"edges", "error1", b"error1", "error2", b"error2", "error3", b"error3", "hour_factors", b"hour_factors", "last_residual", b"last_residual", "last_value", b"last_value", "level", b"level", "level_gain", b"level_gain", "long_mean", b"long_mean", "middle", b"middle", "near", b"near", "near_error", b"near_error", "near_gain", b"near_gain", "noise", b"noise", "noisy_hours", b"noisy_hours", "positive", b"positive", "quick_mean", b"quick_mean", "records", b"records", "roughness", b"roughness", "short_mean", b"short_mean", "spread_base", b"spread_base", "spread_floor", b"spread_floor", "spread_slope", b"spread_slope", "strangeness_p50", b"strangeness_p50", "strangeness_p90", b"strangeness_p90", "strangeness_p99", b"strangeness_p99", "usual_noise", b"usual_noise", "usual_rows", b"usual_rows", "usual_step", b"usual_step", "weight1", b"weight1", "weight2", b"weight2", "weight3", b"weight3"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

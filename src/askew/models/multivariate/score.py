@@ -15,6 +15,7 @@ from askew.v1.spec_pb2 import MonitorSpec
 NEIGHBOURS = 5
 _LEAST_SHARE = 0.1
 _FARTHEST = 1e15
+_BEYOND = 0.1  # about what a forest's score gains with each spread inside its box
 _column = partial(sound_column, what="multivariate parameters")
 
 
@@ -73,8 +74,7 @@ class NeighbourScorer(Scorer):
 
 
 class ForestScorer(Scorer):
-    """The distance is the forest's anomaly score. That stops growing at the box of the training points, so it is
-    multiplied by one more than the way beyond the box."""
+    """The distance is the forest's score. It stops growing at the training box, so the way beyond that is added."""
 
     def __init__(self, parameters: MultivariateParameters, group_count: int, spec: MonitorSpec) -> None:
         super().__init__(parameters, group_count, spec)
@@ -88,7 +88,7 @@ class ForestScorer(Scorer):
         scores = np.empty(len(points))
         _isolate(*self._trees, members, points.astype(np.float32), scores)
         beyond = np.linalg.norm(points - np.clip(points, self._lows[members], self._highs[members]), axis=1)
-        return np.asarray(scores * (1 + beyond))
+        return np.asarray(scores + _BEYOND * beyond)
 
 
 def _checked_trees(forest: Forest, group_count: int, size: int) -> tuple[Ints, Ints, Array, Array, Array]:

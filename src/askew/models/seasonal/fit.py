@@ -32,8 +32,8 @@ class _Calendar:
     held_out: Floats
 
     @classmethod
-    def fit(cls, timeline: Timeline, values: Floats, finest: Floats) -> Self:
-        week = fit_week(timeline, values, finest)
+    def fit(cls, timeline: Timeline, values: Floats, finest: Floats, growth: Floats | None) -> Self:
+        week = fit_week(timeline, values, finest, growth)
         end, start = fit_month_edges(timeline, values - week.level - week.held_out, finest)
         return cls(week, end, start, week.held_out + (end.held_out + start.held_out))
 
@@ -48,11 +48,11 @@ def fit(history: History) -> Fitted:
         day_names[:] = 0  # A history that is mostly holiday has no ordinary days to compare them with.
     ordinary = np.where(day_names[timeline.days] > 0, np.nan, values) if day_names.any() else values
 
-    calendar = _Calendar.fit(timeline, ordinary, finest)
+    calendar = _Calendar.fit(timeline, ordinary, finest, history.growth)
     cycles = fit_cycles(timeline, ordinary - calendar.held_out, calendar.week.level, calendar.week.held_out, finest)
     held_out = calendar.held_out
     if any(cycles.by_group):
-        calendar = _Calendar.fit(timeline, ordinary - cycles.held_out, finest)
+        calendar = _Calendar.fit(timeline, ordinary - cycles.held_out, finest, history.growth)
         held_out = calendar.held_out + cycles.held_out
     trend = fit_trend(timeline, ordinary - held_out, finest)
     found = {

@@ -62,14 +62,14 @@ class _Candidate:
         return type(self)(self.table[:, groups], self.held_out[groups], self.stepped, self.errors[groups])
 
 
-def fit_week(timeline: Timeline, values: Floats, finest: Floats) -> Week:
+def fit_week(timeline: Timeline, values: Floats, finest: Floats, growth: Floats | None) -> Week:
     group_count, day_count = len(values), len(timeline.calendar)
     if timeline.width > DAY or day_count < 2:
         nothing = np.zeros_like(values)
         return Week([np.zeros((1, 1))] * group_count, np.ones(group_count, np.bool_), nothing, nothing)
     weekdays = weekday_of(timeline.calendar)
     level = _weekly_level(timeline.by_day(values)[:, 0], weekdays).take(timeline.days, axis=1)
-    values = values - level
+    values = values - level if growth is None else (values - level) * growth
 
     # With the days in order of weekday, each kind of day is one run of them.
     order = np.argsort(weekdays, kind="stable")
@@ -105,7 +105,7 @@ def fit_week(timeline: Timeline, values: Floats, finest: Floats) -> Week:
         detailed = np.flatnonzero(_has_detail(values - outputs, phases, fine[-1], finest))
         if len(detailed):
             choose(detailed, [candidate.of(detailed) for candidate in coarse], fine)
-    return Week(tables, stepped, outputs, level)
+    return Week(tables, stepped, outputs if growth is None else outputs / growth, level)
 
 
 def _has_detail(errors: Floats, phases: Floats, slots: int, finest: Floats) -> Flags:
