@@ -7,6 +7,7 @@ STRETCHES = {
     "warming_up": ("Warming up", "#fcf0cf"),
     "no_data": ("No data", "#dfe1e6"),
     "driver_missing": ("Driver missing", "#ece2f8"),
+    "too_few_samples": ("Too few samples", "#e3f1e6"),
 }
 # Gaps too brief to shade are ticks along the foot of a panel, this share of it high.
 BRIEF_GAP, BRIEF_GAP_HEIGHT = ("Brief gap", "#8d94a1"), 0.025

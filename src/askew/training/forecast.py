@@ -30,13 +30,13 @@ LONGEST_HORIZON = 100_000
 _WINDOWS_SMOOTHED = 4096
 _HIGHEST_ORDER = 8
 _LEVEL_GAINS = (0.0, 0.01, 0.03, 0.1, 0.25, 0.55, 1.0)
-_SLOPE_SHARES = (0.0, 0.08)  # of the level's gain
-_SEASON_GAINS = (0.0, 0.08, 0.25)
+_SLOPE_SHARES = (0.0, 0.03, 0.12)  # of the level's gain
+_SEASON_GAINS = (0.0, 0.15, 0.3, 0.5)
 _DAMPING = 0.95
 _ORIGINS = 160
-_STEPS_TRIED = 8
+_STEPS_TRIED = 14
 # A candidate's weight falls by a factor of e with each such share that its error exceeds the least.
-_TOLERANCE = 0.06
+_TOLERANCE = 0.08
 # Rows of the smoothing's state, which has a column for each window.
 _LEVEL, _SLOPE, _SEASON, _ERROR, _PREDICTED = range(5)
 
