@@ -32,6 +32,7 @@ _HIGHEST_ORDER = 8
 _LEVEL_GAINS = (0.0, 0.01, 0.03, 0.1, 0.25, 0.55, 1.0)
 _SLOPE_SHARES = (0.0, 0.03, 0.12)  # of the level's gain
 _SEASON_GAINS = (0.0, 0.15, 0.3, 0.5)
+_DRIFT_DISCOUNT = 0.3
 _DAMPING = 0.95
 _ORIGINS = 160
 _STEPS_TRIED = 14
@@ -129,7 +130,8 @@ def _forecast(history: History, grid: Grid, windows: Ints, probability: float) -
         columns = np.searchsorted(history.windows, known)
         series, seasons = np.full((2, known[-1] + 1 - known[0]), np.nan)
         series[known - known[0]], seasons[known - known[0]] = scales[row, columns], fitted.held_out[row, columns]
-        found = _extrapolate(series - seasons, int(windows[-1] - known[-1]), history.width, probability)
+        flat = not np.nanmax(np.abs(seasons))
+        found = _extrapolate(series - seasons, int(windows[-1] - known[-1]), history.width, probability, flat=flat)
         band = found.band[:, -len(windows) :] + scorer.output(np.full(len(windows), row), ahead)
         return band, found.predicted + seasons[found.tried], series[found.tried]
 
@@ -155,7 +157,7 @@ def _weights(misses: Floats) -> Floats:
     return np.asarray(weights / weights.sum())
 
 
-def _extrapolate(series: Floats, horizon: int, width: int, probability: float) -> _Outlook:
+def _extrapolate(series: Floats, horizon: int, width: int, probability: float, *, flat: bool) -> _Outlook:
     """Continue a series that has no season left in it, and starts and ends with a value."""
     count, known = len(series), np.flatnonzero(~np.isnan(series))
     reach = min(max(2 * DAY // width, 14), 96, len(known) // 5)
@@ -180,7 +182,11 @@ def _extrapolate(series: Floats, horizon: int, width: int, probability: float) -
     )
 
     tried = origins[:, None] + steps
-    weights = _weights(np.abs(trials - series[tried]).reshape(len(settings), -1))
+    misses = np.abs(trials - series[tried]).reshape(len(settings), -1)
+    weights, drifting = _weights(misses), settings[:, 2] > 0
+    # Most candidates let the season drift. Where none was found, their number must not outvote the others.
+    if flat and not drifting[np.argmax(weights)]:
+        weights = weights * np.where(drifting, _DRIFT_DISCOUNT, 1)
     predicted, path = np.average(trials, 0, weights), np.average(paths, 0, weights)
     # The last factor stands for what the history was too short to show, such as a slow drift.
     spreads = np.sqrt(np.cumsum(np.average(responses**2, 0, weights)) * (1 + np.arange(length) / len(known)))
