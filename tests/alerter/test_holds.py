@@ -51,6 +51,37 @@ def test_removing_a_silence_lets_its_incidents_go_unless_another_holds_them(offi
         office.call("RemoveSilence", id="third")
 
 
+def test_silences_stop_their_own_part_of_a_flood_that_is_already_waiting(office, chat):
+    office.take(*(finding(f"u{number}", "match") for number in range(100)))
+    office.run("2s")
+    office.silence("1h", "first", labels={"host": "u0|u5*"})
+    office.silence("1h", "second", labels={"host": "u60|u99"})
+    office.run("2h")
+    assert (chat.titles, office.counts()) == (["[CRITICAL] cpu: 86 matches"], {"sent": 86, "skipped": 14})
+    fates = {number: office.why(f"u{number}")[:22] for number in (0, 1, 55, 60, 61, 99)}
+    first, second = "skipped: Silence first", "skipped: Silence secon"
+    assert fates == {0: first, 1: "sent:", 55: first, 60: second, 61: "sent:", 99: second}
+
+
+@pytest.mark.parametrize("hold", ["silence", "maintenance", "inhibition"])
+def test_any_hold_that_begins_during_the_wait_stops_a_flood(office, chat, hold):
+    maintenance = "maintenance: [{name: backup, match: {names: cpu}, at: '00:01', lasts: 1h}]"
+    rest = {"maintenance": maintenance, "inhibition": "inhibitions: [{when: {names: down}, mute: {names: cpu}}]"}.get(
+        hold, ""
+    )
+    office.apply(chat.receiver(), routes="{to: slack, match: {names: cpu}, group_wait: 2m}", rest=rest)
+    if hold == "silence":
+        office.call(
+            "AddSilence", silence={"id": "a", "start": stamp(MONDAY + 60 * SECOND), "end": stamp(MONDAY + HOUR)}
+        )
+    office.run("1s")
+    office.take(*(finding(f"u{number}", "match") for number in range(30)))
+    office.run("1s")
+    office.take(finding(name="down"))
+    office.run("2h")
+    assert (chat.titles, office.counts()) == ([], {"skipped": 30})
+
+
 def test_a_silence_may_start_later(office, chat):
     office.call("AddSilence", silence={"id": "a", "start": stamp(MONDAY + HOUR), "end": stamp(MONDAY + 2 * HOUR)})
     for hour in range(3):

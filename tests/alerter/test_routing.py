@@ -205,6 +205,15 @@ def test_only_what_has_ended_and_is_owed_to_nobody_expires(office, chat):
     assert [alert.record.findings[0].labels["host"] for alert in alerts] == ["open", "owed"]
 
 
+def test_no_match_of_a_flood_expires_while_it_waits(office, chat):
+    office.take(*(finding(f"u{number}", "match") for number in range(30)))
+    expire(office.store, office.now + DAY)
+    office.run("1m")
+    assert (chat.texts[0].count("matched"), office.why("u29")) == (5, "sent:")
+    expire(office.store, office.now + DAY)
+    assert not office.call("ListAlerts", view="ALERT_VIEW_ALL").alerts
+
+
 def test_a_digest_reports_the_periods_incidents_and_warnings_once(office, chat):
     digests = "digests: [{name: morning, to: slack, days: [tue, wed, thu], at: '08:00', timezone: Europe/Berlin, "
     office.apply(chat.receiver(), routes="{to: slack, match: {names: no}}", rest=digests + "match: {names: '!noisy'}}]")

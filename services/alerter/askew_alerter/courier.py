@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import sqlalchemy as sa
 
@@ -135,7 +136,7 @@ class _Round:
             backlog = replace(parcel, selection=BACKLOG)
             if (everything := backlog.tally(connection)).states.total() > 1:
                 parcel, tally = backlog, everything
-        if setting_aside := self._screen(parcel, partial(parcel.singles, connection)):
+        if setting_aside := self._screen(connection, parcel, parcel.singles(connection)):
             return setting_aside
         notice = self._notice(tally, parcel.now, flag=MISSED if parcel.selection is BACKLOG else "")
         if head.thread and parcel.selection is BATCH:
@@ -150,13 +151,13 @@ class _Round:
         parcel = self._all_due(connection, parcel)
         owed = list(parcel.singles(connection))
         notice = self._notice(Tally.of(owed), parcel.now)
-        return self._screen(parcel, lambda: owed) or partial(self._send_parcel, parcel, head, notice, set())
+        return self._screen(connection, parcel, owed) or partial(self._send_parcel, parcel, head, notice, set())
 
     def _plan_action(self, connection: sa.Connection, parcel: Parcel, head: Head, actions: Actions) -> Plan:
         now, parcel = parcel.now, replace(parcel, selection=LISTED, numbers=[head.incident])
         (owed,) = parcel.singles(connection)
         findings = actions.to_send(owed, now)
-        if not findings or self._screen(parcel, lambda: [owed]):
+        if not findings or self._screen(connection, parcel, [owed]):
             # Where one is stale or silenced many are, and they are set aside together.
             parcel = self._all_due(connection, parcel)
             due, reasons = list(parcel.singles(connection)), defaultdict(list)
@@ -164,7 +165,7 @@ class _Round:
                 if not actions.to_send(one, now):
                     reasons[actions.why_not(one), None].append(one.incident.number)
             dropping = partial(self._set_aside, parcel, list(reasons.items()), self._holds.releases)
-            return self._screen(parcel, lambda: due) or dropping
+            return self._screen(connection, parcel, due) or dropping
         if (free_at := actions.free_at(connection, findings[0], now)) <= now:
             notice = replace(self._notice(Tally.of([owed]), now), findings=findings)
             return partial(self._send_parcel, parcel, head, notice, set())
@@ -177,10 +178,11 @@ class _Round:
         due = [head.incident for head in self._outbox.upcoming(connection, _ITEMS_AT_ONCE) if head.due <= parcel.now]
         return replace(parcel, selection=LISTED, numbers=list({*parcel.numbers, *due}))
 
-    def _screen(self, parcel: Parcel, owed: Callable[[], Iterable[Owed]]) -> Callable[[], None] | None:
+    def _screen(self, connection: sa.Connection, parcel: Parcel, singles: Iterable[Owed]) -> Callable[[], None] | None:
         """If silences or inhibitions keep some of a parcel back, plan to set those aside first."""
-        screen = self._holds.screen(parcel.now)
-        held = self._outbox.holds_for(owed(), screen) if screen else {}
+        if not (screen := self._holds.screen(parcel.now)):
+            return None
+        held = self._outbox.holds_for(chain(singles, parcel.bundled(connection, screen.since)), screen)
         kept = [((hold.reason, hold.until if is_open else None), numbers) for (hold, is_open), numbers in held.items()]
         return partial(self._set_aside, parcel, kept, screen.releases) if kept else None
 

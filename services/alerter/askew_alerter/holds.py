@@ -36,6 +36,8 @@ class _Inhibitor:
         self._lock = threading.Lock()
         # The names of incidents, by the values of the `equal` labels and by id.
         self.sources: dict[tuple[str, ...], dict[str, str]] = {}
+        # The revision at which it was last set off.
+        self.since = 0
 
     def follow(self, incident: Incident) -> bool:
         """Take an incident's latest state, and say whether that lets others go."""
@@ -47,6 +49,7 @@ class _Inhibitor:
             sources = self.sources.setdefault(key, {})
             if incident.state in OPEN and self._when(finding):
                 sources[incident.id] = finding.name
+                self.since = max(self.since, incident.record.taken_unix_nano[-1])
                 return False
             sources.pop(incident.id, None)
             if not sources:
@@ -69,8 +72,11 @@ class _Inhibitor:
 class Screen:
     """The holds in force at one time. It is false when there are none."""
 
-    def __init__(self, timed: list[tuple[Matcher, Hold]], inhibitors: Sequence[_Inhibitor], releases: int) -> None:
-        self.timed, self.releases = timed, releases
+    def __init__(
+        self, timed: list[tuple[Matcher, Hold]], inhibitors: Sequence[_Inhibitor], releases: int, since: int
+    ) -> None:
+        """A match that came after the revision `since` has passed all of these holds already."""
+        self.timed, self.releases, self.since = timed, releases, since
         self._inhibitors = [one for one in inhibitors if one.sources]
 
     def __bool__(self) -> bool:
@@ -89,6 +95,8 @@ class Holds:
         self._editing = threading.Lock()
         # Counts up whenever a hold ends before its time, which puts any earlier Screen out of date.
         self.releases = 0
+        # The revision at which silences or routes last changed.
+        self._edited = 0
         with store.read() as connection:
             stored = map(Silence.FromString, connection.scalars(sa.select(SILENCES.c.silence)))
             self._silences = {silence.id: (silence, Matcher(silence.match)) for silence in stored}
@@ -108,15 +116,19 @@ class Holds:
 
     def screen(self, now: int) -> Screen:
         releases, timed = self.releases, []
+        starts = [self._edited, *(inhibitor.since for inhibitor in self._inhibitors)]
         for silence, matcher in self._silences.values():
-            if silence.start.ToNanoseconds() <= now < (end := silence.end.ToNanoseconds()):
+            if (start := silence.start.ToNanoseconds()) <= now < (end := silence.end.ToNanoseconds()):
+                starts.append(start)
                 about = ", ".join(filter(None, [describe(silence.match), silence.by and f"by {silence.by}"]))
                 note = f": {silence.note.rstrip('.')}" if silence.note else ""
                 timed.append((matcher, Hold(f"Silence {silence.id} ({about}) until {_clock(end)}{note}.", end)))
         for maintenance, matcher in self._maintenance:
-            if now < (end := latest_start(maintenance, now) + maintenance.lasts.ToNanoseconds()):
+            start = latest_start(maintenance, now)
+            if now < (end := start + maintenance.lasts.ToNanoseconds()):
+                starts.append(start)
                 timed.append((matcher, Hold(f"Maintenance {maintenance.name} until {_clock(end)}.", end)))
-        return Screen(timed, self._inhibitors, releases)
+        return Screen(timed, self._inhibitors, releases, max(starts))
 
     def follow(self, connection: sa.Connection, changed: Iterable[Incident]) -> None:
         if self._inhibitors and sum(one.follow(incident) for incident in changed for one in self._inhibitors):
@@ -165,7 +177,8 @@ class Holds:
         self._release_now()
 
     def _release_now(self) -> None:
-        with self._store.change() as (connection, _):
+        with self._store.change() as (connection, revision):
+            self._edited = revision
             self._release(connection)
 
 

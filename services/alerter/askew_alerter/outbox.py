@@ -1,9 +1,10 @@
 """One receiver's deliveries: what is next, and what became of each attempt."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -20,6 +21,7 @@ from askew_alerter.schema import (
     FIRING,
     HELD,
     INCIDENTS,
+    LARGEST_BUNDLE,
     OPEN,
     RESOLVED,
     SENT,
@@ -102,8 +104,20 @@ class Outbox:
     def set_aside(self, connection: sa.Connection, parcel: Parcel, reason: str, until: int | None = None) -> None:
         """Hold the parcel's listed incidents until some time, or else skip them for good."""
         values = {"why": reason} if until is None else {"why": reason, "until": until}
+        self._cut_bundles(connection, parcel.numbers)
         for numbers in in_parts(parcel.numbers):
             connection.execute(_SKIP if until is None else _HOLD, replace(parcel, numbers=numbers).values | values)
+
+    def _cut_bundles(self, connection: sa.Connection, numbers: Sequence[int]) -> None:
+        """See that none of these incidents shares a row with one that is not among them."""
+        listed, near = set(numbers), _ROW.incident.between(min(numbers) - LARGEST_BUNDLE, max(numbers))
+        bundles = DELIVERIES.select().where(OWN, near, _ROW.size > 1, _ROW.state == WAITING)
+        for row in connection.execute(bundles, self._own).all():
+            runs = [list(run) for _, run in groupby(range(row.incident, row.incident + row.size), listed.__contains__)]
+            if len(runs) > 1:
+                connection.execute(DELIVERIES.delete().where(OWN, _ROW.incident == row.incident), self._own)
+                pieces = [row._asdict() | {"incident": run[0], "size": len(run)} for run in runs]
+                connection.execute(DELIVERIES.insert(), pieces)
 
     def record_sent(self, connection: sa.Connection, parcel: Parcel, now: int, thread: str, remark: str) -> None:
         values = parcel.values | {"now": now, "in_thread": thread, "why": remark}

@@ -77,6 +77,7 @@ class Selection:
         self.counts = select(*kind, *totals, sa.func.min(_ROW.incident), sa.func.max(_ROW.revision)).group_by(*kind)
         self.worst = select(_ROW.incident, _ROW.size, _ROW.told, _ROW.first_sent).order_by(*_WORST_FIRST).limit(SHOWN)
         self.singles = select(*incidents.STORIES.selected_columns, _ROW.told, _ROW.first_sent).where(_ROW.size == 1)
+        self.bundles = select(_ROW.incident, _ROW.size).where(_ROW.size > 1, INCIDENTS.c.updated <= sa.bindparam("by"))
 
 
 _WAITS = _ROW.state == WAITING
@@ -129,3 +130,8 @@ class Parcel:
         """Give those that have a row of their own, which is all but the matches of a flood."""
         for number, id, record, *progress in connection.execute(self.selection.singles, self.values).all():
             yield Owed(incidents.decode(number, id, record), *progress)
+
+    def bundled(self, connection: sa.Connection, by: int) -> Iterator[Owed]:
+        """Give the matches that share rows, and had come by some revision."""
+        for first, size in connection.execute(self.selection.bundles, self.values | {"by": by}).all():
+            yield from map(Owed, incidents.read(connection, INCIDENTS.c.number.between(first, first + size - 1)))
