@@ -68,6 +68,21 @@ def test_a_group_that_never_rests_is_slowed_down_and_loses_nothing(office, chat)
     assert (len(chat.messages), office.counts()) == (16, {"sent": 301})
 
 
+@pytest.mark.parametrize(("host", "kind"), [("new", "opened"), ("w11", "escalated")])
+def test_a_slowed_group_does_not_hold_back_its_first_critical_incident(office, chat, host, kind):
+    office.apply(chat.receiver(), routes="{to: slack, severity: warning, group_interval: 10m}")
+    for number in range(12):
+        office.take(finding(f"w{number}", severity="warning"))
+        office.run("6s")
+    assert len(chat.titles) == 10
+    office.take(finding(host, kind))
+    office.run("5s")
+    assert [title[:10] for title in chat.titles[10:]] == ["[CRITICAL]"]
+    office.take(finding("second"))
+    office.run("1h")
+    assert (chat.titles[11:], chat.times[11] - chat.times[10]) == (["[CRITICAL] cpu: host=second"], 10 * MINUTE)
+
+
 @pytest.mark.parametrize(
     ("match", "told"),
     [

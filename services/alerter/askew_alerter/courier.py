@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from askew.data.time import LATEST, MILLISECOND, SECOND
 from askew.v1.receiver_pb2 import Receiver
+from askew.v1.spec_pb2 import SEVERITY_CRITICAL
 from askew_alerter import failures, letters
 from askew_alerter.actions import Actions
 from askew_alerter.holds import Holds
@@ -22,6 +23,7 @@ from askew_alerter.outbox import Head, Outbox
 from askew_alerter.pace import Pace
 from askew_alerter.painter import Painter
 from askew_alerter.parcels import BACKLOG, BATCH, LISTED, THREAD, Owed, Parcel, Tally
+from askew_alerter.schema import FIRING, MATCH
 from askew_alerter.store import REVISION, Store
 
 log = logging.getLogger(__name__)
@@ -76,7 +78,8 @@ class _Round:
         self._outbox = Outbox(store, receiver.name, keeps_posting=self._kind == "alertmanager")
         self._actions = Actions(receiver) if self._kind == "webhook" else None
         self._pace = Pace(self.notifier.burst)
-        self._group_paces: dict[str, Pace] = {}
+        # By batch: the pace of all its messages, and that of the critical ones, which need not wait for the others.
+        self._group_paces: dict[str, tuple[Pace, Pace]] = {}
         self._next_look_ahead = self._quiet_until = 0
         if receiver.chart:
             painter.warm_up()
@@ -128,9 +131,9 @@ class _Round:
         return self._next_look_ahead
 
     def _plan_message(self, connection: sa.Connection, parcel: Parcel, head: Head) -> Plan:
-        if (pace := self._group_paces.get(head.batch)) and pace.ready_at > parcel.now:
-            return partial(self._outbox.postpone, head.batch, pace.ready_at)
         parcel = replace(parcel, batch=head.batch)
+        if (free_at := self._group_free_at(connection, parcel)) > parcel.now:
+            return partial(self._outbox.postpone, head.batch, free_at)
         tally = parcel.tally(connection)
         if tally.missed:
             backlog = replace(parcel, selection=BACKLOG)
@@ -146,6 +149,20 @@ class _Round:
             self._painter.begin(tally.worst, self.receiver.timezone)
             notice = replace(notice, chart=partial(self._painter.collect, tally.worst, self.receiver.timezone))
         return partial(self._send_parcel, parcel, head, notice, letters.recipients_behind(connection, self._name))
+
+    def _group_free_at(self, connection: sa.Connection, parcel: Parcel) -> int:
+        if parcel.batch not in self._group_paces:
+            return 0
+        usual, critical = (pace.ready_at for pace in self._group_paces[parcel.batch])
+        may_pass = usual > max(critical, parcel.now) and _is_critical(parcel.worst(connection))
+        return critical if may_pass else usual
+
+    def _count_in_group(self, head: Head, tally: Tally, now: int) -> None:
+        self._group_paces = {batch: paces for batch, paces in self._group_paces.items() if paces[0].rested_at > now}
+        usual, critical = self._group_paces.setdefault(head.batch, (Pace(_GROUP_BURST), Pace(1)))
+        usual.spend(now, head.spacing)
+        if _is_critical(tally.worst):
+            critical.spend(now, head.spacing)
 
     def _plan_alerts(self, connection: sa.Connection, parcel: Parcel, head: Head) -> Plan:
         parcel = self._all_due(connection, parcel)
@@ -217,8 +234,7 @@ class _Round:
                 self._outbox.record_failure(connection, parcel, now, outcome, head.attempts)
         if isinstance(outcome, Receipt):
             if self._kind not in ITEMISED and parcel.selection is BATCH:
-                self._group_paces = {key: pace for key, pace in self._group_paces.items() if pace.rested_at > now}
-                self._group_paces.setdefault(head.batch, Pace(_GROUP_BURST)).spend(now, head.spacing)
+                self._count_in_group(head, notice.tally, now)
             self._finish(outcome)
 
     def _send_letter(self, letter: Letter, behind: set[str]) -> None:
@@ -281,3 +297,9 @@ class _Round:
             error = DeliveryError.of(cause)
             log.warning("%s: The chart was not sent. %s", self._name, error)
             self._quiet_until = self._store.clock() + int(error.retry_after * SECOND)
+
+
+def _is_critical(owed: Iterable[Owed]) -> bool:
+    return any(
+        one.incident.state in (FIRING, MATCH) and one.incident.latest.severity == SEVERITY_CRITICAL for one in owed
+    )

@@ -14,4 +14,5 @@ class Pace:
         return self.rested_at - (self._burst - 1) * self._every
 
     def spend(self, now: int, every: int) -> None:
-        self.rested_at, self._every = max(self.rested_at, now) + every, every
+        """An event that did not wait its turn leaves the bucket empty, and not in debt."""
+        self.rested_at, self._every = min(max(self.rested_at, now) + every, now + self._burst * every), every
