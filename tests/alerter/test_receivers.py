@@ -207,6 +207,17 @@ def test_the_rate_limit_outlives_a_restart_and_counts_attempts_that_seemed_to_fa
     assert office.counts() == {"sent": 6, "skipped": 44}
 
 
+def test_a_resolution_passes_the_findings_that_wait_for_the_limit(office, hook):
+    hook.use(send_resolved=True, limit=1, per="1h")
+    office.take(finding("first"))
+    office.run("1m")
+    office.take(finding("second", time=office.now))
+    office.run("1s")
+    office.take(finding("first", "resolved", time=office.now))
+    office.run("2h")
+    assert (hook.texts, hook.times[-1]) == (["first is high.", "first is back to normal."], MONDAY + 61 * SECOND)
+
+
 def test_a_silence_stops_actions_that_are_already_waiting(office, hook):
     hook.use(limit=1)
     office.take(*(finding(f"u{number}", "match") for number in range(30)))

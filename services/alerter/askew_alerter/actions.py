@@ -7,19 +7,21 @@ from askew.v1.finding_pb2 import FINDING_KIND_RESOLVED, Finding
 from askew.v1.receiver_pb2 import Receiver
 from askew_alerter.outbox import HEADS, Head
 from askew_alerter.parcels import OWN, Owed
-from askew_alerter.schema import ACTIONS, DELIVERIES, WAITING, unindexed
+from askew_alerter.schema import ACTIONS, DELIVERIES, INCIDENTS, RESOLVED, WAITING, unindexed
 
 _COUNTED = ACTIONS.c.receiver == sa.bindparam("to")
 _LAST_IN_LIMIT = (
     sa.select(ACTIONS.c.time).where(_COUNTED).order_by(ACTIONS.c.time.desc()).offset(sa.bindparam("others")).limit(1)
 )
 _COUNTED_AT = sa.select(ACTIONS.c.time).where(_COUNTED, ACTIONS.c.finding == sa.bindparam("id"))
-_NEXT_RETRY = (
-    HEADS.where(DELIVERIES.c.incident.in_(sa.select(ACTIONS.c.incident).where(_COUNTED)), DELIVERIES.c.attempts > 0)
-    .where(OWN, unindexed(DELIVERIES.c.state) == WAITING)
-    .order_by(DELIVERIES.c.due)
-    .limit(1)
+_WAITING = HEADS.where(OWN, unindexed(DELIVERIES.c.state) == WAITING).order_by(DELIVERIES.c.due).limit(20)
+_RETRIES = _WAITING.where(
+    DELIVERIES.c.incident.in_(sa.select(ACTIONS.c.incident).where(_COUNTED)), DELIVERIES.c.attempts > 0
 )
+_JUST_ENDED = sa.select(INCIDENTS.c.number).where(
+    INCIDENTS.c.state == RESOLVED, INCIDENTS.c.updated >= sa.bindparam("since")
+)
+_ENDINGS = _WAITING.where(DELIVERIES.c.incident.in_(_JUST_ENDED), DELIVERIES.c.told > 0)
 
 
 class Actions:
@@ -46,9 +48,12 @@ class Actions:
         last = connection.scalar(_LAST_IN_LIMIT, self._own | {"others": self._settings.limit - 1})
         return 0 if last is None else int(last) + self._per
 
-    def next_retry(self, connection: sa.Connection) -> Head | None:
-        row = connection.execute(_NEXT_RETRY, self._own).first()
-        return Head(*row) if row else None
+    def may_be_free(self, connection: sa.Connection, now: int) -> list[Head]:
+        """Give the next retries and resolutions, in the order in which they are due."""
+        rows = list(connection.execute(_RETRIES, self._own))
+        if self._settings.send_resolved:
+            rows += connection.execute(_ENDINGS, self._own | {"since": now - self._max_age})
+        return sorted((Head(*row) for row in rows), key=lambda head: head.due)
 
     def count(self, connection: sa.Connection, incident: int, finding: Finding, now: int) -> None:
         """Count any attempt, since one that seemed to fail may have been acted on."""

@@ -106,7 +106,7 @@ class _Round:
         due = max(head.due, free_at) if head else LATEST
         if head and due <= now:
             if self._actions:
-                plan = self._plan_action(connection, parcel, head, self._actions)
+                plan = self._plan_actions(connection, parcel, head, self._actions)
             else:
                 plan = (self._plan_alerts if self._kind in ITEMISED else self._plan_message)(connection, parcel, head)
             return min(plan, waking) if isinstance(plan, int) else plan
@@ -170,6 +170,17 @@ class _Round:
         notice = self._notice(Tally.of(owed), parcel.now)
         return self._screen(connection, parcel, owed) or partial(self._send_parcel, parcel, head, notice, set())
 
+    def _plan_actions(self, connection: sa.Connection, parcel: Parcel, head: Head, actions: Actions) -> Plan:
+        """What the limit does not count may pass those that wait for it."""
+        if not isinstance(free_at := self._plan_action(connection, parcel, head, actions), int):
+            return free_at
+        for other in actions.may_be_free(connection, parcel.now):
+            if other.due > parcel.now:
+                return min(other.due, free_at)
+            if not isinstance(plan := self._plan_action(connection, parcel, other, actions), int):
+                return plan
+        return free_at
+
     def _plan_action(self, connection: sa.Connection, parcel: Parcel, head: Head, actions: Actions) -> Plan:
         now, parcel = parcel.now, replace(parcel, selection=LISTED, numbers=[head.incident])
         (owed,) = parcel.singles(connection)
@@ -186,10 +197,7 @@ class _Round:
         if (free_at := actions.free_at(connection, findings[0], now)) <= now:
             notice = replace(self._notice(Tally.of([owed]), now), findings=findings)
             return partial(self._send_parcel, parcel, head, notice, set())
-        # Another try of what has been counted may pass those that wait for the limit.
-        if (retry := actions.next_retry(connection)) is None or retry == head:
-            return free_at
-        return self._plan_action(connection, parcel, retry, actions) if retry.due <= now else min(retry.due, free_at)
+        return free_at
 
     def _all_due(self, connection: sa.Connection, parcel: Parcel) -> Parcel:
         due = [head.incident for head in self._outbox.upcoming(connection, _ITEMS_AT_ONCE) if head.due <= parcel.now]
