@@ -148,6 +148,16 @@ def test_a_trigger_whose_reply_was_lost_is_resolved_under_the_same_key(office, p
     assert (pager.actions.count("resolve"), pager.pages) == (2, {})
 
 
+def test_a_page_that_a_failed_attempt_opened_is_resolved_despite_a_silence(office, pager):
+    pager.script = [None, DOWN]
+    office.take(finding(), finding(kind="resolved"))
+    office.run("5s")
+    assert len(pager.pages) == 1
+    office.silence("1h", names=["cpu"])
+    office.run("2h")
+    assert pager.pages == {}
+
+
 def test_a_match_stays_a_page_and_many_pages_keep_to_the_rate(office, pager):
     office.take(finding("u7", "match"))
     office.take(*(finding(kind=kind, name=f"m{number}") for number in range(80) for kind in ("opened", "resolved")))

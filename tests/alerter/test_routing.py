@@ -191,6 +191,20 @@ def test_new_routes_apply_to_open_incidents_and_whoever_was_told_hears_the_end(o
     assert other.titles == ["[CRITICAL] cpu: 2 firing", "[RESOLVED] cpu: 2 resolved"]
 
 
+def test_an_incident_that_is_routed_again_during_a_send_is_not_taken_for_told(office, chat, monkeypatch):
+    office.take(finding("a"), finding("b"))
+    office.apply(chat.receiver(), routes="{to: slack, match: {labels: {host: a}}}")
+
+    def serve_slowly(request):
+        monkeypatch.undo()
+        office.apply(chat.receiver())
+        return chat.serve(request)
+
+    monkeypatch.setattr(chat, "serve", serve_slowly)
+    office.run("1m")
+    assert chat.titles == ["[CRITICAL] cpu: host=a", "[CRITICAL] cpu: host=b"]
+
+
 def test_an_incident_that_nobody_was_told_of_says_why(office, chat):
     office.apply()
     office.take(finding(), finding(kind="resolved"))

@@ -54,13 +54,17 @@ _QUEUE = (
     )
 )
 _QUEUE_IF_TOLD = _QUEUE.where(_ROW.told > 0)
-_DROP_UNTOLD = DELIVERIES.update().where(_AMONG, _ROW.state == HELD, _ROW.told == 0).values(state=SKIPPED, due=LATEST)
+# A failed attempt that left a thread may have opened a page.
+_UNTOLD = (_ROW.told == 0) & (_ROW.thread == "")
+_DROP_UNTOLD = DELIVERIES.update().where(_AMONG, _ROW.state == HELD, _UNTOLD).values(state=SKIPPED, due=LATEST)
 _SOONEST = _NOW + sa.bindparam("wait", type_=sa.BigInteger)
 _REROUTE = (
     DELIVERIES.update()
     .where(_ROW.incident == sa.bindparam("number"), _ROW.receiver == sa.bindparam("to"))
     .values(
         state=sa.case((_ROW.state == SKIPPED, WAITING), else_=_ROW.state),
+        # Or a message that is on its way would count for this row too.
+        queued=sa.case((_ROW.state == SKIPPED, _REVISION), else_=_ROW.queued),
         due=sa.case(
             (_ROW.state == SENT, _ROW.last_sent + sa.bindparam("repeat", type_=sa.BigInteger)),
             (_ROW.due > _SOONEST, _SOONEST),
@@ -183,7 +187,7 @@ class Change:
         # Whoever was told still hears of the end, and Alertmanager would take a lapse in posts for the end.
         kinds = self._router.kinds
         rows = [{"number": number, "to": name} for number, name in unrouted if name in kinds]
-        untold = each.where(_ROW.told == 0)
+        untold = each.where(_UNTOLD)
         self._execute_many(untold.values(state=SKIPPED, due=LATEST, reason="No route leads here any more."), rows)
         unrepeated = each.values(repeat=NEVER, due=sa.case((_ROW.state == SENT, LATEST), else_=_ROW.due))
         self._execute_many(unrepeated, [row for row in rows if kinds[str(row["to"])] != "alertmanager"])
@@ -198,7 +202,7 @@ class Change:
                 if (key := (incident.number, target.receiver)) in stored:
                     stored.remove(key)
                     timing = {"wait": target.wait, "spacing": target.spacing, "repeat": target.repeat}
-                    timings.append(timing | {"number": key[0], "to": key[1], "now": self._now})
+                    timings.append(timing | {"number": key[0], "to": key[1], "now": self._now, "stamp": self._revision})
                 else:
                     runs.append(self._run(target, incident.number, 1, 1))
         self._execute_many(_REROUTE, timings)

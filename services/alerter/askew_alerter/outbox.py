@@ -95,7 +95,7 @@ class Outbox:
         for one in owed:
             state = one.incident.state
             # Whoever was told must learn that it is over or in hand, or their page stays open.
-            if one.told and (state in (RESOLVED, ACKNOWLEDGED) or self._keeps_posting):
+            if (one.told or one.thread) and (state in (RESOLVED, ACKNOWLEDGED) or self._keeps_posting):
                 continue
             if hold := screen.hold(one.incident.latest_alarm):
                 held[hold, state in OPEN].append(one.incident.number)

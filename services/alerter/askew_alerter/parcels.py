@@ -35,6 +35,8 @@ class Owed(NamedTuple):
     # The revision up to which the receiver has been told of it, and when it first was. Both are 0 until then.
     told: int = 0
     first_sent: int = 0
+    # One that is untold has a thread if an attempt that failed may have arrived.
+    thread: str = ""
 
     @property
     def news(self) -> list[Finding]:
@@ -76,7 +78,8 @@ class Selection:
         totals = sa.func.sum(_ROW.size), total(_ROW.told == 0), total(_MISSED)
         self.counts = select(*kind, *totals, sa.func.min(_ROW.incident), sa.func.max(_ROW.revision)).group_by(*kind)
         self.worst = select(_ROW.incident, _ROW.size, _ROW.told, _ROW.first_sent).order_by(*_WORST_FIRST).limit(SHOWN)
-        self.singles = select(*incidents.STORIES.selected_columns, _ROW.told, _ROW.first_sent).where(_ROW.size == 1)
+        progress = _ROW.told, _ROW.first_sent, _ROW.thread
+        self.singles = select(*incidents.STORIES.selected_columns, *progress).where(_ROW.size == 1)
         self.bundles = select(_ROW.incident, _ROW.size).where(_ROW.size > 1, INCIDENTS.c.updated <= sa.bindparam("by"))
 
 
