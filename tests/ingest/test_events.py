@@ -127,6 +127,7 @@ def test_a_bad_row_does_not_keep_the_others_out(ingest):
         ([{"name": "a", "numbers": [1, 2], "texts": ["x"]}], "one of numbers"),
         ([{"name": "a", "texts": ["x"], "codes": [0, 1]}], "not a position"),
         ([{"name": "a", "joined_texts": "x\0y"}], "must end"),
+        ([{"name": "^a$", "numbers": [1, 2]}], "cannot be called"),
         ([{"name": "timestamp", "numbers": [1, 2]}], "not 'timestamp'"),
         ([{"name": "a", "numbers": [1, 2]}] * 2, "same name"),
         ([{"name": str(n), "numbers": [1, 2]} for n in range(501)], "at most 500 fields"),

@@ -57,6 +57,8 @@ def test_a_bad_expression_is_found_by_its_line(tmp_path):
         ("when: s.z_score > 3, stat: {name: s, of: x, over: 1d}", "Did you mean 'zscore'"),
         ("when: zscore > 3", "`zscore` needs a `stat`"),
         ("when: time_share = 0, stat: {over: 1d, near: 20m}", "multiple of 15m"),
+        ("when: a, by: timestamp", "by: A field's name"),
+        ("when: a, timezone: Factory", "time zone 'Factory'"),
         ("when: a, timezone: Berlin", "no time zone"),
     ],
 )

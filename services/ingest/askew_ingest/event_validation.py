@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from askew.data.arrays import Flags, Ints
+from askew.data.fields import check_field_name
 from askew.data.wire import fill
 from askew.errors import InvalidInput
 from askew.v1 import ingest_pb2 as pb
@@ -15,7 +16,7 @@ from askew_ingest.validation import MOST_ROWS, Screen, check_completion
 
 MOST_FIELDS = 500
 LONGEST_TEXT = 16_384
-# A short request can repeat a long text in every row. This is the size with each one spelt out.
+# A short request can repeat a long text in every row. This is the size with texts and names spelt out in each.
 LARGEST_WRITE = 48 << 20
 
 # Given a stream, a field and keys, it returns those that are stored.
@@ -67,13 +68,15 @@ def validate_events(request: pb.WriteEventsRequest, stored_fields: Collection[st
     times = np.asarray(events.times_unix_nano, np.int64)
     screen = Screen(reply, len(times))
     screen.times(times, now)
-    size = 8 * len(times) * (len(events.fields) + 1)
+    size = len(times) * sum(8 + len(field.name) for field in events.fields)
     for field in events.fields:
         too_long, text_size = _check_field(field, len(times))
         message = f"The field {field.name!r} is over {LONGEST_TEXT:,} bytes long. Shorten it."
         screen(pb.REFUSAL_REASON_INVALID_FIELD, message, too_long)
         if (size := size + text_size) > LARGEST_WRITE:
-            raise InvalidInput(f"A write may hold at most {LARGEST_WRITE >> 20} MiB of values. Split it.")
+            raise InvalidInput(
+                f"A write may hold at most {LARGEST_WRITE >> 20} MiB, counting names and texts in every row. Split it."
+            )
     keys = keys_of(events, request.key_field) if request.key_field else []
     if keys:
         lacking = np.array([not key for key in keys])
@@ -104,8 +107,8 @@ def _check_request(request: pb.WriteEventsRequest, stored_fields: Collection[str
         raise InvalidInput(f"A stream may have at most {MOST_FIELDS} fields. Keep what varies in values, not in names.")
     if len(set(names)) < len(names):
         raise InvalidInput("Two fields have the same name. Rename one.")
-    if any(not 0 < len(name) <= LONGEST_NAME or name == "timestamp" for name in names):
-        raise InvalidInput(f"A field's name must be 1 to {LONGEST_NAME} characters long, and not 'timestamp'.")
+    for name in names:
+        check_field_name(name)
     if request.HasField("complete_until"):
         check_completion(request, now)
 

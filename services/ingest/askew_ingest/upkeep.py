@@ -24,12 +24,13 @@ class Upkeep:
     def run(self, now: int) -> None:
         history = self._history
         overdue = now - self._compacted_at >= min(_COMPACT_EVERY, self._retention // 4)
-        if overdue or history.recent_rows >= COMPACT_ROWS or history.recent_entries >= _COMPACT_ENTRIES:
+        full = history.recent_rows >= COMPACT_ROWS or history.recent_entries >= _COMPACT_ENTRIES
+        # Always both, as the log is kept back to the one that is behind.
+        if overdue or full or self._events.wants_compacting:
             history.compact(now)
             history.merge(now, self._retention)
-            self._compacted_at = now
-        if self._compacted_at == now or self._events.wants_compacting:
             self._events.compact(now, self._retention)
+            self._compacted_at = now
         if now - self._expired_at >= min(HOUR, self._retention // 4):
             if history.expire(now - self._retention):
                 self._writer.recount()

@@ -133,8 +133,8 @@ class Client(AlertCalls):
             link.modeler.ApplyMonitors,
             modeler_pb2.ApplyMonitorsRequest(monitors=config.monitors, rules=config.rules),
         )
-        for rule in config.rules:
-            if self._await_live(rule.name, self.versions(rule.name)[-1].version, _RULE_SECONDS).state == "pending":
+        for name in sorted({rule.name for rule in config.rules}.difference(reply.unchanged)):
+            if self._await_live(name, self.versions(name)[-1].version, _RULE_SECONDS).state == "pending":
                 break
         return {field.name: list(getattr(reply, field.name)) for field in reply.DESCRIPTOR.fields}
 

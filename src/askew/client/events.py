@@ -55,7 +55,8 @@ def write_events(
 
 def _parts(events: Events) -> list[Ints]:
     """Split the rows into requests in order of time, so that an early one does not make a later one late."""
-    sizes = np.full(len(events), max(8 * events.frame.width, _BYTES_PER_WRITE // _ROWS_PER_WRITE), np.int64)
+    least = max(sum(8 + len(name) for name in events.frame.columns), _BYTES_PER_WRITE // _ROWS_PER_WRITE)
+    sizes = np.full(len(events), least, np.int64)
     for field in events.fields:
         if field.dtype == pl.String:
             sizes += field.str.len_bytes().fill_null(0).to_numpy()

@@ -14,6 +14,7 @@ import polars as pl
 
 from askew.data.arrays import Array, Ints
 from askew.data.cells import to_text
+from askew.data.fields import check_field_name
 from askew.data.tables import time_column
 from askew.data.wire import fill
 from askew.errors import InvalidInput
@@ -135,6 +136,7 @@ def _all_of_a_kind(columns: Sequence[pl.Series]) -> bool:
 
 
 def _flattened(column: pl.Series) -> Iterator[pl.Series]:
+    check_field_name(column.name)
     if column.dtype == pl.Struct:
         for inner in column.struct.unnest():
             yield from _flattened(inner.alias(f"{column.name}_{inner.name}"))

@@ -1,15 +1,18 @@
 """The engine's rules, and the findings that reach them as events."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
 
 from askew.data.enums import word
 from askew.data.events import Events
+from askew.data.fields import check_field_name
 from askew.data.time import format_time
 from askew.engine.findings import about_metric
 from askew.engine.monitor import Monitor
+from askew.errors import InvalidInput
 from askew.rules.matches import Matches
 from askew.rules.rule import Rule
 from askew.specs.rules import in_running_order
@@ -96,9 +99,7 @@ def as_events(findings: Sequence[Finding], matches: Matches | None = None) -> Ev
     """A finding's labels are fields too, unless one has the name of a field that every finding has."""
     parts = []
     if findings:
-        rows = [{**finding.labels, **_fields_of(finding)} for finding in findings]
-        for row in rows:
-            row.pop("timestamp", None)
+        rows = [_usable(finding.labels) | _fields_of(finding) for finding in findings]
         times = np.array([finding.time.ToNanoseconds() for finding in findings])
         parts.append(Events.of(times, pl.DataFrame(rows, infer_schema_length=None).get_columns()))
     if matches:
@@ -109,6 +110,15 @@ def as_events(findings: Sequence[Finding], matches: Matches | None = None) -> Ev
         columns |= {name: pl.repeat(value, len(matches), eager=True).alias(name) for name, value in shared.items()}
         parts.append(Events.of(matches.times, list(columns.values())))
     return Events.join(parts).in_order()
+
+
+def _usable(labels: Mapping[str, str]) -> dict[str, str | float]:
+    usable: dict[str, str | float] = {}
+    for name, value in labels.items():
+        with suppress(InvalidInput):
+            check_field_name(name)
+            usable[name] = value
+    return usable
 
 
 def _fields_of(finding: Finding) -> dict[str, str | float]:

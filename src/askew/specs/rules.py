@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
+from askew.data.fields import check_field_name
 from askew.data.time import HOUR, MILLISECOND, MINUTE, NEVER, SECOND, YEAR, format_duration, zone_named
 from askew.errors import suggest
 from askew.expr import Kind, parse
@@ -119,10 +121,13 @@ def complete_rule(given: RuleSpec, finders: Sequence[str] = ()) -> RuleSpec:
     require(len(spec.description) <= 500, "description", "may be at most 500 characters long.")
     require(not (spec.when and spec.sequence), "when", "cannot stand beside `sequence`. Put it in a step's `where`.")
     require(spec.when or spec.sequence, "when", "is missing. Give a condition, or a `sequence` of steps.")
-    require(all(spec.by) and "timestamp" not in spec.by, "by", "must name fields.")
+    for key, names in (("by", spec.by), ("clock_by", filter(None, [spec.clock_by]))):
+        with inside(key):
+            for name in names:
+                check_field_name(name)
     require_distinct("by", spec.by)
     with inside("timezone"):
-        zone_named(spec.timezone)
+        _check_zone(spec.timezone)
     _check_source(spec, None, finders)
     _check_fields(spec)
     _complete_steps(spec, finders)
@@ -141,6 +146,16 @@ def _duration(
         getattr(part, key).FromNanoseconds(default)
 
 
+def _check_zone(name: str) -> None:
+    if zone_named(name) is not UTC:
+        import polars as pl
+
+        from askew.data.clocks import from_clock
+
+        # Polars reads the clock for a rule, and knows fewer names than the system does.
+        from_clock(pl.Series([0]), name, pl.Series([0]))
+
+
 def _check_source(part: RuleSpec | Step | Stat, rule: RuleSpec | None, finders: Sequence[str]) -> None:
     require(not (part.events and part.findings), "findings", "cannot stand beside `events`.")
     require(rule is None or source_of(part, rule).name, "events", "is missing. Name the stream, here or for the rule.")
@@ -151,8 +166,8 @@ def _check_source(part: RuleSpec | Step | Stat, rule: RuleSpec | None, finders: 
 def _check_fields(spec: RuleSpec) -> None:
     for name, text in sorted(spec.fields.items()):
         with inside("fields"):
-            require(name not in ("", "timestamp"), name, "cannot be the name of a field.")
             with inside(name):
+                check_field_name(name)
                 derived = sorted(set(parse(text).fields) & set(spec.fields) - {name})
             require(not derived, name, f"reads {', '.join(derived)}, but a derived field can read only stored ones.")
     if spec.where:
