@@ -74,7 +74,7 @@ class Events:
             else part.frame
             for part in parts
         ]
-        return cls(pl.concat(frames, how="diagonal_relaxed", rechunk=True))
+        return cls(pl.concat(frames, how="diagonal_relaxed", rechunk=False))
 
     def in_order(self) -> Self:
         """Sort by time, keeping ties in order."""

@@ -12,11 +12,12 @@ import numba
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from askew.data.arrays import CACHE_LINE
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The folder is a setting of the whole process, and threads may import kernels at the same time.
 _CHOOSING_FOLDER = threading.Lock()
-_CACHE_LINE = 64
 
 
 @cache
@@ -56,7 +57,7 @@ def prefetch(typing: Any, array: Any, row: Any) -> Any:
         kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [start.type, *(hint.type for hint in hints)])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         size = context.get_abi_sizeof(data.type.pointee)
-        for offset in {*range(0, size, _CACHE_LINE), size - 1}:
+        for offset in {*range(0, size, CACHE_LINE), size - 1}:
             builder.call(function, [builder.gep(start, [cgutils.intp_t(offset)]), *hints])
 
     return numba.void(array, row), emit

@@ -6,13 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from askew.data.arrays import Array, Records
+from askew.data.arrays import CACHE_LINE, Array, Records
 
 _WORTH_FREEING = 16 << 20
 
 
 def record_type(**fields: Any) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
+
+
+def _aligned_zeros(length: int, dtype: np.dtype[np.void]) -> Records:
+    """Start at a line of the processor's cache, so that no record lies on more lines than it must."""
+    memory = np.zeros(length * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(length, dtype, memory, -memory.ctypes.data % CACHE_LINE)
 
 
 class Table:
@@ -33,7 +39,7 @@ class Table:
         if length <= known:
             return
         if length > len(self._buffer):
-            self._buffer = np.zeros(max(length, known + known // 2), self._buffer.dtype)
+            self._buffer = _aligned_zeros(max(length, known + known // 2), self._buffer.dtype)
             self._buffer[:known].view(np.uint8)[:] = self.rows.view(np.uint8)
         self.rows = self._buffer[:length]
         for field, default in self._defaults.items():

@@ -41,8 +41,9 @@ def prepare(plan: Plan, source: Source, events: Events, voices: Array, tally: Ta
     def keep(wanted: Flags) -> None:
         nonlocal rows, kept
         if not wanted.all():
-            chosen = np.flatnonzero(wanted)
-            rows, kept = go_on_with(rows.frame[chosen]), kept[chosen]
+            # Column by column, as a frame would hand so little work to another thread.
+            chosen = pl.Series(wanted)
+            rows, kept = go_on_with(pl.DataFrame([column.filter(chosen) for column in rows.frame])), kept[wanted]
 
     if plan.fields:
         rows = go_on_with(rows.frame.with_columns(rows.column(node).alias(name) for name, node in plan.fields.items()))

@@ -6,7 +6,7 @@ by the formula of Chan, Golub and LeVeque.
 """
 
 from askew.data.arrays import Record, Records
-from askew.data.kernel import kernel
+from askew.data.kernel import kernel, prefetch
 from askew.rules.pools import give_back, take
 
 # Past either limit, events that are close in time share a slice, which stays for as long as its newest.
@@ -47,6 +47,7 @@ def _turn_over(window: Record, slices: Records) -> None:
     while window.back:
         moved = window.back
         window.back = slices[moved].next
+        prefetch(slices, slices[moved].count)
         if window.front:
             _merge(slices[moved], slices[window.front])
         slices[moved].next, window.front = window.front, moved
@@ -75,5 +76,6 @@ def add_value(window: Record, slices: Records, time: int, value: float, over: in
         top.time = time
         give_back(slices, row)
     else:
-        new.next, window.back = window.back, row
+        new.next, new.count = window.back, window.fourth
+        window.back, window.second, window.third, window.fourth = row, window.back, window.second, window.third
         window.slices += 1

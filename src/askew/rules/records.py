@@ -110,11 +110,13 @@ WINDOW = record_type(
     newest_time=np.int64,  # of the slice on top of the back stack, which is seldom in the cache
     front=Link,
     back=Link,
+    **dict.fromkeys(["second", "third", "fourth"], Link),  # from the top of the back stack, or once were
     slices=np.int32,
     distinct=np.int32,
     first_visit=Link,
     last_visit=Link,
 )
+# Its `count` is a slice further down the stack, to be fetched ahead. It is only a hint.
 SLICE = record_type(**_POOLED, **_MOMENTS, time=np.int64)
 SIGHTING = record_type(**_POOLED, **_HASHED, **_LISTED, time=np.int64, fingerprint=np.float64, window=np.int64)
 VISIT = record_type(**_POOLED, time=np.int64, quarter=np.int32)
