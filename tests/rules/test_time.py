@@ -139,3 +139,25 @@ def test_a_deploy_then_errors_then_no_rollback_and_a_rule_on_that_rule():
     assert player.spans("a_second") == [(780, 780)]
     [match, _] = [finding for finding in player.findings if finding.name == "r"]
     assert [(one.stream, seconds_of(one.time)) for one in match.match.events] == [("s", 30), ("errors", 180)]
+
+
+def test_an_overdue_upload_is_a_finding_only_if_idle_says_when():
+    def play(rule):
+        return kinds(Player(rule | {"close": "writer"}).send([event(0, "a")], now=10, until=10).wait(4000, step=9))
+
+    assert (play(PAIR), play(PAIR | {"idle": "1h"})) == ([], ["no_data"])
+
+
+def test_streams_may_interleave_in_any_way():
+    rule = {"by": "u", "sequence": ["k = 'a'", {"events": "other", "absent": "true"}, "k = 'b'"], "idle": "never"}
+    random = np.random.default_rng(5)
+    rows = [event(t, "ab"[random.integers(2)], f"u{random.integers(3)}") for t in range(300)]
+    results = []
+    for bias in (0.1, 0.5, 0.9):
+        player, left = Player(rule), {"s": [row for row in rows if row["t"] % 4], "other": rows[::4]}
+        while any(left.values()):
+            stream = "s" if left["s"] and (not left["other"] or random.random() < bias) else "other"
+            player.send(left[stream][:7], stream, now=300)
+            del left[stream][:7]
+        results.append(player.send(until=300).send(stream="other", until=300).spans())
+    assert results[0] == results[1] == results[2] != []

@@ -43,6 +43,9 @@ def load_config(path: Path, *, routing: bool = True) -> Config:
 def read_file(path: Path, into: Message, only: Collection[str] | None = None) -> Iterator[None]:
     """Fill a message from YAML. Errors, also those of the block that checks it, give the file, the line and the key."""
     root = _compose(path)
+    if root is None:
+        hint = "To remove every monitor, write `monitors: []`." if isinstance(into, Config) else "Add to it first."
+        raise InvalidInput(f"{path} is empty. {hint}")
     try:
         _read_message(into, root, only)
         yield
@@ -86,7 +89,7 @@ def assign(message: Message, key: str, text: str) -> None:
         setattr(message, key, value)
 
 
-def _compose(path: Path) -> Node:
+def _compose(path: Path) -> Node | None:
     # Nodes keep each value as written, and its line: `NO` stays Norway and `007` keeps its zeros.
     try:
         root: Node | None = YAML(typ="safe", pure=True).compose(path.read_bytes())
@@ -96,8 +99,6 @@ def _compose(path: Path) -> Node:
         raise InvalidInput(f"{path}:{error.problem_mark.line + 1}: this is not valid YAML: {error.problem}.") from None
     except (YAMLError, RecursionError):
         raise InvalidInput(f"{path} is not YAML text. Save it as UTF-8.") from None
-    if root is None:
-        raise InvalidInput(f"{path} is empty. To remove every monitor, write `monitors: []`.")
     return root
 
 
