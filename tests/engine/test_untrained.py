@@ -43,6 +43,15 @@ def test_the_first_events_of_a_rare_count_are_no_incident():
     assert play(Watching(by=["host"]), [0] * 100 + [1, 0, 3] + [0] * 20 + [40]) == [(124, "opened")]
 
 
+@pytest.mark.parametrize(("steady", "then"), [(1, 0), (0, 0.9)])
+def test_a_flag_that_drops_and_a_ratio_that_wakes_are_found(steady, then):
+    assert play(Watching(by=["host"]), [steady] * 50 + [then]) == [(51, "opened")]
+
+
+def test_a_rough_start_does_not_blind_it_for_long():
+    assert play(Watching(by=["host"]), [0, 0, 0, *(100 + noise(200)), 0]) == [(204, "opened")]
+
+
 def test_a_level_that_outlasts_the_first_one_is_normal_unless_the_policy_holds():
     values = np.append([0] * 40, 500 + noise(200))
     assert play(Watching(by=["host"]), values) == [(41, "opened"), (81, "resolved")]

@@ -31,6 +31,18 @@ def test_a_slow_series_is_quiet_until_three_of_its_own_intervals_are_missed():
     assert send(Watching(by=["host"]), range(0, 300, 15), 400) == [(331, "no_data")]
 
 
+def test_a_group_that_rests_every_night_is_soon_left_in_peace():
+    timeline = send(Watching(by=["host"]), [minute for minute in range(14_400) if minute % 1440 < 720], 14_400)
+    assert [minute // 1440 for minute, kind in timeline if kind == "no_data"] == [0, 1, 2]
+
+
+def test_a_combination_is_silent_when_one_of_its_metrics_is():
+    watching = Watching(metrics=["cpu", "memory"])
+    rows = minutes("cpu", [1.0] * 40, 0) + minutes("memory", [2.0] * 20, 0)
+    watching.write(sorted(rows, key=lambda row: row[1]), complete=2400)
+    assert watching.timeline() == [(1500, "no_data")]
+
+
 def test_the_wait_and_the_severity_can_be_set():
     watching = Watching(by=["host"], no_data_after="2m", no_data_severity="critical")
     assert send(watching, [0], 10) == [(3, "no_data")]
@@ -75,6 +87,27 @@ def test_neither_a_step_nor_a_spike_is_taken_for_a_climb(place):
     values[place:] += 40
     values[place - 100] = 500
     assert filling(values)[1] == []
+
+
+def test_a_climb_is_not_carried_over_a_gap():
+    watching, _ = filling(10 + 0.2 * np.arange(100), within="1h")
+    play(watching, [10] * 50, PAST + 700)
+    assert CAUSE_FORECAST not in {finding.cause for finding in watching.findings}
+
+
+def test_a_gauge_of_whole_numbers_warns_ahead():
+    _, (opened,) = filling(np.round(70 + np.arange(2440) / 120), within="4h")
+    assert 2100 < seconds_of(opened.time.ToNanoseconds()) / 60 - PAST < 2400
+
+
+def test_a_step_over_the_monitors_own_limit_is_one_incident():
+    watching, ahead = filling([50] * 200 + [95] * 200)
+    assert (len(watching.findings), ahead) == (1, [])
+
+
+def test_a_group_that_is_not_trained_yet_warns_too():
+    watching = Watching(by=["host"], forecast={"within": "2h", "above": "90"})
+    assert play(watching, 40 + 0.1 * np.arange(400)) == [(381, "opened")]
 
 
 def test_a_fall_toward_a_limit_of_its_own_warns_too():

@@ -108,6 +108,13 @@ def test_still_and_duplicate_metrics_are_quiet_until_one_moves(kind):
     assert all(np.isfinite(window["score"]) for window in watching.scores.values())
 
 
+def test_a_metric_that_is_mostly_zero_hides_no_fault_of_the_others():
+    readings, random = tied(COUNT + 100), np.random.default_rng(3)
+    readings[:, 2] = random.integers(5, 31, len(readings)) * (random.random(len(readings)) < 0.03)
+    readings[COUNT + 50, 1] += 32
+    assert watch("pca", readings).timeline()[:1] == [(60 * (COUNT + 51), "opened")]
+
+
 def test_a_window_that_lacks_a_metric_has_no_data():
     readings = tied(COUNT + 2)
     readings[COUNT, 2] = np.nan

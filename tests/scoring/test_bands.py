@@ -79,6 +79,23 @@ def test_a_burst_is_found_in_the_quiet_hours_of_a_count():
     assert alerts(judged(values, trained_on=14 * 288)) == [14 * 288 + 30]
 
 
+@pytest.mark.parametrize(("by_day", "at_night", "dispersion", "soon"), [(20, 0, 0, 1), (3, 3, 0, 8), (200, 0, 0.2, 1)])
+def test_an_outage_of_a_count_is_found_soon(by_day, at_night, dispersion, soon):
+    random, slots = np.random.default_rng(4), np.arange(21 * 288) % 288
+    means = np.where((slots >= 108) & (slots < 216), by_day, at_night)
+    values = random.poisson(means * (random.gamma(1 / dispersion, dispersion, len(means)) if dispersion else 1))
+    values[5622:5658] = 0
+    (alert,) = alerts(judged(values.astype(float), trained_on=19 * 288))
+    assert 0 <= alert - 5622 < soon
+
+
+@pytest.mark.parametrize("factor", [3, 8])
+def test_a_noisy_hour_keeps_to_the_budget(factor):
+    hours = np.arange(28 * 288) // 12 % 24
+    series = [100 + noise(len(hours), seed) * np.where(hours == 2, factor, 1) for seed in range(6)]
+    assert sum(len(alerts(judged(values, trained_on=14 * 288))) for values in series) <= 5
+
+
 def test_the_band_widens_for_a_window_of_few_rows():
     random, counts = np.random.default_rng(2), np.full(500, 100)
     counts[450] = 4
@@ -118,6 +135,22 @@ def test_a_growing_business_is_judged_at_its_present_size():
     result = judged(values, DAY, trained_on=385)
     assert alerts(result) == [395]
     assert (result["expected"] / growing_business(1)[385:] - 1).abs().median() < 0.06
+
+
+def test_so_it_is_in_hindsight():
+    values = growing_business(1)
+    values[[60, 380]] *= 0.6
+    assert alerts(judged(values, DAY)) == [60, 380]
+
+
+def test_a_growing_business_may_have_drivers_that_explain_only_some_groups():
+    days, orders = pl.Series(MONDAY + DAY * np.arange(400)).cast(pl.Datetime("ns")), 10 * noise(400, 5)
+    groups = {"driven": growing_business(1) + 20 * orders + 1000, "alone": growing_business(2)}
+    frame = pl.concat(
+        pl.DataFrame({"id": name, "timestamp": days, "value": values, "orders": orders})
+        for name, values in groups.items()
+    )
+    assert set(askew.detect(frame, id="id", value="value", driver="orders")["status"][20:400]) == {"scored"}
 
 
 def test_steady_daily_series_keep_to_their_budget_from_their_first_weeks():

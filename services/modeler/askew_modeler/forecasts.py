@@ -23,6 +23,8 @@ MOST_GROUPS = 1000
 def forecast(
     request: ForecastRequest, monitor: MonitorSpec, span: Span, feedback: Sequence[Feedback], ingest: Peer
 ) -> Iterator[ForecastResponse]:
+    if monitor.metrics:
+        raise InvalidInput(f"{monitor.name} watches a combination of metrics, which has no forecast.")
     spec, grid = MonitorSpec(), Grid(monitor)
     spec.CopyFrom(monitor)
     spec.ClearField("drivers")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,11 +18,10 @@ from askew.scoring.checks import CHECK_STATE
 from askew.scoring.limits import KNOT_FIELDS, LIMIT, RARITY
 from askew.scoring.online import BASELINE
 from askew.scoring.policy import INCIDENT, policy_for
-from askew.scoring.scales import Scales
+from askew.scoring.scales import Scales, Sizes
 from askew.scoring.signals import BELOW, FALL, SETTINGS, SIGNAL_COUNT, TRACKER, TRACKS
 from askew.scoring.verdicts import VERDICT, judge
 from askew.specs import complete_monitor
-from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING
 from askew.v1.feedback_pb2 import FEEDBACK_KIND_ACCEPT
 from askew.v1.finding_pb2 import Judgement, Part
@@ -66,6 +66,8 @@ class Judge:
         self._limits = np.zeros((len(version.fits), count, SIGNAL_COUNT, 2), LIMIT)
         self._rarities = np.zeros((len(version.fits), count), RARITY)
         self._scales = [_scales_of(fit) for fit in version.fits]
+        self._sizes = [_sizes_of(fit) for fit in version.fits]
+        self._scaled = any(self._scales) or any(one.days.size for one in self._sizes)
         for position, fit in enumerate(version.fits):
             self._calibrate(position, fit)
         require_sound(len(version.recent_drivers) == count * len(self.spec.drivers) * (self._lags - 1), "drivers")
@@ -84,8 +86,8 @@ class Judge:
         return self._judge((self._trackers, self._limits, self._rarities, *states), members, members, windows)
 
     def seasons(self, members: Ints, windows: Ints) -> Floats:
-        """Give the part of the output that repeats, by row and for each of the row's windows. NaN until it is known."""
-        seasons = np.full(windows.shape, np.nan if is_trained(self.spec) else 0.0)
+        """Give the part of the output that repeats, by row and for each of the row's windows. 0 until it is known."""
+        seasons = np.zeros(windows.shape)
         for scorer, places in zip(self._scorers, self._places[:, members], strict=True):
             if isinstance(scorer, SeasonalScorer):
                 known = places >= 0
@@ -146,7 +148,8 @@ class Judge:
         scorer, place = self._scorers[fit], self._places[fit, member]
         if isinstance(scorer, CombinationScorer):
             judgement.contributors.extend(scorer.contributors(place, self._circumstances(window)))
-        parts = scorer.parts(place, self._circumstances(window))
+        circumstances = self._circumstances(window)
+        parts = scorer.parts(place, self._sized(fit, circumstances, self._size(fit, place[None], circumstances)))
         level = Part(name="level", contribution=verdict["expected"] - sum(part.contribution for part in parts))
         unknown = np.isnan(window.drivers[0]).any(axis=1) & (verdict["status"] == WINDOW_STATUS_DRIVER_MISSING)
         missing = [self.spec.drivers[position].metric for position in np.flatnonzero(unknown).tolist()]
@@ -181,6 +184,14 @@ class Judge:
     def _circumstances(self, windows: Windows) -> Circumstances:
         return Circumstances(self._grid.local_starts(windows.windows), windows.drivers, windows.values)
 
+    def _size(self, fit: int, places: Ints, circumstances: Circumstances) -> Floats | float:
+        return self._sizes[fit].at(places, circumstances.local_starts) if self._sizes[fit].days.size else 1.0
+
+    def _sized(self, fit: int, circumstances: Circumstances, sizes: Floats | float) -> Circumstances:
+        """What drivers leave of a season was fitted as it was."""
+        grows = isinstance(self._scorers[fit], SeasonalScorer) and self._sizes[fit].days.size
+        return replace(circumstances, sizes=sizes) if grows else circumstances
+
     def _recall_drivers(self, members: Ints, windows: Windows) -> None:
         """Fill in lags that reach back into history that the engine never saw, such as a backfill."""
         if not self._recent.size:
@@ -196,15 +207,16 @@ class Judge:
         """`slots` say where each row's member lies in `state`."""
         circumstances = self._circumstances(windows)
         outputs = np.full((len(self._scorers), len(windows)), np.nan)
-        scales = np.ones((*outputs.shape, 2) if any(self._scales) else (0, 0, 2))
+        scales = np.ones((*outputs.shape, 2) if self._scaled else (0, 0, 2))
         lacks_driver = np.zeros(len(windows), np.bool_)
         for fit, scorer in enumerate(self._scorers):
             places = self._places[fit][members]
             covered = places >= 0
             rows = slice(None) if covered.all() else covered
-            outputs[fit, rows] = scorer.output(places[rows], circumstances[rows])
-            if self._scales[fit]:
-                scales[fit, :, 0] = self._scales[fit].for_hours(places, circumstances.local_starts)
+            sizes = self._size(fit, places, circumstances)
+            outputs[fit, rows] = scorer.output(places[rows], self._sized(fit, circumstances, sizes)[rows])
+            if self._scaled:
+                scales[fit, :, 0] = sizes * self._scales[fit].for_hours(places, circumstances.local_starts)
                 scales[fit, :, 1] = self._scales[fit].for_rows(places, windows.counts)
             lacks_driver |= covered & np.isnan(outputs[fit])
         values = windows.values
@@ -229,6 +241,15 @@ def _scales_of(fit: Fit) -> Scales:
     factors = sound_column(given.hour_factors, np.float32, 24 * noisy.sum(), "calibrations", least=1)
     hours[np.flatnonzero(noisy)] = factors.reshape(-1, 24)
     return Scales(hours, sound_column(given.usual_rows, np.float32, count * bool(given.usual_rows), "calibrations"))
+
+
+def _sizes_of(fit: Fit) -> Sizes:
+    given = fit.calibration
+    counts = sound_column(given.size_counts, np.int64, len(fit.groups), "calibrations", least=0)
+    days, sizes = (
+        sound_column(one, np.float64, counts.sum(), "calibrations") for one in (given.size_days, given.sizes)
+    )
+    return Sizes(counts, days, sizes)
 
 
 def _distances(windows: Windows, outputs: Floats) -> Floats:

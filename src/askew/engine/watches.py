@@ -7,7 +7,7 @@ import numpy as np
 from askew.data.state import Table
 from askew.engine import findings
 from askew.engine.judge import Judge
-from askew.scoring.outlook import CROSSING, OUTLOOK, ahead_for, step_outlooks
+from askew.scoring.outlook import CLIMB, CROSSING, OUTLOOK, ahead_for, step_outlooks
 from askew.scoring.silence import SILENCE, patience_for, step_silences
 from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, Cause, Finding
 from askew.v1.spec_pb2 import MonitorSpec
@@ -18,13 +18,13 @@ from askew.windows.groups import labels_of
 
 class Watches:
     def __init__(self) -> None:
-        self._silences, self._outlooks = Table(SILENCE), Table(OUTLOOK)
-        self.tables = {"silences": self._silences, "outlooks": self._outlooks}
+        self._silences, self._outlooks, self._climbs = Table(SILENCE), Table(OUTLOOK), Table(CLIMB)
+        self.tables = {"silences": self._silences, "outlooks": self._outlooks, "climbs": self._climbs}
 
     def silences(self, spec: MonitorSpec, windower: Windower, windows: Windows) -> Iterator[Finding]:
         keys, grid = windower.target.keys.keys, windower.grid
         self._silences.grow(len(keys))
-        values = windows.values
+        values = windows.values + 0 * windows.drivers.sum(axis=(1, 2)) if spec.metrics else windows.values
         if windows.reasons is not None:
             # Too few samples, or nothing to divide by, is no silence.
             values = np.where((windows.reasons == 0) | (windows.reasons == INPUT_MISSING), values, 0.0)
@@ -33,8 +33,7 @@ class Watches:
             unseen[unseen] = windower.target.hides(windows.windows[unseen])
         changes, starts = np.empty(len(windows), np.int8), np.empty(len(windows), np.int64)
         rows = (windows.groups, windows.windows, values, windows.retires, unseen)
-        least, learned = patience_for(spec)
-        step_silences(least, learned, self._silences.rows, *rows, changes, starts)
+        step_silences(patience_for(spec), self._silences.rows, *rows, changes, starts)
         for row in changes.nonzero()[0].tolist():
             labels, end = labels_of(spec.by, keys[windows.groups[row]]), grid.start(windows.windows[row] + 1)
             yield findings.about_silence(spec, labels, changes[row], grid.start(starts[row]), end)
@@ -42,11 +41,12 @@ class Watches:
     def crossings(self, spec: MonitorSpec, judge: Judge, windower: Windower, windows: Windows) -> Iterator[Finding]:
         keys, grid = windower.target.keys.keys, windower.grid
         self._outlooks.grow(len(keys))
+        self._climbs.grow(2 * len(keys))
         ahead, steps = ahead_for(spec)
         seasons = judge.seasons(judge.members_of(keys, windows.groups), windows.windows[:, None] + steps)
         crossings = np.zeros(len(windows), CROSSING)
         rows = (windows.groups, windows.windows, windows.values, windows.retires, seasons)
-        step_outlooks(ahead, steps, self._outlooks.rows, *rows, crossings)
+        step_outlooks(ahead, steps, self._outlooks.rows, self._climbs.rows, *rows, crossings)
         for row in crossings["change"].nonzero()[0].tolist():
             start, step, forecast, change = crossings[row].item()
             window, labels = windows.windows[row], labels_of(spec.by, keys[windows.groups[row]])
@@ -68,4 +68,4 @@ class Watches:
 
     @property
     def open_count(self) -> int:
-        return sum(int(np.count_nonzero(table.rows["open"])) for table in self.tables.values())
+        return sum(int(np.count_nonzero(table.rows["open"])) for table in (self._silences, self._outlooks))

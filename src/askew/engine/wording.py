@@ -12,6 +12,7 @@ from askew.v1.finding_pb2 import Contributor, Judgement, Mover
 from askew.v1.spec_pb2 import MODEL_KIND_ONLINE, MonitorSpec
 
 _PATTERNS = {
+    signals.FALL: "there have been too few for chance",
     signals.JUMP: "it moved more abruptly than it ever does",
     signals.HEIGHT: "it has never been this far from its median",
     signals.SWING: "its recent average has swung unusually far",

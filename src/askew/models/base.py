@@ -54,11 +54,11 @@ class Circumstances:
     local_starts: Ints
     drivers: Floats  # by row, driver and lag
     values: Floats | None = None
+    sizes: Floats | float = 1.0  # of the daily and weekly seasons, which is not 1 only in hindsight
 
     def __getitem__(self, rows: Array | slice) -> Self:
-        return type(self)(
-            self.local_starts[rows], self.drivers[rows], None if self.values is None else self.values[rows]
-        )
+        fields = (getattr(self, name) for name in self.__slots__)
+        return type(self)(*(field[rows] if isinstance(field, np.ndarray) else field for field in fields))
 
 
 class Scorer(Protocol):

@@ -1,7 +1,8 @@
 """Warns that a group will cross a limit, from its seasons and from the level and slope of what they leave.
 
 The slope is the gentlest of the last three rates between the means of blocks of windows, and zero unless they agree
-in sign. A step or a spike bends at most two of them, so neither is taken for a climb.
+in sign. A step or a spike bends at most two of them, so neither is taken for a climb. Longer blocks are consulted where
+short ones see none, as for a gauge that moves in whole numbers.
 """
 
 import math
@@ -14,11 +15,12 @@ from askew.data.state import record_type
 from askew.scoring.policy import NO_CHANGE, OPENED, RECOVERED, RETIRED
 from askew.v1.spec_pb2 import MonitorSpec
 
-AHEAD = record_type(above=np.float64, below=np.float64, block=np.int64, calm=np.int64)
-OUTLOOK = record_type(
-    # The block being filled, and the last two that were. Times are in windows.
+# `paged` limits have an incident of their own once they are crossed.
+AHEAD = record_type(above=np.float64, below=np.float64, block=np.int64, calm=np.int64, paged=np.bool_)
+# For each group, one with short blocks and one with long: the block being filled, and the last two that were.
+CLIMB = record_type(
     total=np.float64,
-    total_time=np.float64,
+    total_time=np.float64,  # times are in windows
     mean=np.float64,
     time=np.float64,
     earlier_mean=np.float64,
@@ -26,15 +28,13 @@ OUTLOOK = record_type(
     rate=np.float64,
     earlier_rate=np.float64,
     slope=np.float64,
-    start=np.int64,
     taken=np.int32,
     blocks=np.int32,
-    calm=np.int32,
-    open=np.bool_,
 )
+OUTLOOK = record_type(start=np.int64, last=np.int64, calm=np.int32, open=np.bool_)
 # What one window showed: how many windows ahead the limit is crossed, and the value forecast there.
 CROSSING = record_type(start=np.int64, steps=np.int64, forecast=np.float64, change=np.int8)
-_MOST_STEPS, _BLOCKS_IN_HORIZON, _SMALLEST_BLOCK = 48, 8, 3
+_MOST_STEPS, _BLOCKS_IN_HORIZON, _SMALLEST_BLOCK, _LONG_BLOCK = 48, 8, 3, 6
 
 
 def ahead_for(spec: MonitorSpec) -> tuple[Record, Ints]:
@@ -44,6 +44,10 @@ def ahead_for(spec: MonitorSpec) -> tuple[Record, Ints]:
     ahead["above"] = given.above if given.HasField("above") else math.inf
     ahead["below"] = given.below if given.HasField("below") else -math.inf
     ahead["block"] = max(horizon // _BLOCKS_IN_HORIZON, _SMALLEST_BLOCK)
+    ahead["paged"] = all(
+        not given.HasField(side) or (spec.HasField(side) and getattr(spec, side) == getattr(given, side))
+        for side in ("above", "below")
+    )
     # One flat block takes the slope away for three.
     ahead["calm"] = 3 * ahead["block"] + 1
     return ahead, np.unique(np.linspace(0, horizon, _MOST_STEPS + 1).round().astype(np.int64))
@@ -54,6 +58,7 @@ def step_outlooks(
     ahead: Record,
     steps: Ints,
     outlooks: Records,
+    climbs: Records,
     groups: Ints,
     windows: Ints,
     values: Floats,
@@ -64,16 +69,21 @@ def step_outlooks(
     """`seasons` is by row and step. The first step is the window itself."""
     for row in range(len(groups)):
         outlook, crossing, window = outlooks[groups[row]], crossings[row], windows[row]
+        short, long = climbs[2 * groups[row]], climbs[2 * groups[row] + 1]
         residual, crossing.change = values[row] - seasons[row, 0], NO_CHANGE
-        if retires[row]:
-            crossing.change = RETIRED if outlook.open else NO_CHANGE
-            outlook.open, outlook.blocks, outlook.taken, outlook.slope = False, 0, 0, 0.0
+        if retires[row] and outlook.open:
+            outlook.open, crossing.change = False, RETIRED
         elif math.isfinite(residual):
-            _learn(ahead, outlook, window, residual)
-            if outlook.blocks > 1:
-                crosses = _look(ahead, steps, seasons[row], _level(outlook, window, residual), outlook.slope, crossing)
+            if window - outlook.last > ahead.calm:
+                short.blocks = short.taken = long.blocks = long.taken = 0
+            outlook.last = window
+            _learn(ahead.block, short, window, residual)
+            _learn(_LONG_BLOCK * ahead.block, long, window, residual)
+            if short.blocks > 1:
+                level, slope = _level(short, window, residual), short.slope or long.slope * (long.blocks > 0)
+                crosses = _look(ahead, steps, seasons[row], level, slope, crossing)
                 outlook.calm = 0 if crosses else outlook.calm + 1
-                if crosses and not outlook.open:
+                if crosses and not outlook.open and (ahead.below <= values[row] <= ahead.above or not ahead.paged):
                     outlook.open, outlook.start, crossing.change = True, window, OPENED
                 elif outlook.open and outlook.calm >= ahead.calm:
                     outlook.open, crossing.change = False, RECOVERED
@@ -81,30 +91,31 @@ def step_outlooks(
 
 
 @kernel
-def _learn(ahead: Record, outlook: Record, window: int, residual: float) -> None:
-    if outlook.taken == 0:
-        outlook.total = outlook.total_time = 0.0
-    outlook.total += residual
-    outlook.total_time += window
-    outlook.taken += 1
-    if outlook.taken < ahead.block:
+def _learn(block: int, climb: Record, window: int, residual: float) -> None:
+    if climb.taken == 0:
+        climb.total = climb.total_time = 0.0
+    climb.total += residual
+    climb.total_time += window
+    climb.taken += 1
+    if climb.taken < block:
         return
-    mean, time = outlook.total / outlook.taken, outlook.total_time / outlook.taken
-    rate = (mean - outlook.mean) / (time - outlook.time) if outlook.blocks else 0.0
-    if outlook.blocks > 2:
-        least, most = min(rate, outlook.rate, outlook.earlier_rate), max(rate, outlook.rate, outlook.earlier_rate)
-        outlook.slope = max(least, 0.0) + min(most, 0.0)
-    outlook.earlier_mean, outlook.earlier_time, outlook.earlier_rate = outlook.mean, outlook.time, outlook.rate
-    outlook.mean, outlook.time, outlook.rate = mean, time, rate
-    outlook.taken, outlook.blocks = 0, min(outlook.blocks + 1, 3)
+    mean, time = climb.total / climb.taken, climb.total_time / climb.taken
+    rate = (mean - climb.mean) / (time - climb.time) if climb.blocks else 0.0
+    climb.slope = 0.0
+    if climb.blocks > 2:
+        least, most = min(rate, climb.rate, climb.earlier_rate), max(rate, climb.rate, climb.earlier_rate)
+        climb.slope = max(least, 0.0) + min(most, 0.0)
+    climb.earlier_mean, climb.earlier_time, climb.earlier_rate = climb.mean, climb.time, climb.rate
+    climb.mean, climb.time, climb.rate = mean, time, rate
+    climb.taken, climb.blocks = 0, min(climb.blocks + 1, 3)
 
 
 @kernel
-def _level(outlook: Record, window: int, residual: float) -> float:
+def _level(climb: Record, window: int, residual: float) -> float:
     """Take the median of three views of the present. A window that ends a block counts in two, so it is left out."""
-    last = outlook.mean + outlook.slope * (window - outlook.time)
-    earlier = outlook.earlier_mean + outlook.slope * (window - outlook.earlier_time)
-    if outlook.taken == 0:
+    last = climb.mean + climb.slope * (window - climb.time)
+    earlier = climb.earlier_mean + climb.slope * (window - climb.earlier_time)
+    if climb.taken == 0:
         return float(earlier)
     return float(max(min(last, earlier), min(max(last, earlier), residual)))
 

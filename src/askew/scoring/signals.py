@@ -19,7 +19,7 @@ ABOVE, BELOW = 0, 1
 
 # Set by training. Calibration, in model.proto, says what each field means.
 SETTINGS = {
-    **dict.fromkeys(["spread_floor", "spread_base", "spread_slope"], np.float64),
+    **dict.fromkeys(["spread_floor", "spread_base", "spread_slope", "fall_from"], np.float64),
     **dict.fromkeys(
         ["level_gain", "dispersion", "near_gain", "weight1", "weight2", "weight3", "usual_noise"], np.float32
     ),
@@ -28,7 +28,7 @@ SETTINGS = {
 TRACKS = {
     **dict.fromkeys(["level", "near", "near_error", "last_value", "last_residual", "middle"], np.float64),
     **dict.fromkeys(["quick_mean", "short_mean", "long_mean", "error1", "error2", "error3"], np.float64),
-    **dict.fromkeys(["drift", "usual_step", "roughness", "noise"], np.float32),
+    **dict.fromkeys(["drift", "usual_step", "roughness", "noise", "shortfall"], np.float32),
 }
 TRACKER = record_type(
     held_level=np.float64,  # where the level would be if the present incident were normal
@@ -45,6 +45,7 @@ _NEAR_ERROR_GAIN, _NEAR_PULL, _NEAR_LEAK = 0.03, 4.0, 0.02
 _NOISE_GAIN, _NOISE_PULL = 0.02, 3.0
 _QUICK_GAIN, _SHORT_GAIN, _DRIFT_GAIN, _LONG_GAIN = 0.3, 1 / 6, 1 / 16, 1 / 48
 _DEEPEST_FALL = 1e-3
+_OUTAGE, _MOST_SHORTFALL = 0.1, 60.0
 _LARGEST_STEP = 1e30  # in spreads
 # A move of the value itself counts only so far as the model leaves it unexplained.
 _UNEXPLAINED_JUMP, _DEPARTURE_FOR_HEIGHT = 2.0, 2.5
@@ -92,7 +93,8 @@ def smooth(state: Record, residual: float) -> float:
 def observe(state: Record, value: float, output: float, spread: float, scale: float, signals: Floats) -> None:
     """Measure a window, and move every track except the level.
 
-    Signals are in spreads, but for FALL. That is a ratio, and allows only for few rows, by `scale`.
+    Signals are in spreads, but for FALL. That is the logarithm of a ratio, which allows only for few rows, by `scale`;
+    or, for a count, the evidence of an outage.
     """
     if math.isnan(state.last_value):
         restart(state, value, output)
@@ -118,9 +120,28 @@ def observe(state: Record, value: float, output: float, spread: float, scale: fl
 
     expected = output + state.level
     signals[SPIKE], signals[DEPARTURE], signals[DRIFT] = spike / widening, departure, state.drift
-    signals[FALL] = math.log(max(value / expected, _DEEPEST_FALL)) / scale if value < expected and expected > 0 else 0.0
+    if state.dispersion >= 0:
+        signals[FALL] = -_shortfall(state, value, expected)
+    elif value < expected and expected > state.fall_from:
+        signals[FALL] = math.log(max(value / expected, _DEEPEST_FALL)) / scale
+    else:
+        signals[FALL] = 0.0
     signals[JUMP], signals[SWING] = jump / spread, (state.short_mean - state.long_mean) / spread
     signals[HEIGHT], signals[ROUGHNESS] = (value - state.middle) / state.spread_floor, state.roughness
+
+
+@kernel
+def _shortfall(state: Record, count: float, mean: float) -> float:
+    """Add up the evidence, in nats, that a count has fallen to a tenth. Give it while windows go on adding to it."""
+    if mean <= state.spread_base:
+        state.shortfall = 0.0
+        return 0.0
+    dispersion, count = max(state.dispersion, 1e-9), max(count, 0.0)
+    odds = math.log1p(dispersion * mean) - math.log1p(dispersion * mean * _OUTAGE)
+    evidence = count * math.log(_OUTAGE) + (count + 1 / dispersion) * odds
+    total = max(state.shortfall + evidence, 0.0)
+    state.shortfall = min(total, _MOST_SHORTFALL)
+    return float(total) if evidence > 0 else 0.0
 
 
 @kernel
@@ -160,7 +181,7 @@ def accept_held(state: Record) -> None:
 def restart(state: Record, value: float, output: float) -> None:
     """Forget the recent past, so that an incident which is over does not echo in the averages."""
     state.near, state.drift, state.roughness = state.level, 0.0, 0.0
-    state.error1 = state.error2 = state.error3 = 0.0
+    state.error1 = state.error2 = state.error3 = state.shortfall = 0.0
     state.quick_mean = state.short_mean = state.long_mean = output + state.level
     state.last_value, state.last_residual = value, value - output
 

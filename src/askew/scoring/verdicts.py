@@ -178,7 +178,7 @@ def _draw_band(
     """The band is where a value would be neither a departure from the level nor a spike beside its neighbours."""
     usual = output + state.level
     upper, lower = usual + limits[DEPARTURE, ABOVE].edge * spread, usual - limits[DEPARTURE, BELOW].edge * spread
-    if usual > 0 and limits[FALL, BELOW].edge < _HIGHEST:
+    if usual > state.fall_from and state.dispersion < 0 and limits[FALL, BELOW].edge < _HIGHEST:
         lower = max(lower, usual * math.exp(-scale * limits[FALL, BELOW].edge))
     verdict.expected = min(max(output + near, lower), upper)
     if not state.held:
@@ -287,7 +287,7 @@ def _learn(state: Record, limits: Records, incident: Record, value: float, outpu
             incident.recent = max(incident.recent, _AS_IF_INCIDENTS)
         if state.dispersion >= 0 and noise > _BEYOND_THE_LAW * spread_at(state, output):
             state.dispersion, state.spread_base = -1.0, 0.0
-        limits[FALL, BELOW].edge *= widening
+        limits[FALL, BELOW].edge *= widening if state.dispersion < 0 else 1.0
     if change >= RECOVERED:
         state.held = 0
         put_behind(state, value, output)

@@ -1,5 +1,6 @@
 """Plays a model's held-out output through the live signals, to learn what they look like when all is normal."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from askew.data.time import DAY
 from askew.data.wire import fill
 from askew.models.base import History
 from askew.scoring.limits import KNOT_FIELDS, KNOT_SHARES
-from askew.scoring.scales import Scales
+from askew.scoring.scales import Scales, Sizes
 from askew.scoring.signals import (
     ABOVE,
     BELOW,
@@ -45,16 +46,20 @@ _MEAN_ERROR = 0.8  # of normal noise, in spreads
 _SHARPEST = 0.5
 _WINDOWS_SAMPLED = 2000
 _ZEROS_TOLERATED = 0.01
+_OUTAGE_MARGIN, _OUTAGES_TOLERATED = 2.0, 3  # nats; and in the history, before they count as routine
 
 
 @dataclass(frozen=True)
 class Calibrated:
     columns: dict[str, Array]  # named as the fields of Calibration
     scales: Scales
+    sizes: Sizes
     errors: Floats  # by group and window
 
     def export(self, chosen: Flags, into: Calibration) -> None:
         fill(into, **{name: column[chosen] for name, column in self.columns.items()})
+        kept = np.repeat(chosen, self.sizes.counts)
+        fill(into, size_counts=self.sizes.counts[chosen], size_days=self.sizes.days[kept], sizes=self.sizes.sizes[kept])
         uneven = self.scales.hours.max(axis=1) > 1
         fill(into, noisy_hours=uneven[chosen], hour_factors=self.scales.hours[chosen & uneven])
         fill(into, usual_rows=self.scales.usual_rows[chosen] if self.scales.usual_rows.size else [])
@@ -96,14 +101,19 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, hindsight: boo
         peaks.without_records() if hindsight else peaks, np.maximum(counts, 1), grains, sharpness, spec
     )
     edges = np.maximum(edges, _EXCUSE_MARGIN * excused)
-    # A fall by a large factor means something only where values are positive.
+    lawful = states["dispersion"] >= 0
+    by_law = math.log(spec.false_alarm_every.ToNanoseconds() / history.width) + _OUTAGE_MARGIN
+    routine_falls = _EXCUSE_MARGIN * np.maximum(peaks.at(_OUTAGES_TOLERATED + 1), excused)[:, FALL, BELOW]
+    edges[lawful, FALL, BELOW] = records[lawful, FALL, BELOW] = np.maximum(by_law, routine_falls[lawful])
     edges[:, FALL, ABOVE] = np.inf
-    edges[np.count_nonzero(values <= 0, axis=1) > _ZEROS_TOLERATED * counts, FALL] = np.inf
+    edges[np.isinf(states["fall_from"]) & ~lawful, FALL] = np.inf
 
     kept = first if hindsight else states
     columns: dict[str, Array] = {name: kept[name] for name in (*SETTINGS, *TRACKS)}
     columns |= {"edges": edges, "records": records, "positive": least >= 0} | _knots(sampled, edges, spec)
-    return Calibrated(columns, scales, errors)
+    return Calibrated(
+        columns, scales, Sizes.of(history.growth if hindsight else None, history.local_starts, len(values)), errors
+    )
 
 
 def _first_states(history: History, outputs: Floats, counts: Ints, counted: Flags) -> tuple[Records, Scales, Floats]:
@@ -124,6 +134,7 @@ def _first_states(history: History, outputs: Floats, counts: Ints, counted: Flag
     if len(tried := np.flatnonzero(counted & (factors == 1).all(axis=1))):
         holds, dispersions, least = count_law(values[tried, some], (values - errors)[tried, some])
         states["dispersion"][tried[holds]], states["spread_base"][tried[holds]] = dispersions[holds], least[holds]
+    states["fall_from"] = _fall_from(values[:, some], (values - errors)[:, some])
     states["level_gain"] = 1 / np.maximum(np.minimum(counts / 8, DAY / history.width), 10)
     states["near"], states["near_error"], states["last_value"] = states["level"], states["spread_floor"], np.nan
     steps = np.abs(np.diff(residuals[:, : 2 * _WINDOWS_SAMPLED], axis=1))
@@ -138,6 +149,17 @@ def _first_states(history: History, outputs: Floats, counts: Ints, counted: Flag
     recent = slice(-arima.WINDOWS_USED, None)
     arima.fit_arima(states, residuals[:, recent], spreads[:, recent] * factors[:, recent])
     return states, scales, factors
+
+
+def _fall_from(values: Floats, usual: Floats) -> Floats:
+    """A fall by a large factor means something only where values are positive: always, or in busy hours."""
+    signed = np.fmin.reduce(values, axis=1) < 0
+    busy = robust.median(np.where(values > 0, values, np.nan)) / 2
+    always, when_busy = (
+        robust.mean(np.where(usual + 0 * values > least, values <= 0, np.nan)) <= _ZEROS_TOLERATED
+        for least in (-np.inf, busy[:, None])
+    )
+    return np.select([always, when_busy & ~signed], [0, busy], np.inf)
 
 
 def _stretch_medians(residuals: Floats, counts: Ints) -> tuple[Floats, Floats]:

@@ -43,8 +43,7 @@ def kinds_for(spec: MonitorSpec) -> list[str]:
 
 def choose(history: History, marks: Array, *, hindsight: bool) -> list[Candidate]:
     spec = history.spec
-    # In hindsight, one set of parameters has to serve the whole history.
-    if not hindsight and not spec.metrics:
+    if not spec.metrics:
         history = replace(history, growth=growth_of(history))
 
     def attempt(kind: str) -> Candidate:

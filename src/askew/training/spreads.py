@@ -14,7 +14,7 @@ _WINDOWS_FOR_A_LAW = 50
 # A count's law must leave at most this share of windows over three spreads above their mean.
 _STRAYS = 0.005
 _DAYS_FOR_HOURS = 5
-_NOISIEST_HOUR = 4.0
+_NOISIEST_HOUR = 20.0
 
 
 def spread_line(errors: Floats, outputs: Floats, counts: Ints, finest: Floats) -> dict[str, Floats]:
@@ -58,8 +58,10 @@ def count_law(values: Floats, medians: Floats) -> tuple[Flags, Floats, Floats]:
         squares, weights = np.minimum((values - means) ** 2, 16 * variances + 9), (means / variances) ** 2
         dispersions = np.fmax(robust.mean(weights * (squares - means)) / robust.mean(weights * means**2), 0)
     variances = means * (1 + dispersions[:, None] * means)
-    quiet = means <= robust.median(means)[:, None]
-    ratios = np.array([robust.mean(np.where(part, squares / variances, np.nan)) for part in (quiet, ~quiet)])
+    # Hours in which nothing is expected, and nothing comes, say nothing against the law.
+    telling = means > 2 * least[:, None]
+    quiet = means <= robust.median(np.where(telling, means, np.nan))[:, None]
+    ratios = np.array([robust.mean(np.where(part & telling, squares / variances, np.nan)) for part in (quiet, ~quiet)])
     spreads = np.sqrt(variances) + SKEW_ALLOWANCE * (1 + 2 * dispersions[:, None] * means)
     known = np.count_nonzero(~np.isnan(squares), axis=1)
     holds = (known >= _WINDOWS_FOR_A_LAW) & ~((ratios < 0.6) | (ratios > 1.6)).any(axis=0)
@@ -76,7 +78,7 @@ def hour_factors(sizes: Floats, local_starts: Ints, width: int) -> Floats:
         return np.ones((len(sizes), 24))
     cells = cell_means(sizes, days, local_starts % DAY / DAY, 24, days[-1] + 1)
     even, odd, every = (robust.median(part) for part in (cells[..., ::2], cells[..., 1::2], cells))
-    floor = robust.mean(every)[:, None] / 10 + 1e-9
+    floor = robust.median(every)[:, None] / 20 + robust.mean(every)[:, None] / 50 + 1e-9
     even, odd, every = (np.log(part + floor) for part in (even, odd, every))
     even, odd, every = (np.nan_to_num(logs - robust.median(logs)[:, None]) for logs in (even, odd, every))
     shared = (even * odd).mean(axis=1)

@@ -171,8 +171,12 @@ class Calibration(_message.Message):
     SPREAD_BASE_FIELD_NUMBER: _builtins.int
     SPREAD_SLOPE_FIELD_NUMBER: _builtins.int
     DISPERSION_FIELD_NUMBER: _builtins.int
+    FALL_FROM_FIELD_NUMBER: _builtins.int
     NOISY_HOURS_FIELD_NUMBER: _builtins.int
     HOUR_FACTORS_FIELD_NUMBER: _builtins.int
+    SIZE_COUNTS_FIELD_NUMBER: _builtins.int
+    SIZE_DAYS_FIELD_NUMBER: _builtins.int
+    SIZES_FIELD_NUMBER: _builtins.int
     USUAL_ROWS_FIELD_NUMBER: _builtins.int
     NEAR_GAIN_FIELD_NUMBER: _builtins.int
     WEIGHT1_FIELD_NUMBER: _builtins.int
@@ -186,6 +190,7 @@ class Calibration(_message.Message):
     ERROR2_FIELD_NUMBER: _builtins.int
     ERROR3_FIELD_NUMBER: _builtins.int
     NOISE_FIELD_NUMBER: _builtins.int
+    SHORTFALL_FIELD_NUMBER: _builtins.int
     DRIFT_FIELD_NUMBER: _builtins.int
     LAST_VALUE_FIELD_NUMBER: _builtins.int
     LAST_RESIDUAL_FIELD_NUMBER: _builtins.int
@@ -218,14 +223,28 @@ class Calibration(_message.Message):
         """Unless this is 0 or more: the group is then a negative binomial count, whose mean is at least `spread_base`."""
 
     @_builtins.property
+    def fall_from(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """A fall by a large factor counts only from a usual value above this. Infinite for a group that is often zero."""
+
+    @_builtins.property
     def noisy_hours(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
         """The spread is multiplied by a factor for the local hour. Each group that has noisy hours has 24 of them."""
 
     @_builtins.property
     def hour_factors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
+    def size_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """In hindsight only: the size that the spread and the daily and weekly seasons had, as a share of their last one.
+        Each group has this many, which may be none, at rising local days.
+        """
+
+    @_builtins.property
+    def size_days(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
     def usual_rows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """And by the root of how many times fewer rows than this a window has. Empty where rows do not matter."""
+        """The spread is also multiplied by the root of how many times fewer rows than this a window has. May be empty."""
 
     @_builtins.property
     def near_gain(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -260,6 +279,10 @@ class Calibration(_message.Message):
     @_builtins.property
     def noise(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Recent noise, as a multiple of the usual."""
+
+    @_builtins.property
+    def shortfall(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For a count: the evidence so far of an outage."""
 
     @_builtins.property
     def drift(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
@@ -311,8 +334,12 @@ class Calibration(_message.Message):
         spread_base: _abc.Iterable[_builtins.float] | None = ...,
         spread_slope: _abc.Iterable[_builtins.float] | None = ...,
         dispersion: _abc.Iterable[_builtins.float] | None = ...,
+        fall_from: _abc.Iterable[_builtins.float] | None = ...,
         noisy_hours: _abc.Iterable[_builtins.bool] | None = ...,
         hour_factors: _abc.Iterable[_builtins.float] | None = ...,
+        size_counts: _abc.Iterable[_builtins.int] | None = ...,
+        size_days: _abc.Iterable[_builtins.float] | None = ...,
+        sizes: _abc.Iterable[_builtins.float] | None = ...,
         usual_rows: _abc.Iterable[_builtins.float] | None = ...,
         near_gain: _abc.Iterable[_builtins.float] | None = ...,
         weight1: _abc.Iterable[_builtins.float] | None = ...,
@@ -326,6 +353,7 @@ class Calibration(_message.Message):
         error2: _abc.Iterable[_builtins.float] | None = ...,
         error3: _abc.Iterable[_builtins.float] | None = ...,
         noise: _abc.Iterable[_builtins.float] | None = ...,
+        shortfall: _abc.Iterable[_builtins.float] | None = ...,
         drift: _abc.Iterable[_builtins.float] | None = ...,
         last_value: _abc.Iterable[_builtins.float] | None = ...,
         last_residual: _abc.Iterable[_builtins.float] | None = ...,
@@ -344,7 +372,7 @@ class Calibration(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dispersion", b"dispersion", "drift", b"drift", "edges", b"edges", "error1", b"error1", "error2", b"error2", "error3", b"error3", "hour_factors", b"hour_factors", "last_residual", b"last_residual", "last_value", b"last_value", "level", b"level", "level_gain", b"level_gain", "long_mean", b"long_mean", "middle", b"middle", "near", b"near", "near_error", b"near_error", "near_gain", b"near_gain", "noise", b"noise", "noisy_hours", b"noisy_hours", "positive", b"positive", "quick_mean", b"quick_mean", "records", b"records", "roughness", b"roughness", "short_mean", b"short_mean", "spread_base", b"spread_base", "spread_floor", b"spread_floor", "spread_slope", b"spread_slope", "strangeness_p50", b"strangeness_p50", "strangeness_p90", b"strangeness_p90", "strangeness_p99", b"strangeness_p99", "usual_noise", b"usual_noise", "usual_rows", b"usual_rows", "usual_step", b"usual_step", "weight1", b"weight1", "weight2", b"weight2", "weight3", b"weight3"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dispersion", b"dispersion", "drift", b"drift", "edges", b"edges", "error1", b"error1", "error2", b"error2", "error3", b"error3", "fall_from", b"fall_from", "hour_factors", b"hour_factors", "last_residual", b"last_residual", "last_value", b"last_value", "level", b"level", "level_gain", b"level_gain", "long_mean", b"long_mean", "middle", b"middle", "near", b"near", "near_error", b"near_error", "near_gain", b"near_gain", "noise", b"noise", "noisy_hours", b"noisy_hours", "positive", b"positive", "quick_mean", b"quick_mean", "records", b"records", "roughness", b"roughness", "short_mean", b"short_mean", "shortfall", b"shortfall", "size_counts", b"size_counts", "size_days", b"size_days", "sizes", b"sizes", "spread_base", b"spread_base", "spread_floor", b"spread_floor", "spread_slope", b"spread_slope", "strangeness_p50", b"strangeness_p50", "strangeness_p90", b"strangeness_p90", "strangeness_p99", b"strangeness_p99", "usual_noise", b"usual_noise", "usual_rows", b"usual_rows", "usual_step", b"usual_step", "weight1", b"weight1", "weight2", b"weight2", "weight3", b"weight3"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

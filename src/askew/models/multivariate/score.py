@@ -44,10 +44,10 @@ class Scorer:
     def contributors(self, member: int, circumstances: Circumstances) -> list[Contributor]:
         """Compare the window with the normal ones that agree with it on most metrics, one metric at a time."""
         (seen,), alone = _readings(circumstances), np.eye(len(self._names), dtype=np.bool_)
-        unwhitening = np.linalg.inv(self._whitenings[member])
+        unwhitening = np.linalg.pinv(self._whitenings[member])
         normal = self._centres[member] + self._points[self._bounds[member] : self._bounds[member + 1]] @ unwhitening
         # Roots favour one large difference over several small ones.
-        gaps = np.sqrt(np.abs(normal - seen) / np.linalg.norm(unwhitening, axis=0)).sum(axis=1)
+        gaps = np.sqrt(np.abs(normal - seen) / np.linalg.norm(unwhitening, axis=0).clip(1e-300)).sum(axis=1)
         usual = np.median(normal[np.argsort(gaps)[:3]], axis=0)
         trials = np.vstack([usual, seen, np.where(alone, seen, usual), np.where(alone, usual, seen)])
         at_usual, at_seen, *others = self.distances(np.full(len(trials), member), trials)

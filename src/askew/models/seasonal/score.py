@@ -54,14 +54,14 @@ class Scorer:
             )
 
     def output(self, members: Ints, circumstances: Circumstances) -> Floats:
-        return self._total(members, circumstances.local_starts)
+        return self._total(members, circumstances.local_starts, circumstances.sizes)
 
     def repeating(self, members: Ints, starts: Ints) -> Floats:
-        return self._total(members, starts, without="trend")
+        return self._total(members, starts, 1.0, without="trend")
 
-    def _total(self, members: Ints, starts: Ints, without: str = "") -> Floats:
+    def _total(self, members: Ints, starts: Ints, sizes: Floats | float, without: str = "") -> Floats:
         members, starts = np.ascontiguousarray(members, np.int64), np.ascontiguousarray(starts)
-        total = self._week(members, starts)
+        total = self._week(members, starts) * sizes
         for name, component in self._others:
             if name != without:
                 total += component(members, starts)
@@ -69,7 +69,9 @@ class Scorer:
 
     def parts(self, member: int, circumstances: Circumstances) -> list[Part]:
         members, starts = np.array([member]), np.ascontiguousarray(circumstances.local_starts)
-        sums = {"season": self._week(members, starts)[0]} if self._week.sizes[member] > 1 else {}
+        sums = (
+            {"season": (self._week(members, starts) * circumstances.sizes)[0]} if self._week.sizes[member] > 1 else {}
+        )
         for name, component in self._others:
             if contribution := component(members, starts)[0]:
                 sums[name] = sums.get(name, 0) + contribution
