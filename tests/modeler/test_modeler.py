@@ -4,6 +4,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import askew
+from askew.cli.status import false_alarms_to_expect
 from askew.errors import AskewError, InvalidInput, NotFound, NotReady
 from askew.training.executor import LocalExecutor
 from askew.v1 import modeler_pb2 as pb
@@ -128,3 +129,14 @@ def test_work_runs_in_other_processes_and_one_that_dies_fails_only_its_job():
         list(executor.map(os._exit, [1]))
     assert list(executor.map(os.getpgid, [0])) == [os.getpgid(0)]
     executor.rest()
+
+
+def test_an_online_monitor_is_never_trained_and_retires_the_version_before_it(stack):
+    story = Story()
+    story.train(stack.start())
+    stack.apply("monitors: [{name: cpu, metric: cpu_usage, by: [host], window: 10s, model: online, min_history: 10m}]")
+    assert stack.monitor().note == "It needs none, because it learns as it goes."
+    assert [version.state for version in stack.client.versions("cpu")] == ["retired"]
+    assert list(false_alarms_to_expect(stack.link)) == []
+    with pytest.raises(InvalidInput, match="not trained, because it learns as it goes"):
+        stack.client.train("cpu")

@@ -24,6 +24,8 @@ def load(tmp_path):
         (["events: beacons", "field: load", "aggregate: P75"], "p75(beacons.load)"),
         (["events: payments", "field: amount", "where: status = 'ok'"], "mean(payments.amount where status = 'ok')"),
         ([*SHARE, "value: errors / requests", "across: max", "drivers: [{events: deploys}]"], "watch"),
+        (["events: beacons", "field: load", "aggregate: p99.9"], "p999(beacons.load)"),
+        (["inputs: {used: disk_used, size: disk_size}", "value: used / size"], "watch"),
         (["metrics: [{events: beacons, field: dns, aggregate: p50}, cpu]"], "p50(beacons.dns)"),
     ],
 )

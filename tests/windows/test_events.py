@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from askew.training.history import completion, stored_windows
+from askew.v1.detector_pb2 import WINDOW_STATUS_TOO_FEW_SAMPLES
 from askew.v1.finding_pb2 import CAUSE_STALL
-from askew.windows.closed import TOO_FEW_SAMPLES
 from tests.support.timeline import Log, Windowing, at, steady, stored
 
 SLOW = {
@@ -179,7 +179,7 @@ def test_a_window_below_min_samples_has_no_value_and_says_why(aggregate):
     windowing = Windowing(aggregate=aggregate, min_samples="3")
     windowing.write([("cpu", second, second) for second in (0, 1, 2, 60, 61)], complete=120)
     assert [row[2] is None for row in windowing.rows] == [False, True]
-    assert windowing.reasons == {("", 60): TOO_FEW_SAMPLES}
+    assert windowing.reasons == {("", 60): WINDOW_STATUS_TOO_FEW_SAMPLES}
     assert bool(windowing.counts) == (aggregate in ("mean", "p50"))
 
 

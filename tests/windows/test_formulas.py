@@ -3,7 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from askew.training.history import completion
-from askew.windows.closed import INPUT_MISSING, TOO_FEW_SAMPLES, UNDEFINED, ZERO_DENOMINATOR
+from askew.v1.detector_pb2 import (
+    WINDOW_STATUS_INPUT_MISSING,
+    WINDOW_STATUS_TOO_FEW_SAMPLES,
+    WINDOW_STATUS_UNDEFINED,
+    WINDOW_STATUS_ZERO_DENOMINATOR,
+)
 from tests.support.timeline import Log, Windowing, at, steady, stored
 
 GAUGES = {"a": {"metric": "a"}, "b": {"metric": "b"}}
@@ -37,9 +42,9 @@ def test_a_formula_matches_a_slow_reference_however_its_inputs_interleave(rows, 
             a, b = (max((v for n, t, v in own if n[0] == m and 0 <= t - start < 60), default=None) for m in "ab")
             values[host, start] = a / b if a is not None and b else None
             if (a is None) != (b is None):
-                reasons[host, start] = INPUT_MISSING
+                reasons[host, start] = WINDOW_STATUS_INPUT_MISSING
             elif b == 0:
-                reasons[host, start] = ZERO_DENOMINATOR
+                reasons[host, start] = WINDOW_STATUS_ZERO_DENOMINATOR
     assert (windowing.values, windowing.reasons, windowing.late) == (values, reasons, 0)
     log, early = Log(), [row for row in rows if row[1] < 120]
     sliced = [log.batch(early), completion(windowing.spec, at(120)), log.batch([row for row in rows if row[1] >= 120])]
@@ -55,7 +60,7 @@ def test_an_error_share_of_counters_is_a_ratio_of_sums_and_counts_the_requests()
     ]
     windowing.write(rows, complete=180)
     assert windowing.values == {("s", 0): None, ("s", 60): pytest.approx(0.05), ("s", 120): None}
-    assert (windowing.counts["s", 60], windowing.reasons) == (200, {("s", 120): TOO_FEW_SAMPLES})
+    assert (windowing.counts["s", 60], windowing.reasons) == (200, {("s", 120): WINDOW_STATUS_TOO_FEW_SAMPLES})
 
 
 def test_an_error_share_of_events_is_zero_without_errors_and_waits_for_nothing():
@@ -83,13 +88,16 @@ def test_a_conversion_rate_waits_for_the_slower_stream_and_is_zero_where_nobody_
 def test_a_group_with_no_traffic_has_a_zero_denominator():
     windowing = Windowing(inputs=SHARE, value="errors / requests", close="writer")
     windowing.write(steady("requests", 0, 60, status=200), complete=120)
-    assert (windowing.values, windowing.reasons) == ({("", 0): 0, ("", 60): None}, {("", 60): ZERO_DENOMINATOR})
+    assert (windowing.values, windowing.reasons) == (
+        {("", 0): 0, ("", 60): None},
+        {("", 60): WINDOW_STATUS_ZERO_DENOMINATOR},
+    )
 
 
 @pytest.mark.parametrize(
     ("value", "results", "reasons"),
     [
-        ("sqrt(a - b)", [None, None, None], {0: UNDEFINED, 60: INPUT_MISSING}),
+        ("sqrt(a - b)", [None, None, None], {0: WINDOW_STATUS_UNDEFINED, 60: WINDOW_STATUS_INPUT_MISSING}),
         ("coalesce(a, 0) + coalesce(b, 0)", [3, 2, None], {}),
     ],
 )

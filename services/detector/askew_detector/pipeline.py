@@ -15,6 +15,7 @@ from askew.engine import Engine, Judge
 from askew.engine.monitor import Monitor
 from askew.engine.warm import warm_up_rules
 from askew.errors import InvalidInput, TooNew
+from askew.specs import complete_monitor
 from askew.v1.finding_pb2 import Finding
 from askew.v1.ingest_pb2 import LogEntry
 from askew.v1.model_pb2 import ModelVersion
@@ -22,6 +23,7 @@ from askew.v1.modeler_pb2 import Deployment
 from askew.v1.rule_pb2 import RuleDeployment
 from askew.v1.storage_pb2 import Activation, Checkpoint
 from askew.windows import Batch
+from askew.windows.warm import rehearse
 from askew_detector.checkpoints import Checkpoints
 from askew_detector.findings import FindingStore
 from askew_detector.scores import ScoreStore
@@ -35,6 +37,7 @@ CHECKPOINT_FORMAT = 1
 
 
 def make_judge(deployment: Deployment, version: bytes) -> Judge:
+    rehearse(complete_monitor(deployment.spec))
     if not deployment.version:
         return Judge(deployment)
     if hashlib.sha256(version).hexdigest() != deployment.sha256:

@@ -14,11 +14,12 @@ from askew.data.time import stamp
 from askew.errors import NotFound, suggest
 from askew.runtime.database import Database
 from askew.specs import complete_monitors, complete_rules
+from askew.specs.monitors import is_trained
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import ApplyMonitorsResponse, Deployment, SyncDeploymentsRequest, VersionInfo
 from askew.v1.rule_pb2 import RuleDeployment, RuleSpec
-from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD, MonitorSpec
+from askew.v1.spec_pb2 import MonitorSpec
 from askew_modeler.schema import MONITORS, PIECES, VERSIONS
 
 _PIECE_BYTES = 1 << 20
@@ -43,7 +44,7 @@ class Registry:
                 _note_change(changes, before.pop(spec.name, None), spec)
                 connection.execute(MONITORS.insert(), {"name": spec.name, "spec": spec.SerializeToString()})
             changes.removed.extend(before)
-            untrained = [spec.name for spec in specs if spec.model == MODEL_KIND_THRESHOLD]
+            untrained = [spec.name for spec in specs if not is_trained(spec)]
             _set_state(connection, pb.VERSION_STATE_RETIRED, VERSIONS.c.monitor.in_([*before, *untrained]))
             _apply_rules(connection, rules, changes, now)
         return changes

@@ -6,21 +6,20 @@ from functools import cache
 
 from askew.data.time import HOUR, SECOND, format_duration
 from askew.errors import NotFound, Unavailable
+from askew.specs.monitors import is_trained, why_untrained
 from askew.training.schedule import next_training
 from askew.v1 import modeler_pb2 as pb
-from askew.v1.ingest_pb2 import DescribeMetricResponse
 from askew.v1.modeler_pb2 import Job, VersionInfo
-from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD, MonitorSpec
+from askew.v1.spec_pb2 import MonitorSpec
+from askew_modeler.extents import Describe, needed_sources, value_extent
 from askew_modeler.jobs import Jobs
 from askew_modeler.registry import Registry
-from askew_modeler.trainer import Trainer, needed_metrics
+from askew_modeler.trainer import Trainer
 
 # A backfill comes as many writes, and is taken to be over after this long without one.
 _BACKFILL_PAUSE = 3 * SECOND
 _FIRST_RETRY, _LAST_RETRY = 10 * SECOND, HOUR
 _BUSY_SHARE = 0.05
-
-Describe = Callable[[str], DescribeMetricResponse]
 
 
 class Scheduler:
@@ -55,8 +54,8 @@ class Scheduler:
         }
 
     def _review(self, spec: MonitorSpec, version: VersionInfo | None, job: Job, describe: Describe) -> tuple[str, bool]:
-        if spec.model == MODEL_KIND_THRESHOLD:
-            return "Its limits are fixed, so it needs none.", False
+        if not is_trained(spec):
+            return f"It needs none, because {why_untrained(spec)}.", False
         if job.state == pb.JOB_STATE_QUEUED:
             return "Training.", False
         current = version if version is not None and version.spec == spec else None
@@ -75,18 +74,21 @@ class Scheduler:
         return lack.strip(), due
 
     def _history_note(self, spec: MonitorSpec, current: VersionInfo | None, describe: Describe) -> tuple[str, bool]:
-        stored = {metric: describe(metric) for metric in needed_metrics(spec)}
+        stored = {source: describe(source) for source in needed_sources(spec)}
         loading = any(self._clock() - one.backfill_time.ToNanoseconds() < _BACKFILL_PAUSE for one in stored.values())
-        span = self._trainer.span(spec, stored[spec.metric])
+        span = self._trainer.span(spec, value_extent(spec, describe))
         if current is not None:
             trained = (current.trained_from.ToNanoseconds(), current.trained_until.ToNanoseconds())
             return "", not loading and span.until >= next_training(spec, span.start, trained)
-        for metric, one in stored.items():
+        for source, one in stored.items():
             span = self._trainer.span(spec, one)
             if span.complete < next_training(spec, span.start, None):
                 has, needs = (
                     format_duration(max(span.complete - span.start, 0)),
                     format_duration(spec.min_history.ToNanoseconds()),
                 )
-                return f"It needs {needs} of {metric} and has {has}. Wait, or load the past with `askew import`.", False
+                return (
+                    f"It needs {needs} of {source.name} and has {has}. Wait, or load the past with `askew import`.",
+                    False,
+                )
         return ("Waiting for a backfill to end.", False) if loading else ("About to train.", True)

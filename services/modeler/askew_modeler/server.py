@@ -12,10 +12,11 @@ from askew.runtime.paging import next_token, page_bounds
 from askew.runtime.rpc import Peer
 from askew.runtime.service import Service
 from askew.specs.load import load_config
+from askew.specs.monitors import is_trained, why_untrained
 from askew.training.executor import LocalExecutor
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.modeler_pb2_grpc import ModelerServiceServicer, add_ModelerServiceServicer_to_server
-from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD, MonitorSpec
+from askew.v1.spec_pb2 import MonitorSpec
 from askew_modeler.feedback import FeedbackStore
 from askew_modeler.jobs import Jobs
 from askew_modeler.registry import Registry
@@ -108,8 +109,8 @@ class Modeler(ModelerServiceServicer):
 
     def _trainable(self, name: str) -> MonitorSpec:
         spec = self.registry.spec(name)
-        if spec.model == MODEL_KIND_THRESHOLD:
-            raise InvalidInput(f"{name} has fixed limits, and learns nothing. Change them in askew.yml.")
+        if not is_trained(spec):
+            raise InvalidInput(f"{name} is not trained, because {why_untrained(spec)}. Change it in askew.yml.")
         return spec
 
 

@@ -13,10 +13,9 @@ from askew.training.executor import Executor
 from askew.training.versions import join_shares
 from askew.v1.detector_pb2 import ListOpenIncidentsRequest
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
-from askew.v1.ingest_pb2 import DescribeMetricResponse
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import ForecastRequest, ForecastResponse
-from askew.v1.spec_pb2 import MISSING_ZERO, MODEL_KIND_REGRESSION, MonitorSpec
+from askew.v1.spec_pb2 import MODEL_KIND_REGRESSION, MonitorSpec
 from askew.windows import Grid
 from askew.windows.groups import Key, key_of
 from askew_modeler.extents import Extent, describe, needed_sources, value_extent
@@ -26,10 +25,6 @@ from askew_modeler.registry import Registry
 from askew_modeler.shares import Span, fit_share, plan_shares
 
 _DESCRIPTIONS_SHOWN = 4
-
-
-def needed_metrics(spec: MonitorSpec) -> list[str]:
-    return [spec.metric, *(driver.metric for driver in spec.drivers if driver.missing != MISSING_ZERO)]
 
 
 class Trainer:
@@ -46,10 +41,7 @@ class Trainer:
         self._ingest, self._detector, self._feedback = ingest, detector, feedback
         self.rest = executor.rest
 
-    def describe(self, metric: str) -> DescribeMetricResponse:
-        return self.describe_source(Source(metric, False))  # type: ignore[return-value]
-
-    def describe_source(self, source: Source) -> Extent:
+    def describe(self, source: Source) -> Extent:
         return describe(self._ingest, source)
 
     def span(self, spec: MonitorSpec, stored: Extent) -> Span:
@@ -60,13 +52,13 @@ class Trainer:
 
     def forecast(self, request: ForecastRequest) -> Iterator[ForecastResponse]:
         spec = self._registry.spec(request.monitor)
-        span = self.span(spec, value_extent(spec, self.describe_source))
+        span = self.span(spec, value_extent(spec, self.describe))
         return forecast(request, spec, span, self._feedback.of(spec.name), self._ingest)
 
     def train(self, name: str, progress: Callable[[int, int], None]) -> int:
         """Store a new version and return its number. `progress` hears of groups done and groups in all."""
         spec = self._registry.spec(name)
-        stored = {source: self.describe_source(source) for source in needed_sources(spec)}
+        stored = {source: self.describe(source) for source in needed_sources(spec)}
         span = self.span(spec, value_extent(spec, stored.__getitem__))
         feedback = [one for one in self._feedback.of(name) if one.end.ToNanoseconds() > span.start]
         shares = plan_shares(self._ingest, spec, span, self._open_incidents(spec), feedback)

@@ -8,10 +8,10 @@ from askew.client.connection import Connection
 from askew.data.time import SECOND, WEEK, format_duration
 from askew.data.words import counted
 from askew.errors import Unavailable
+from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import GetDetectorStatusRequest, MonitorStatus, RuleStatus
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from askew.v1.modeler_pb2 import ListMonitorsRequest, MonitorInfo
-from askew.v1.spec_pb2 import MODEL_KIND_THRESHOLD
 
 _NOTICEABLE_LAG = 5 * SECOND
 _LEFT_OUT = {
@@ -60,7 +60,7 @@ def _ingest(link: Connection) -> Iterator[str]:
 
 def false_alarms_to_expect(link: Connection) -> Iterator[str]:
     for monitor in _monitors(link):
-        if monitor.spec.model != MODEL_KIND_THRESHOLD:
+        if is_trained(monitor.spec):
             weekly, groups = WEEK / monitor.spec.false_alarm_every.ToNanoseconds(), monitor.group_count
             warnings = (
                 f"{weekly * groups:,.3g} over its {counted(groups, 'group')}"
@@ -106,7 +106,9 @@ def monitor_line(monitor: MonitorStatus) -> str:
         counted(monitor.open_incidents, "open incident"),
     ]
     parts += [f"{counted(monitor.late_samples, 'sample')} too late to judge"] * bool(monitor.late_samples)
-    parts += [f"{counted(monitor.waiting_groups, 'group')} waiting for a driver"] * bool(monitor.waiting_groups)
+    parts += [f"{counted(monitor.waiting_groups, 'group')} waiting for a driver or an input"] * bool(
+        monitor.waiting_groups
+    )
     parts += [f"{metric} has stalled" for metric in monitor.stalled_metrics]
     return f"{monitor.name}: {'; '.join(parts + _bad_fields(monitor))}"
 

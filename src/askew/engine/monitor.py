@@ -146,6 +146,11 @@ class Monitor:
         if len(self._baselines) or members.min() < 0:
             self._baselines.grow(len(keys))
         verdicts = judge.judge(members, windows, self._incidents.rows, checks, self._baselines.rows)
+        if windows.reasons is not None:
+            unjudged = windows.reasons > 0
+            verdicts["status"][unjudged] = windows.reasons[unjudged]
+            if windows.withheld is not None:
+                verdicts["value"][unjudged] = windows.withheld[unjudged]
         self._counts.rows["windows"] += np.bincount(verdicts["status"], minlength=len(self._counts))
         columns = score_columns(grid, windows, verdicts)
         keep(Scores(self.spec.name, self.spec.by, keys, windows.groups, columns))

@@ -9,10 +9,10 @@ from askew.engine import findings
 from askew.engine.judge import Judge
 from askew.scoring.outlook import CLIMB, CROSSING, OUTLOOK, ahead_for, step_outlooks
 from askew.scoring.silence import SILENCE, patience_for, step_silences
+from askew.v1.detector_pb2 import WINDOW_STATUS_INPUT_MISSING
 from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, Cause, Finding
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Windower, Windows
-from askew.windows.closed import INPUT_MISSING
 from askew.windows.groups import labels_of
 
 
@@ -27,7 +27,7 @@ class Watches:
         values = windows.values + 0 * windows.drivers.sum(axis=(1, 2)) if spec.metrics else windows.values
         if windows.reasons is not None:
             # Too few samples, or nothing to divide by, is no silence.
-            values = np.where((windows.reasons == 0) | (windows.reasons == INPUT_MISSING), values, 0.0)
+            values = np.where((windows.reasons == 0) | (windows.reasons == WINDOW_STATUS_INPUT_MISSING), values, 0.0)
         unseen = np.isnan(values)
         if unseen.any():
             unseen[unseen] = windower.target.hides(windows.windows[unseen])

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -80,7 +81,8 @@ def _play_monitor(
     streams: Mapping[str, Events],
     until: int | None,
 ) -> None:
-    own, grid = [inputs.source_of(one) for one in inputs.own_inputs(spec)], Grid(spec)
+    own = [inputs.source_of(one) for one in inputs.own_inputs(spec) if not inputs.may_be_silent(one)]
+    grid = Grid(spec)
     if lacking := [name for name, is_stream in own if not (streams if is_stream else metrics).get(name)]:
         playback.notes.append(f"{spec.name}: not played, as no file holds {lacking[0]}.")
         return
@@ -89,6 +91,9 @@ def _play_monitor(
     newest = max(int(streams[name].times[-1] if is_stream else sampled) for name, is_stream in own)
     end = grid.start(grid.window_at(newest) + 1 if until is None else grid.window_at(until))
     names = [source.name for source in inputs.sources_of(spec)]
+    # No wall time passes here, so a wait for a driver or an input that has no such group would never end.
+    spec = deepcopy(spec)
+    spec.driver_wait.FromNanoseconds(0)
     replay = Replay(
         spec,
         {name: metrics[name] for name in names if name in metrics},

@@ -18,6 +18,7 @@ MOST_DRIVERS = 16
 PERCENTILES = {
     number: float(f"0.{name[1:]}") for number, name in words(pb.Aggregate.DESCRIPTOR).items() if name[1:].isdecimal()
 }
+SPELLINGS = {"p1": "p01", "p5": "p05", "p99.9": "p999"}
 # These are 0 in an empty window.
 TOTALS = (pb.AGGREGATE_SUM, pb.AGGREGATE_COUNT, pb.AGGREGATE_DISTINCT)
 INPUT_KEYS = ("metric", "events", "where", "field", "aggregate", "across")

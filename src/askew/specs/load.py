@@ -17,6 +17,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from askew.data.enums import number_of
 from askew.data.time import parse_duration
 from askew.errors import InvalidInput, suggest
+from askew.specs.inputs import SPELLINGS
 from askew.specs.monitors import complete_monitors
 from askew.specs.problems import SpecError, Where, inside
 from askew.specs.routing import complete_routing
@@ -67,7 +68,7 @@ def assign(message: Message, key: str, text: str) -> None:
     elif field.message_type is Step.DESCRIPTOR:
         value = Step(where=text)
     elif field.enum_type:
-        value = number_of(field.enum_type, text)
+        value = number_of(field.enum_type, SPELLINGS.get(text.lower(), text) if key == "aggregate" else text)
     elif field.type == FieldDescriptor.TYPE_UINT32:
         if not re.fullmatch(r"[0-9]{1,9}", text):
             raise InvalidInput(f"{text!r} is not a whole number.")
@@ -85,6 +86,8 @@ def assign(message: Message, key: str, text: str) -> None:
         raise InvalidInput(f"needs keys beneath it: {', '.join(field.message_type.fields_by_name)}.")
     if field.is_repeated:
         getattr(message, key).append(value)
+    elif isinstance(value, Message):
+        getattr(message, key).CopyFrom(value)
     else:
         setattr(message, key, value)
 

@@ -17,12 +17,16 @@ MOST_LAGS = 120
 MOST_HISTORY_WINDOWS = 2_000_000
 _WARM_UP = 30
 _SIDES = ("above", "below")
-_UNTRAINED = (pb.MODEL_KIND_THRESHOLD, pb.MODEL_KIND_ONLINE)
+_UNTRAINED = {pb.MODEL_KIND_THRESHOLD: "it has fixed limits", pb.MODEL_KIND_ONLINE: "it learns as it goes"}
 MULTIVARIATE = (pb.MODEL_KIND_MULTIVARIATE, pb.MODEL_KIND_PCA, pb.MODEL_KIND_KNN, pb.MODEL_KIND_ISOLATION_FOREST)
 
 
 def is_trained(spec: MonitorSpec) -> bool:
     return spec.model not in _UNTRAINED
+
+
+def why_untrained(spec: MonitorSpec) -> str:
+    return _UNTRAINED[spec.model]
 
 
 def usual_false_alarm_every(window: int) -> int:

@@ -34,6 +34,12 @@ class _WindowStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WindowSt
     WINDOW_STATUS_NO_DATA: _WindowStatus.ValueType  # 3
     WINDOW_STATUS_DRIVER_MISSING: _WindowStatus.ValueType  # 4
     """Judged by the metric's own baseline."""
+    WINDOW_STATUS_TOO_FEW_SAMPLES: _WindowStatus.ValueType  # 5
+    """It has fewer rows than `min_samples`. Its value is given, and was not judged."""
+    WINDOW_STATUS_INPUT_MISSING: _WindowStatus.ValueType  # 6
+    """A formula has no value: an input is unknown, it divides by zero, or it is null for another reason."""
+    WINDOW_STATUS_ZERO_DENOMINATOR: _WindowStatus.ValueType  # 7
+    WINDOW_STATUS_UNDEFINED: _WindowStatus.ValueType  # 8
 
 class WindowStatus(_WindowStatus, metaclass=_WindowStatusEnumTypeWrapper): ...
 
@@ -44,6 +50,12 @@ WINDOW_STATUS_WARMING_UP: WindowStatus.ValueType  # 2
 WINDOW_STATUS_NO_DATA: WindowStatus.ValueType  # 3
 WINDOW_STATUS_DRIVER_MISSING: WindowStatus.ValueType  # 4
 """Judged by the metric's own baseline."""
+WINDOW_STATUS_TOO_FEW_SAMPLES: WindowStatus.ValueType  # 5
+"""It has fewer rows than `min_samples`. Its value is given, and was not judged."""
+WINDOW_STATUS_INPUT_MISSING: WindowStatus.ValueType  # 6
+"""A formula has no value: an input is unknown, it divides by zero, or it is null for another reason."""
+WINDOW_STATUS_ZERO_DENOMINATOR: WindowStatus.ValueType  # 7
+WINDOW_STATUS_UNDEFINED: WindowStatus.ValueType  # 8
 Global___WindowStatus: _TypeAlias = WindowStatus  # noqa: Y015
 
 @_typing.final
@@ -788,10 +800,10 @@ class MonitorStatus(_message.Message):
     """Samples that came after their window had closed. They are stored, and not judged."""
     timezone: _builtins.str
     waiting_groups: _builtins.int
-    """Groups with closed windows that wait for a driver."""
+    """Groups with closed windows that wait for a driver or an input."""
     @_builtins.property
     def windows(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """Windows so far, by status: "scored", "warming_up", "no_data" or "driver_missing"."""
+        """Windows so far, by WindowStatus in lower case, such as "scored" or "no_data"."""
 
     @_builtins.property
     def stalled_metrics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...

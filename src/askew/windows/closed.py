@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 
 from askew.data.arrays import Array, Flags, Floats, Ints, Records
+from askew.v1.detector_pb2 import WINDOW_STATUS_TOO_FEW_SAMPLES
 from askew.v1.finding_pb2 import Cause
-
-TOO_FEW_SAMPLES, INPUT_MISSING, ZERO_DENOMINATOR, UNDEFINED = range(5, 9)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +36,9 @@ class Windows:
     def without_fewer_than(self, min_samples: int) -> Self:
         assert self.counts is not None
         few = ~np.isnan(self.values) & ~(self.counts >= min_samples)
-        reasons = np.where(few, TOO_FEW_SAMPLES, 0 if self.reasons is None else self.reasons).astype(np.int8)
+        reasons = np.where(few, WINDOW_STATUS_TOO_FEW_SAMPLES, 0 if self.reasons is None else self.reasons).astype(
+            np.int8
+        )
         return replace(self, values=np.where(few, np.nan, self.values), reasons=reasons, withheld=self.values)
 
     @classmethod

@@ -1,6 +1,5 @@
 """Events as samples: a group, a time and a value for each."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +10,7 @@ from askew.data.arrays import Array, Floats, Ints
 from askew.data.cells import to_text
 from askew.data.events import Events
 from askew.data.samples import Samples
+from askew.data.state import pack_json, unpack_json
 from askew.expr import Kind
 from askew.expr.rows import Rows
 from askew.specs.inputs import TOTALS, InputSpec, condition_of, field_of, own_inputs
@@ -75,10 +75,10 @@ class EventReader:
         return Samples(groups, times, values)[groups >= 0]
 
     def save(self, prefix: str) -> dict[str, Array]:
-        return {f"{prefix}.bad_fields": np.frombuffer(json.dumps([self.missing, self.mistyped]).encode(), np.uint8)}
+        return {f"{prefix}.bad_fields": pack_json([self.missing, self.mistyped])}
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
-        self.missing, self.mistyped = map(Counter, json.loads(bytes(saved[f"{prefix}.bad_fields"])))
+        self.missing, self.mistyped = map(Counter, unpack_json(saved[f"{prefix}.bad_fields"]))
         self._hashes, self._groups = self._hashes[:0], self._groups[:0]
         self._index(_hash_keys(self._keys.keys))
 

@@ -17,11 +17,12 @@ from askew.data.state import Table, record_type
 from askew.data.time import SECOND
 from askew.expr.rows import Rows
 from askew.specs.inputs import formula_of
+from askew.v1.detector_pb2 import WINDOW_STATUS_INPUT_MISSING, WINDOW_STATUS_UNDEFINED, WINDOW_STATUS_ZERO_DENOMINATOR
 from askew.v1.spec_pb2 import AGGREGATE_RATE, MonitorSpec
 from askew.windows.aggregates import touch
 from askew.windows.batch import Batch
 from askew.windows.clocks import close_below, enqueue
-from askew.windows.closed import INPUT_MISSING, UNDEFINED, ZERO_DENOMINATOR, Windows
+from askew.windows.closed import Windows
 from askew.windows.drivers import Driver
 from askew.windows.feed import Feed
 from askew.windows.grid import Grid
@@ -69,10 +70,10 @@ class Formula(OpenWindows):
         values = np.where(no_data, np.nan, table.numbers(self._tree))
         reasons = np.zeros(len(rows), np.int8)
         if (failed := np.isnan(values) & ~no_data).any():
-            reasons[failed] = UNDEFINED
+            reasons[failed] = WINDOW_STATUS_UNDEFINED
             for divisor in self._divisors:
-                reasons[failed & (table.numbers(divisor) == 0)] = ZERO_DENOMINATOR
-            reasons[failed & unknown.any(axis=0)] = INPUT_MISSING
+                reasons[failed & (table.numbers(divisor) == 0)] = WINDOW_STATUS_ZERO_DENOMINATOR
+            reasons[failed & unknown.any(axis=0)] = WINDOW_STATUS_INPUT_MISSING
         counts = sum(self._samples(name, rows, readings[name]) for name in self._basis)
         counts = np.where(np.isnan(values), np.nan, counts).astype(np.float32)
         return replace(rows, values=values, counts=counts, reasons=reasons)
