@@ -1,13 +1,18 @@
 """Where a finding points: at the group's series that moved most, and at incidents that began first."""
 
+import json
+
 import numpy as np
 import pytest
 
+from askew.client.results import Finding, to_json
 from askew.data.time import stamp
+from askew.engine import Engine, Judge
 from askew.engine.leads import Leads
 from askew.v1 import finding_pb2 as pb
+from askew.v1.modeler_pb2 import Deployment
 from tests.support.minutes import PAST, minutes, noise
-from tests.support.timeline import Watching, at, make_spec
+from tests.support.timeline import Log, Watching, at, make_spec
 
 
 def movers_when(changes, **keys):
@@ -40,6 +45,18 @@ def test_a_series_that_is_missing_from_a_sum_is_named():
 def test_none_is_named_when_all_moved_alike():
     summary, movers = movers_when(dict.fromkeys(range(6), 40))
     assert (movers, "moved most" in summary) == ({}, False)
+
+
+def test_the_engine_points_from_one_monitors_incident_to_anothers():
+    engine, log = Engine(), Log()
+    for metric in ("disk", "cpu"):
+        engine.deploy(
+            Judge(Deployment(spec=make_spec(name=metric, metric=metric, by=["host"], model="threshold", above="9")))
+        )
+    engine.step(log.batch([("disk host=a", 0, 10.0)], complete=60), lambda _: None)
+    (finding,) = engine.step(log.batch([("cpu host=a", 120, 10.0)], complete=180), lambda _: None)
+    (related,) = json.loads(to_json(Finding.decode(finding)))["related"]
+    assert (related["metric"], related["labels"]) == ("disk", {"host": "a"})
 
 
 def opening(metric, minute, **labels):

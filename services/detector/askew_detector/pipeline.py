@@ -12,6 +12,7 @@ from askew.data.arrays import Array
 from askew.data.samples import Catalog, Samples
 from askew.data.wire import pack_columns, unpack_columns
 from askew.engine import Engine, Judge
+from askew.engine.leads import Leads
 from askew.engine.monitor import Monitor
 from askew.engine.warm import warm_up_rules
 from askew.errors import InvalidInput, TooNew
@@ -79,7 +80,9 @@ class Pipeline:
         for part in saved.monitors:
             monitors.append(Monitor([self._stored_judge(deployment) for deployment in part.deployments]))
             monitors[-1].load(unpack_columns(part.state))
-        self.engine = Engine(saved.now_unix_nano, {monitor.spec.name: monitor for monitor in monitors})
+        self.engine = Engine(
+            saved.now_unix_nano, {monitor.spec.name: monitor for monitor in monitors}, Leads(saved.leads)
+        )
         rules = [make_rule(part.deployment) for part in saved.rules]
         for rule, state in zip(rules, saved.rules, strict=True):
             rule.load(unpack_columns(state.state))
@@ -162,6 +165,7 @@ class Pipeline:
                 offset=self.offset,
                 activation=self._activation,
                 now_unix_nano=self.engine.now,
+                leads=self.engine.leads.save(),
             )
             copies = [([judge.deployment for judge in one.judges], one.save()) for one in self.engine.monitors.values()]
             rule_copies = [(rule.deployment, rule.save()) for rule in self.engine.rules.values()]

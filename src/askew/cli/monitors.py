@@ -22,7 +22,7 @@ def check(file: ConfigFile = Path("askew.yml")) -> None:
     parts = {noun: len(getattr(config, f"{noun}s")) for noun in ("monitor", "rule", "receiver", "route")}
     present = ", ".join(counted(count, noun) for noun, count in parts.items() if count)
     say(f"{file} is valid: {present or 'it is empty'}.")
-    routed = {name for route in config.routes for name in route.to}
+    routed = {name for entries in (config.routes, config.digests) for entry in entries for name in entry.to}
     for receiver in config.receivers:
         if receiver.name not in routed:
             say(f"No route leads to the receiver {receiver.name!r}, so it will be told nothing.")

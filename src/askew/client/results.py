@@ -61,6 +61,14 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Contributor:
+    metric: str
+    value: float
+    usual: float
+    share: float
+
+
+@dataclass(frozen=True)
 class Judgement:
     """A model's view of one window. The fields about its value are None if there was none."""
 
@@ -76,6 +84,8 @@ class Judgement:
     parts: list[Part]
     missing_drivers: list[str]
     pattern: str
+    # Of several metrics: those behind their distance.
+    contributors: list[Contributor]
 
     @classmethod
     def decode(cls, message: finding_pb2.Judgement, version: int) -> Self:
@@ -98,6 +108,7 @@ class Judgement:
             ],
             missing_drivers=list(message.missing_drivers),
             pattern=message.pattern,
+            contributors=[Contributor(one.metric, one.value, one.usual, one.share) for one in message.contributors],
         )
 
 
@@ -113,6 +124,26 @@ class MatchedEvent:
     def decode(cls, message: match_pb2.MatchedEvent) -> Self:
         fields, stats = dict(sorted(message.fields.items())), dict(sorted(message.stats.items()))
         return cls(message.step, message.stream, to_datetime(message.time.ToNanoseconds()), fields, stats)
+
+
+@dataclass(frozen=True)
+class Mover:
+    labels: dict[str, str]
+    move: float
+
+
+@dataclass(frozen=True)
+class RelatedIncident:
+    incident: str
+    metric: str
+    labels: dict[str, str]
+    earlier_by: timedelta
+
+
+@dataclass(frozen=True)
+class Crossing:
+    time: datetime
+    forecast: float
 
 
 @dataclass(frozen=True)
@@ -132,6 +163,11 @@ class Finding:
     judgement: Judgement | None
     # Of a match: the events that made it.
     events: list[MatchedEvent] | None = None
+    # Leads: the group's series that moved most, and incidents that began just before.
+    movers: list[Mover] | None = None
+    related: list[RelatedIncident] | None = None
+    # Of a forecast: when the limit will be crossed.
+    crossing: Crossing | None = None
     # From `watch_findings`: pass it as `after` to go on behind this finding.
     cursor: str | None = None
 
@@ -152,6 +188,17 @@ class Finding:
             incident=message.incident,
             judgement=Judgement.decode(message.judgement, message.version) if message.HasField("judgement") else None,
             events=[MatchedEvent.decode(event) for event in message.match.events] or None,
+            movers=[Mover(dict(sorted(one.labels.items())), one.move) for one in message.movers] or None,
+            related=[
+                RelatedIncident(
+                    one.incident, one.metric, dict(sorted(one.labels.items())), one.earlier_by.ToTimedelta()
+                )
+                for one in message.related
+            ]
+            or None,
+            crossing=Crossing(to_datetime(message.crossing.time.ToNanoseconds()), message.crossing.forecast)
+            if message.HasField("crossing")
+            else None,
             cursor=cursor,
         )
 

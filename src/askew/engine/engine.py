@@ -8,6 +8,7 @@ import numpy as np
 
 from askew.data.time import SECOND, format_duration
 from askew.engine.judge import Judge
+from askew.engine.leads import Leads
 from askew.engine.monitor import Monitor, same_windows
 from askew.engine.scores import Scores
 from askew.errors import InvalidInput, NotFound, NotReady, suggest
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 
 
 class Engine:
-    def __init__(self, now: int = 0, monitors: Mapping[str, Monitor] | None = None) -> None:
-        self.now = now
+    def __init__(self, now: int = 0, monitors: Mapping[str, Monitor] | None = None, leads: Leads | None = None) -> None:
+        self.now, self.leads = now, leads or Leads()
         self.monitors = dict(monitors or {})
         self._readers: dict[bool, dict[str, list[str]]] | None = None
         self._rules: Rules | None = None
@@ -85,6 +86,8 @@ class Engine:
         self.now = batch.now
         names = self.monitors if tick else self._concerned(batch)
         found = [finding for name in names for finding in self.monitors[name].step(batch, keep, tick=tick)]
+        if found:
+            self.leads.add_to(found, {finding.name: self.monitors[finding.name].spec for finding in found})
         return found + self._rules.step_after(self.monitors, found, batch, matched, tick=tick) if self._rules else found
 
     def monitor(self, name: str) -> Monitor:

@@ -24,9 +24,11 @@ class _Opening(NamedTuple):
 
 
 class Leads:
-    def __init__(self, saved: str = "[]") -> None:
+    def __init__(self, saved: str = "") -> None:
         # The latest openings with each label, and under "" those with none. The label used longest ago goes first.
-        self._openings = OrderedDict((label, [_Opening(*one) for one in some]) for label, some in json.loads(saved))
+        self._openings = OrderedDict(
+            (label, [_Opening(*one) for one in some]) for label, some in json.loads(saved or "[]")
+        )
 
     def save(self) -> str:
         return json.dumps(list(self._openings.items()))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from askew.data.holidays import check_holidays
 from askew.data.samples import RESERVED_LABELS
 from askew.data.time import DAY, HOUR, MILLISECOND, MINUTE, MONTH, NEVER, SECOND, YEAR, format_duration, zone_named
-from askew.specs.inputs import complete_inputs, own_inputs
-from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name
+from askew.specs.inputs import complete_inputs, own_inputs, sources_of
+from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name, require_zone
 from askew.v1 import spec_pb2 as pb
 from askew.v1.spec_pb2 import MonitorSpec
 
@@ -56,7 +56,7 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     require(all(spec.by), "by", "holds an empty label name.")
     require_distinct("by", spec.by)
     with inside("timezone"):
-        zone_named(spec.timezone)
+        (require_zone if any(source.is_stream for source in sources_of(spec)) else zone_named)(spec.timezone)
     with inside("holidays"):
         check_holidays(spec.holidays)
     spec.timezone = spec.timezone or "UTC"

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from askew.data.enums import words
+from askew.data.time import zone_named
 from askew.errors import InvalidInput
 
 Where = tuple[str | int, ...]
@@ -58,3 +60,14 @@ def require_known_enums(message: Message) -> None:
         if field.type == FieldDescriptor.TYPE_ENUM and field.enum_type:
             for number in value if field.is_repeated else [value]:
                 require(number in words(field.enum_type), field.name, f"{number} is not known to this release.")
+
+
+def require_zone(name: str) -> None:
+    """For a spec with expressions."""
+    if zone_named(name) is not UTC:
+        import polars as pl
+
+        from askew.data.clocks import from_clock
+
+        # Polars reads the clock for an expression, and knows fewer names than the system does.
+        from_clock(pl.Series([0]), name, pl.Series([0]))

@@ -2,18 +2,26 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from datetime import UTC
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from askew.data.fields import check_field_name
-from askew.data.time import HOUR, MILLISECOND, MINUTE, NEVER, SECOND, YEAR, format_duration, zone_named
+from askew.data.time import HOUR, MILLISECOND, MINUTE, NEVER, SECOND, YEAR, format_duration
 from askew.errors import suggest
 from askew.expr import Kind, parse
 from askew.expr.signatures import as_kind
 from askew.specs import conditions
 from askew.specs.conditions import CURRENT, FIRST, PREVIOUS, Condition, read_condition
-from askew.specs.problems import SpecError, Where, inside, require, require_distinct, require_known_enums, require_name
+from askew.specs.problems import (
+    SpecError,
+    Where,
+    inside,
+    require,
+    require_distinct,
+    require_known_enums,
+    require_name,
+    require_zone,
+)
 from askew.v1 import rule_pb2 as pb
 from askew.v1.rule_pb2 import RuleSpec, Stat, Step
 from askew.v1.spec_pb2 import CLOSE_CLOCK, SEVERITY_CRITICAL, MonitorSpec
@@ -127,7 +135,7 @@ def complete_rule(given: RuleSpec, finders: Sequence[str] = ()) -> RuleSpec:
                 check_field_name(name)
     require_distinct("by", spec.by)
     with inside("timezone"):
-        _check_zone(spec.timezone)
+        require_zone(spec.timezone)
     _check_source(spec, None, finders)
     _check_fields(spec)
     _complete_steps(spec, finders)
@@ -144,16 +152,6 @@ def _duration(
         require(least <= duration <= most, key, f"must be from {format_duration(least)} to {format_duration(most)}.")
     elif default is not None:
         getattr(part, key).FromNanoseconds(default)
-
-
-def _check_zone(name: str) -> None:
-    if zone_named(name) is not UTC:
-        import polars as pl
-
-        from askew.data.clocks import from_clock
-
-        # Polars reads the clock for a rule, and knows fewer names than the system does.
-        from_clock(pl.Series([0]), name, pl.Series([0]))
 
 
 def _check_source(part: RuleSpec | Step | Stat, rule: RuleSpec | None, finders: Sequence[str]) -> None:

@@ -87,6 +87,7 @@ class Checkpoint(_message.Message):
     NOW_UNIX_NANO_FIELD_NUMBER: _builtins.int
     MONITORS_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
+    LEADS_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     log_store_id: _builtins.str
     offset: _builtins.int
@@ -94,6 +95,8 @@ class Checkpoint(_message.Message):
     """The number of the last activation that it includes."""
     now_unix_nano: _builtins.int
     """Ingest's wall clock at that entry."""
+    leads: _builtins.str
+    """The incidents that began most recently, as JSON."""
     @_builtins.property
     def monitors(self) -> _containers.RepeatedCompositeFieldContainer[Global___MonitorCheckpoint]: ...
     @_builtins.property
@@ -108,10 +111,11 @@ class Checkpoint(_message.Message):
         now_unix_nano: _builtins.int = ...,
         monitors: _abc.Iterable[Global___MonitorCheckpoint] | None = ...,
         rules: _abc.Iterable[Global___RuleCheckpoint] | None = ...,
+        leads: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "format", b"format", "log_store_id", b"log_store_id", "monitors", b"monitors", "now_unix_nano", b"now_unix_nano", "offset", b"offset", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "format", b"format", "leads", b"leads", "log_store_id", b"log_store_id", "monitors", b"monitors", "now_unix_nano", b"now_unix_nano", "offset", b"offset", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
