@@ -22,7 +22,7 @@ services:
   ingest:
     <<: *service
     command: [serve, --only, ingest, --host, 0.0.0.0, --port, "7700", --data, /data]
-    ports: ["127.0.0.1:7700:7700"]
+    ports: ["127.0.0.1:7700:7700", "127.0.0.1:7704:7704"]
     volumes: ["ingest:/data"]
     healthcheck:
       <<: *health

@@ -23,7 +23,7 @@ from askew.data.tables import time_column
 from askew.data.time import MILLISECOND, to_datetime
 from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import Unavailable
-from askew.runtime.settings import SERVICES, address_of
+from askew.runtime.settings import PORT_COUNT, SERVICES, address_of
 from benchmarks.fleet import Fleet
 from benchmarks.memory import _megabytes
 
@@ -69,7 +69,7 @@ class _Services(Fleet):
 @contextmanager
 def _running(rule):
     with TemporaryDirectory() as name:
-        folder, port = Path(name), free_ports(4)
+        folder, port = Path(name), free_ports(PORT_COUNT)
         (folder / "askew.yml").write_text(f"rules: [{rule}]")
         command = [sys.executable, "-m", "askew", "serve", "--config", folder / "askew.yml", "--data", folder]
         command += ["--port", str(port), *(f"--only={service}" for service in ("ingest", "modeler", "detector"))]

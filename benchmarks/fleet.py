@@ -17,6 +17,7 @@ from askew.data.tables import time_column
 from askew.data.time import SECOND
 from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import Unavailable
+from askew.runtime.settings import PORT_COUNT
 from askew.v1.detector_pb2 import GetDetectorStatusRequest
 from askew.v1.ingest_pb2 import GetIngestStatusRequest, WriteSamplesRequest
 
@@ -131,7 +132,7 @@ class Fleet:
 @contextmanager
 def running_fleet():
     with TemporaryDirectory() as name:
-        folder, port = Path(name), free_ports(4)
+        folder, port = Path(name), free_ports(PORT_COUNT)
         (folder / "askew.yml").write_text(CONFIG)
         options = ["--config", folder / "askew.yml", "--data", folder, "--port", str(port)]
         with subprocess.Popen([sys.executable, "-m", "askew", "serve", *options], stderr=subprocess.DEVNULL) as serve:

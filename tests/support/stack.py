@@ -13,7 +13,7 @@ from askew.data.time import SECOND, to_datetime
 from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import Unavailable
 from askew.runtime.service import Service
-from askew.runtime.settings import SERVICES, Settings, address_of
+from askew.runtime.settings import PORT_COUNT, SERVICES, Settings, address_of
 from askew.v1.detector_pb2 import GetDetectorStatusRequest
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from askew.v1.modeler_pb2 import ListMonitorsRequest
@@ -43,7 +43,7 @@ class Clock:
 class Stack(ExitStack):
     def __init__(self, folder):
         super().__init__()
-        self.folder, self.address, self.clock = folder, f"{LOOPBACK}:{free_ports(4)}", Clock()
+        self.folder, self.address, self.clock = folder, f"{LOOPBACK}:{free_ports(PORT_COUNT)}", Clock()
         self._services, self.servicers = {}, {}
         self.callback(lambda: self.stop(*self._services))
         self.client = self.enter_context(Client(self.address))

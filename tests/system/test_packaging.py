@@ -27,7 +27,8 @@ def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack
     with ExitStack() as containers:
         checks = []
         for port, (name, service) in enumerate(services.items(), 7700):
-            assert (service["ports"], service["volumes"]) == ([f"{LOOPBACK}:{port}:{port}"], [f"{name}:/data"])
+            ports = [f"{LOOPBACK}:{one}:{one}" for one in ([port, 7704] if name == "ingest" else [port])]
+            assert (service["ports"], service["volumes"]) == (ports, [f"{name}:/data"])
             settings = environment(
                 **{key: on_this_machine(value, name) for key, value in service["environment"].items()}
             )

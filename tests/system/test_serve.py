@@ -65,11 +65,12 @@ def test_serve_leaves_no_child_behind(tmp_path, ending):
     eventually(lambda: all(map(gone, descendants)))
 
 
-def test_a_port_in_use_is_named_before_anything_starts(tmp_path):
-    port = free_ports(4)
-    with socket.create_server((LOOPBACK, port + 2)):
+@pytest.mark.parametrize("offset", [2, 4])
+def test_a_port_in_use_is_named_before_anything_starts(tmp_path, offset):
+    port = free_ports(5)
+    with socket.create_server((LOOPBACK, port + offset)):
         message = askew("serve", "--data", tmp_path / "data", "--port", port, status=2).stderr
-    assert f"{LOOPBACK}:{port + 2}: address already in use" in message
+    assert f"{LOOPBACK}:{port + offset}: address already in use" in message
     assert not (tmp_path / "data").exists()
 
 

@@ -12,12 +12,15 @@ from askew.data.time import EARLIEST, LATEST, time_or
 from askew.errors import LostPlace
 from askew.runtime.database import Database
 from askew.runtime.service import Service
+from askew.runtime.settings import http_address
+from askew.runtime.web import WebServer
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.ingest_pb2_grpc import IngestServiceServicer, add_IngestServiceServicer_to_server
 from askew_ingest.event_history import EventHistory
 from askew_ingest.event_validation import validate_events
 from askew_ingest.history import History
 from askew_ingest.log import Log, SqliteLog
+from askew_ingest.protocols.routes import Routes
 from askew_ingest.schema import MIGRATIONS
 from askew_ingest.series import SeriesRegistry
 from askew_ingest.upkeep import Upkeep
@@ -31,17 +34,25 @@ _BYTES_PER_REPLY = 1 << 20
 
 class Ingest(IngestServiceServicer):
     def __init__(self, log: Log, database: Database, retention: int, clock: Callable[[], int]) -> None:
-        self._log, self._store_id, self._clock = log, database.id, clock
+        self._log, self._store_id, self.clock = log, database.id, clock
         self._registry = SeriesRegistry(database)
         self.history = History(database, self._registry.catalog)
         self.events = EventHistory(database)
         self.writer = Writer(log, self.history, self.events, self._registry.catalog, clock)
         self.upkeep = Upkeep(log, self.history, self.events, self.writer, retention, clock())
 
-    def WriteSamples(self, request: pb.WriteSamplesRequest, context: grpc.ServicerContext) -> pb.WriteSamplesResponse:
-        write = validate(request, self._registry, self._store_id, self._clock())
+    def write_samples(self, request: pb.WriteSamplesRequest) -> pb.WriteSamplesResponse:
+        write = validate(request, self._registry, self._store_id, self.clock())
         self.writer.write(write)
         return write.reply
+
+    def write_events(self, request: pb.WriteEventsRequest) -> pb.WriteEventsResponse:
+        write = validate_events(request, self.events.fields_of(request.stream), self.clock())
+        self.writer.write(write)
+        return write.reply
+
+    def WriteSamples(self, request: pb.WriteSamplesRequest, context: grpc.ServicerContext) -> pb.WriteSamplesResponse:
+        return self.write_samples(request)
 
     def ListSeries(
         self, request: pb.ListSeriesRequest, context: grpc.ServicerContext
@@ -67,9 +78,7 @@ class Ingest(IngestServiceServicer):
             yield reply
 
     def WriteEvents(self, request: pb.WriteEventsRequest, context: grpc.ServicerContext) -> pb.WriteEventsResponse:
-        write = validate_events(request, self.events.fields_of(request.stream), self._clock())
-        self.writer.write(write)
-        return write.reply
+        return self.write_events(request)
 
     def DescribeStream(
         self, request: pb.DescribeStreamRequest, context: grpc.ServicerContext
@@ -145,5 +154,6 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Ingest:
     ingest = Ingest(log, database, service.settings.sample_retention, clock)
     service.repeat(ingest.writer.tick, pause=0.2)
     service.repeat(lambda: ingest.upkeep.run(clock()), pause=0.2)
+    service.on_close(WebServer(http_address(service.settings.listen), Routes(ingest)).stop)
     service.serve("askew.v1.IngestService", partial(add_IngestServiceServicer_to_server, ingest)).set_ready(True)
     return ingest

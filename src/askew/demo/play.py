@@ -15,7 +15,7 @@ from askew.data.time import SECOND, to_datetime
 from askew.demo import market as story
 from askew.demo.receivers import LOOPBACK, MailInbox, SlackInbox, free_ports
 from askew.errors import AskewError
-from askew.runtime.settings import SERVICES
+from askew.runtime.settings import PORT_COUNT
 from askew.runtime.supervisor import Supervisor
 
 _MONITOR = "cpu_vs_orders"
@@ -44,7 +44,7 @@ def run_demo(say: Say, show: Say) -> None:
         config.write_text(_CONFIG.format(monitor=_MONITOR, url=slack.url, host=LOOPBACK, port=mail.port))
         say("Starting ingest, the modeler, the detector and the alerter. The first start also compiles them.")
         output = stack.enter_context(log.open("ab"))
-        supervisor = stack.enter_context(Supervisor(folder, LOOPBACK, free_ports(len(SERVICES)), config, output=output))
+        supervisor = stack.enter_context(Supervisor(folder, LOOPBACK, free_ports(PORT_COUNT), config, output=output))
 
         def wait_for(what: str, holds: Callable[[], object]) -> None:
             deadline = time.monotonic() + _PATIENCE_SECONDS

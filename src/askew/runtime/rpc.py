@@ -123,10 +123,14 @@ class Server:
 
 def require_free(listen: str) -> None:
     """gRPC's own complaint about a port does not say what is wrong with it."""
+    listening_socket(listen).close()
+
+
+def listening_socket(listen: str) -> socket.socket:
     host, port = split_address(listen)
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     try:
-        socket.create_server((host.strip("[]"), port), family=family).close()
+        return socket.create_server((host.strip("[]"), port), family=family)
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0].lower()
         raise InvalidInput(

@@ -10,6 +10,8 @@ from askew.errors import InvalidInput
 
 # In the order of their ports.
 SERVICES = ("ingest", "modeler", "detector", "alerter")
+# Ingest's HTTP port follows them.
+PORT_COUNT = len(SERVICES) + 1
 DEFAULT_ADDRESS = "127.0.0.1:7700"
 
 
@@ -27,6 +29,11 @@ def address_of(service: str, base: str | None = None) -> str:
         return own
     host, port = split_address(base or os.environ.get("ASKEW_ADDRESS") or DEFAULT_ADDRESS)
     return f"{host}:{port + SERVICES.index(service)}"
+
+
+def http_address(ingest: str) -> str:
+    host, port = split_address(ingest)
+    return f"{host}:{port + len(SERVICES)}"
 
 
 def _duration(variable: str, default: str) -> int:

@@ -12,7 +12,7 @@ from typing import IO
 
 from askew.errors import AskewError, InvalidInput, Unavailable
 from askew.runtime.rpc import Peer, require_free
-from askew.runtime.settings import SERVICES, address_of
+from askew.runtime.settings import SERVICES, address_of, http_address
 
 log = logging.getLogger(__name__)
 
@@ -108,6 +108,8 @@ class Supervisor:
         for name in dict.fromkeys(only or SERVICES):
             listen = address_of(name, f"{host}:{port}")
             require_free(listen)
+            if name == "ingest":
+                require_free(http_address(listen))
             arguments = ["--folder", str(data / name), "--listen", listen, *([] if only else ["--peers", self.address])]
             self._children.append(_Child(name, arguments, Peer(name, self.address), config, output))
 

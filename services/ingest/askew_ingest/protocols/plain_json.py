@@ -1,0 +1,137 @@
+"""Samples and events as JSON, for curl and scripts."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from http import HTTPStatus
+from typing import Any
+
+import numpy as np
+
+from askew.data.arrays import Ints
+from askew.data.enums import word
+from askew.data.samples import Samples
+from askew.data.time import parse_time, stamp
+from askew.errors import InvalidInput
+from askew.v1 import ingest_pb2 as pb
+from askew_ingest import validation
+from askew_ingest.protocols.exchange import JSON, LARGEST_JSON, Reply, Request, Store, require_at_most
+from askew_ingest.protocols.rows import MOST_ROWS, Row, encode_events, leaves, text_of
+
+_TYPES = (JSON, "application/x-ndjson", "application/jsonl")
+_OPTIONS = ("backfill", "complete_until", "timezone")
+_SPACE = re.compile(r"\s*")
+
+
+def write_samples(store: Store, request: Request) -> Reply:
+    request.require_type(*_TYPES)
+    options = request.options(_OPTIONS)
+    with readable_json():
+        rows = read_rows(request.body(LARGEST_JSON))
+        write = pb.WriteSamplesRequest(**_timing(options))
+        times = _take_times(rows, options, store.clock())
+        values = [_take_value(number, row) for number, row in enumerate(rows)]
+        known: dict[frozenset[tuple[str, str]], int] = {}
+        series = []
+        for row in rows:
+            labels = {name: text_of(value) for name, value in row.items()}
+            if (key := frozenset(labels.items())) not in known:
+                write.new_series.add(metric=labels.pop("metric", ""), labels=labels)
+                known[key] = -len(write.new_series)
+            series.append(known[key])
+    Samples(np.array(series, np.int64), times, np.array(values, np.float64)).encode(write.samples)
+    return outcome(store.write_samples(write))
+
+
+def write_events(store: Store, stream: str, request: Request) -> Reply:
+    request.require_type(*_TYPES)
+    options = request.options((*_OPTIONS, "key", "request_id"))
+    with readable_json():
+        rows = read_rows(request.body(LARGEST_JSON))
+        write = pb.WriteEventsRequest(
+            stream=stream,
+            key_field=options.get("key", ""),
+            request_id=options.get("request_id", ""),
+            **_timing(options),
+        )
+        encode_events(_take_times(rows, options, store.clock()), rows, write.events)
+    return outcome(store.write_events(write))
+
+
+@contextmanager
+def readable_json() -> Iterator[None]:
+    """Some faults of a text show only once its values are used."""
+    try:
+        yield
+    except UnicodeError:
+        raise InvalidInput("The body holds text that is not UTF-8.") from None
+    except RecursionError:
+        raise InvalidInput("The JSON is nested too deeply.") from None
+
+
+def read_rows(body: bytes) -> list[Row]:
+    """Read an object, a list of objects or JSON Lines, as flat rows."""
+    text, decoder = body.decode("utf-8-sig"), json.JSONDecoder()
+    rows: list[Any] = []
+    at = 0
+    while (space := _SPACE.match(text, at)) and space.end() < len(text):
+        try:
+            value, at = decoder.raw_decode(text, space.end())
+        except ValueError as error:
+            raise InvalidInput(f"The body is not JSON. {error}.") from None
+        rows += value if isinstance(value, list) else [value]
+        require_at_most(MOST_ROWS, len(rows), "rows of JSON")
+    return [_flat(number, row) for number, row in enumerate(rows)]
+
+
+def outcome(reply: validation.Reply) -> Reply:
+    refusals = [
+        {"reason": word(pb.RefusalReason, refusal.reason), "message": refusal.message, "rows": refusal.rows[:]}
+        for refusal in reply.refusals
+    ]
+    status = HTTPStatus.UNPROCESSABLE_ENTITY if refusals else HTTPStatus.OK
+    return Reply.of_json(status, {"stored": reply.stored, "repeated": reply.repeated, "refusals": refusals})
+
+
+def _flat(number: int, row: Any) -> Row:
+    if not isinstance(row, dict):
+        raise InvalidInput(f"Row {number} is not a JSON object. Send an object, a list of objects or JSON Lines.")
+    flat: Row = {}
+    for name, value in leaves(row):
+        if name in flat:
+            raise InvalidInput(f"Row {number} has two fields named {name!r}. Rename one.")
+        flat[name] = value
+    return flat
+
+
+def _timing(options: Mapping[str, str]) -> dict[str, Any]:
+    if (backfill := options.get("backfill", "false")) not in ("", "true", "false"):
+        raise InvalidInput("The option `backfill` must be true or false.")
+    until = options.get("complete_until")
+    return {
+        "backfill": backfill != "false",
+        "complete_until": None if until is None else stamp(parse_time(until, options.get("timezone", "UTC"))),
+    }
+
+
+def _take_times(rows: Sequence[Row], options: Mapping[str, str], now: int) -> Ints:
+    cells = [row.pop("timestamp", None) for row in rows]
+    if all(cell is None for cell in cells):
+        return np.full(len(rows), now)
+    # Polars is loaded only once there are times to read.
+    from askew.data.frames import to_polars
+    from askew.data.timestamps import to_times
+
+    times = to_times(to_polars({"timestamp": cells}).to_series(), options.get("timezone", "UTC"))
+    # Beside rows that have a time, one without is a mistake, and time 0 has it refused.
+    return times.fill_null(0).to_numpy()
+
+
+def _take_value(number: int, row: Row) -> float:
+    value = row.pop("value", math.nan)
+    if not isinstance(value, int | float):
+        raise InvalidInput(f"The value of row {number}, {text_of(value)[:60]!r}, is not a JSON number.")
+    return math.inf if abs(value) > sys.float_info.max else float(value)

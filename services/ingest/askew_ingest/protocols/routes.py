@@ -1,0 +1,60 @@
+"""Ingest's HTTP port: which path speaks what, and the status for each fault."""
+
+import logging
+from collections.abc import Callable, Iterable
+from functools import partial
+from http import HTTPStatus
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from askew.errors import AskewError, Unavailable
+from askew_ingest.protocols import plain_json
+from askew_ingest.protocols.exchange import Refused, Reply, Request, Store
+
+log = logging.getLogger(__name__)
+
+_EVENTS = "/v1/events/"
+
+
+class Routes:
+    """A WSGI application."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._handlers: dict[str, Callable[[Request], Reply]] = {
+            "/v1/samples": partial(plain_json.write_samples, store),
+        }
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        request = Request(environ)
+        try:
+            reply = self._answer(request)
+        except Exception as error:
+            status, message = _explain(request, error)
+            reply = Reply.of_json(status, {"message": message})
+        headers = {"X-Content-Type-Options": "nosniff", "Allow": "POST", **reply.headers}
+        start_response(f"{reply.status.value} {reply.status.phrase}", list(headers.items()))
+        return [reply.body]
+
+    def _answer(self, request: Request) -> Reply:
+        # Browsers name the page's origin in every POST, even where its host name has been pointed at this machine.
+        if request.origin is not None:
+            raise Refused(HTTPStatus.FORBIDDEN, "A web page may not write here: the request has an Origin header.")
+        handler = self._handlers.get(request.path)
+        if request.path.startswith(_EVENTS):
+            handler = partial(plain_json.write_events, self._store, request.path.removeprefix(_EVENTS))
+        if handler is None:
+            raise Refused(HTTPStatus.NOT_FOUND, f"Send a POST to {', '.join(self._handlers)} or {_EVENTS}STREAM.")
+        request.require_post()
+        return handler(request)
+
+
+def _explain(request: Request, error: Exception) -> tuple[HTTPStatus, str]:
+    if isinstance(error, Refused):
+        return error.status, str(error)
+    if isinstance(error, Unavailable):
+        # The one status that both Prometheus and OTLP exporters retry by default.
+        return HTTPStatus.SERVICE_UNAVAILABLE, str(error)
+    if isinstance(error, AskewError):
+        return HTTPStatus.BAD_REQUEST, str(error)
+    log.error("A request to %r failed", request.path, exc_info=error)
+    return HTTPStatus.INTERNAL_SERVER_ERROR, f"Askew hit a fault of its own ({type(error).__name__}). See its log."

@@ -1,0 +1,71 @@
+"""Rows of nested values, as JSON and OTLP bring them, into flat fields and columns of events."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from askew.data.wire import fill
+from askew.errors import InvalidInput
+from askew.v1.events_pb2 import Events
+from askew_ingest.event_validation import LARGEST_WRITE
+from askew_ingest.protocols.exchange import require_at_most
+from askew_ingest.series import LONGEST_NAME
+
+Row = dict[str, Any]
+
+# Each row is a Python object, so a request holds fewer than one of columns may.
+MOST_ROWS = 100_000
+MOST_VALUES = LARGEST_WRITE // 8
+# Up to here a double holds every integer.
+_EXACT = 1 << 53
+
+
+def leaves(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Give the values that are there, however deep.
+
+    >>> list(leaves({"timers": {"dns": 3, "tls": None}, "tags": ["a"]}))
+    [('timers_dns', 3), ('tags', ['a'])]
+    """
+    for key, value in row.items():
+        # Checked here, since every leaf would get its own copy of a long prefix.
+        if len(name := prefix + key) > LONGEST_NAME:
+            raise InvalidInput(f"The name {name[:40]!r}… is over {LONGEST_NAME} characters long. Shorten it.")
+        if isinstance(value, dict):
+            yield from leaves(value, f"{name}_")
+        elif value is not None:
+            yield name, value
+
+
+def text_of(value: Any) -> str:
+    """Write a value as labels and events hold it.
+
+    >>> [text_of(value) for value in (7.0, 7.5, True, ["é", 1], None, math.nan)]
+    ['7', '7.5', 'true', '["é",1]', '', '']
+    """
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return "" if math.isnan(value) else str(int(value) if value.is_integer() and abs(value) < 1 << 63 else value)
+    return "" if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def encode_events(times: ArrayLike, rows: Sequence[Row], into: Events) -> None:
+    """The rows must be flat."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    require_at_most(MOST_VALUES, len(rows) * len(names), "values, counting every field for every row")
+    fill(into, times_unix_nano=times)
+    for name in names:
+        field, values = into.fields.add(name=name), [row.get(name) for row in rows]
+        if all(map(_fits_double, values)):
+            fill(field, numbers=[math.nan if value is None else value for value in values])
+        else:
+            codes: dict[str, int] = {}
+            fill(field, codes=[codes.setdefault(text_of(value), len(codes)) for value in values])
+            field.texts.extend(codes)
+
+
+def _fits_double(value: Any) -> bool:
+    return value is None or type(value) is float or (type(value) is int and abs(value) <= _EXACT)
