@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from http import HTTPStatus
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -22,6 +22,7 @@ class Routes:
         self._store = store
         self._handlers: dict[str, Callable[[Request], Reply]] = {
             "/v1/samples": partial(plain_json.write_samples, store),
+            "/api/v1/write": lambda request: self._remote_write(request),
         }
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -34,6 +35,13 @@ class Routes:
         headers = {"X-Content-Type-Options": "nosniff", "Allow": "POST", **reply.headers}
         start_response(f"{reply.status.value} {reply.status.phrase}", list(headers.items()))
         return [reply.body]
+
+    # A protocol is loaded by its first request, so that one which is not used costs no time or memory.
+    @cached_property
+    def _remote_write(self) -> Callable[[Request], Reply]:
+        from askew_ingest.protocols.remote_write import RemoteWrite
+
+        return RemoteWrite(self._store)
 
     def _answer(self, request: Request) -> Reply:
         # Browsers name the page's origin in every POST, even where its host name has been pointed at this machine.

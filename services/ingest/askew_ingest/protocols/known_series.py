@@ -1,0 +1,67 @@
+"""Senders spell out each series in every request. Its bytes are decoded once, and then stand for its handle."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from askew.data.arrays import Ints, Records
+from askew.data.samples import RESERVED_LABELS, Labels, Samples
+from askew.data.state import Table, record_type
+from askew.v1.ingest_pb2 import WriteSamplesRequest, WriteSamplesResponse
+from askew_ingest.protocols.exchange import Store, require_at_most
+from askew_ingest.protocols.keys import Keys
+from askew_ingest.protocols.spans import Spans
+from askew_ingest.validation import MOST_ROWS
+
+MOST_KEY_BYTES = 256 << 20
+# A short request can give a long label to every series.
+_MOST_SPELT_OUT = 256 << 20
+# By key. The times are those of a counter's last reading, and 0 until there is one.
+_NOTES = record_type(handle=np.int64, start=np.int64, time=np.int64)
+
+# Gives the metric and labels of the row at a position.
+Spelling = Callable[[int], tuple[str, Labels]]
+
+
+class KnownSeries:
+    def __init__(self, store: Store) -> None:
+        self._store, self._store_id = store, ""
+        self._keys, self._notes, self._lock = Keys(), Table(_NOTES), threading.Lock()
+
+    def with_room(self) -> "KnownSeries":
+        """Start afresh when full. Requests under way keep the old one, since their numbers belong to it."""
+        return self if self._keys.size < MOST_KEY_BYTES else KnownSeries(self._store)
+
+    def keys(self, spans: Spans, owners: Ints | None = None) -> Ints:
+        """Number the spans, each under the key of what holds it."""
+        with self._lock:
+            keys = self._keys.number(spans, np.zeros(len(spans), np.int64) if owners is None else owners)
+            self._notes.grow(self._keys.count + 1)
+        return keys
+
+    def notes(self, keys: Ints) -> Records:
+        with self._lock:
+            return self._notes.rows.take(keys)
+
+    def note(self, keys: Ints, **columns: Ints) -> None:
+        with self._lock:
+            for name, column in columns.items():
+                self._notes.rows[name][keys] = column
+
+    def write(self, rows: Samples, spell: Spelling) -> WriteSamplesResponse:
+        """Store rows whose `series` are keys."""
+        require_at_most(MOST_ROWS, len(rows), "samples")
+        series = self.notes(rows.series)["handle"]
+        request, unknown = WriteSamplesRequest(store_id=self._store_id), np.flatnonzero(series == 0)
+        new, examples, positions = np.unique(rows.series[unknown], return_index=True, return_inverse=True)
+        series[unknown], size = -1 - positions, 0
+        for metric, labels in map(spell, unknown[examples].tolist()):
+            renamed = {f"exported_{name}" if name in RESERVED_LABELS else name: text for name, text in labels.items()}
+            size += request.new_series.add(metric=metric, labels=renamed).ByteSize()
+            require_at_most(_MOST_SPELT_OUT, size, "bytes of new series, with their labels spelt out")
+        Samples(series, rows.times, rows.values).encode(request.samples)
+        reply = self._store.write_samples(request)
+        self._store_id = reply.store_id
+        self.note(new, handle=np.asarray(reply.handles, np.int64))
+        return reply

@@ -1,0 +1,123 @@
+import math
+import os
+import re
+import shutil
+import struct
+import time
+
+import cramjam
+import pytest
+from ruamel.yaml import YAML
+
+from askew.data.wire import varint
+from askew.demo.receivers import WebInbox
+from askew.runtime.settings import http_address
+from askew_ingest.protocols import known_series
+from tests.support.processes import ROOT
+from tests.support.protocols import REMOTE_WRITE, WriteRequest, running_prometheus, series, snappy
+from tests.support.stack import eventually
+
+T = 1_772_442_000_000
+(STALE,) = struct.unpack("<d", struct.pack("<Q", 0x7FF0000000000002))
+
+
+def send(http, *timeseries, **more):
+    body = WriteRequest(timeseries=timeseries, **more).SerializeToString()
+    return http.post("/api/v1/write", content=snappy(body), headers=REMOTE_WRITE)
+
+
+def stored(stack, metric, *labels):
+    rows = stack.samples(metric).sort(*labels, "timestamp")
+    return rows.select(*labels, rows["timestamp"].dt.epoch("ms") - T, "value").rows()
+
+
+def test_samples_are_stored_once_whatever_is_remembered_of_their_series(stack, http, monkeypatch):
+    first = [series("cpu", [(T, 0.0), (T + 1, -2.5)], host="ä"), series("cpu", [(T, 3)], host="b")]
+    for _ in range(2):
+        assert send(http, *first).status_code == 204
+    stack.restart("ingest")
+    assert send(http, *first, series("cpu", [(T + 2, 4)], host="b")).status_code == 204
+    monkeypatch.setattr(known_series, "MOST_KEY_BYTES", 0)
+    assert send(http, series("cpu", [(T + 3, 5)], host="b")).status_code == 204
+    assert stored(stack, "cpu", "host") == [("b", 0, 3), ("b", 2, 4), ("b", 3, 5), ("ä", 0, 0), ("ä", 1, -2.5)]
+
+
+def test_stale_markers_nan_and_metadata_are_no_faults(stack, http):
+    assert send(http, series("cpu", [(T, 1), (T + 1, STALE), (T + 2, math.nan)], value="x")).status_code == 204
+    assert send(http, metadata=[{"name": "cpu"}]).status_code == send(http).status_code == 204
+    assert stored(stack, "cpu", "exported_value") == [("x", 0, 1)]
+    assert dict(stack.ingest_status().rows) == {"stored": 1, "repeated": 0, "not_finite": 1}
+
+
+def test_bad_samples_are_named_and_the_rest_is_kept(stack, http):
+    # In nanoseconds, this time would wrap round to a sound one.
+    wrapping = series("far", [(T + 2**58, 1)])
+    native = series("latency", []) | {"histograms": [{}]}
+    for _ in range(2):
+        reply = send(http, series("cpu", [(T, 1)]), wrapping, series("wordy", [(T, 1)], note="x" * 2000), native)
+        assert reply.status_code == 400
+        assert re.search("'wordy'.*1024 characters.*'far'.*future.*Native histograms", reply.text)
+    assert stored(stack, "cpu") == [(0, 1)]
+
+
+def test_what_is_not_remote_write_1_is_refused(stack, http):
+    body = WriteRequest(timeseries=[series("cpu", [(T, 1)], host="ab")]).SerializeToString()
+    cases = [
+        (snappy(body), {"Content-Type": "application/x-protobuf;proto=io.prometheus.write.v2.Request"}, 415, "1.0"),
+        (snappy(body), {"Content-Encoding": "zstd"}, 415, "snappy"),
+        (snappy(body), {"Content-Type": "text/plain"}, 415, "x-protobuf"),
+        (bytes(cramjam.snappy.compress(body)), {}, 400, "block format"),
+        (snappy(body[:-1]), {}, 400, "protobuf"),
+        (snappy(body.replace(b"ab", b"\xff\xff")), {}, 400, "UTF-8"),
+        (varint(1 << 30), {}, 413, "after decompression"),
+        (snappy(b"\n\0" * 1_000_001), {}, 413, "1,000,000 series"),
+    ]
+    for content, headers, status, cause in cases:
+        reply = http.post("/api/v1/write", content=content, headers=REMOTE_WRITE | headers)
+        assert (reply.status_code, cause in reply.text) == (status, True), reply.text
+    assert stack.ingest_status().series_count == 0
+    named = REMOTE_WRITE | {"Content-Type": "application/x-protobuf; proto=prometheus.WriteRequest"}
+    assert http.post("/api/v1/write", content=snappy(body), headers=named).status_code == 204
+
+
+class Target(WebInbox):
+    """Counts its scrapes. One series ends after the second."""
+
+    scrapes = 0
+
+    def answer(self, request):
+        self.scrapes += 1
+        lines = [f"scrapes_total {self.scrapes}", 'idle{quantile="0.5"} NaN', *["brief 1"] * (self.scrapes <= 2)]
+        lines += [f'wait_bucket{{le="{le}"}} {self.scrapes * count}' for le, count in (("0.5", 1), ("+Inf", 3))]
+        return 200, {"Content-Type": "text/plain; version=0.0.4"}, "\n".join([*lines, ""]).encode()
+
+
+def test_prometheus_loses_and_doubles_nothing_across_an_overload_and_a_restart(stack, tmp_path, monkeypatch):
+    if not shutil.which("prometheus"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Install Debian's prometheus for this test.")
+    example = re.search(r"^remote_write:.*?(?=```)", (ROOT / "docs/sources.md").read_text(), re.MULTILINE | re.DOTALL)
+    config = YAML(typ="safe").load(example[0].replace("127.0.0.1:7704", http_address(stack.address)))
+    target = Target()
+
+    def caught_up():
+        scrapes = target.scrapes
+        eventually(
+            lambda: stack.ingest_status().series_count and stack.samples("scrapes_total")["value"].max() > scrapes
+        )
+
+    stack.start("ingest")
+    with target.running():
+        scraping = {"job_name": "shop", "static_configs": [{"targets": [target.url.split("/")[2]]}]}
+        with running_prometheus(tmp_path, config | {"scrape_configs": [scraping | {"scrape_interval": "200ms"}]}):
+            eventually(lambda: stack.ingest_status().rows["stored"])
+            with monkeypatch.context() as patch:
+                patch.setattr("askew_ingest.writer.MOST_WAITING_ROWS", 0)
+                time.sleep(1.5)
+            stack.restart("ingest")
+            caught_up()
+    counts = stack.samples("scrapes_total").sort("timestamp")
+    assert counts["value"].diff().drop_nulls().unique().to_list() == [1]
+    assert counts["job"].unique().to_list() == ["shop"]
+    assert len(stack.samples("brief")) <= 2
+    assert set(stack.samples("wait_bucket")["le"]) == {"0.5", "+Inf"}
+    assert set(stack.ingest_status().rows) == {"stored", "repeated", "not_finite"}
