@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import grpc
 import numpy as np
@@ -154,6 +153,12 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Ingest:
     ingest = Ingest(log, database, service.settings.sample_retention, clock)
     service.repeat(ingest.writer.tick, pause=0.2)
     service.repeat(lambda: ingest.upkeep.run(clock()), pause=0.2)
-    service.on_close(WebServer(http_address(service.settings.listen), Routes(ingest)).stop)
-    service.serve("askew.v1.IngestService", partial(add_IngestServiceServicer_to_server, ingest)).set_ready(True)
+    routes = Routes(ingest)
+
+    def register(server: grpc.Server) -> None:
+        add_IngestServiceServicer_to_server(ingest, server)
+        routes.add_otlp(server)
+
+    service.on_close(WebServer(http_address(service.settings.listen), routes).stop)
+    service.serve("askew.v1.IngestService", register).set_ready(True)
     return ingest

@@ -141,7 +141,7 @@ def listening_socket(listen: str) -> socket.socket:
 class _Errors(grpc.ServerInterceptor):
     def intercept_service(self, continuation: Any, handler_call_details: grpc.HandlerCallDetails) -> Any:
         handler, method = continuation(handler_call_details), handler_call_details.method
-        if handler is None or not method.startswith("/askew."):
+        if handler is None or method.startswith("/grpc."):
             return handler
 
         def unary(request: Any, context: grpc.ServicerContext) -> Any:

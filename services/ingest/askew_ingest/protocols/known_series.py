@@ -1,7 +1,7 @@
 """Senders spell out each series in every request. Its bytes are decoded once, and then stand for its handle."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -52,16 +52,24 @@ class KnownSeries:
     def write(self, rows: Samples, spell: Spelling) -> WriteSamplesResponse:
         """Store rows whose `series` are keys."""
         require_at_most(MOST_ROWS, len(rows), "samples")
-        series = self.notes(rows.series)["handle"]
-        request, unknown = WriteSamplesRequest(store_id=self._store_id), np.flatnonzero(series == 0)
-        new, examples, positions = np.unique(rows.series[unknown], return_index=True, return_inverse=True)
-        series[unknown], size = -1 - positions, 0
-        for metric, labels in map(spell, unknown[examples].tolist()):
-            renamed = {f"exported_{name}" if name in RESERVED_LABELS else name: text for name, text in labels.items()}
-            size += request.new_series.add(metric=metric, labels=renamed).ByteSize()
-            require_at_most(_MOST_SPELT_OUT, size, "bytes of new series, with their labels spelt out")
+        series, request = self.notes(rows.series)["handle"], WriteSamplesRequest()
+        # Read after the handles, so that it is set if any of them is.
+        request.store_id = self._store_id
+        if len(unknown := np.flatnonzero(series == 0)):
+            new, examples, positions = np.unique(rows.series[unknown], return_index=True, return_inverse=True)
+            series[unknown] = -1 - positions
+            _add_series(request, map(spell, unknown[examples].tolist()))
         Samples(series, rows.times, rows.values).encode(request.samples)
         reply = self._store.write_samples(request)
         self._store_id = reply.store_id
-        self.note(new, handle=np.asarray(reply.handles, np.int64))
+        if len(unknown):
+            self.note(new, handle=np.asarray(reply.handles, np.int64))
         return reply
+
+
+def _add_series(request: WriteSamplesRequest, spelt: Iterable[tuple[str, Labels]]) -> None:
+    size = 0
+    for metric, labels in spelt:
+        renamed = {f"exported_{name}" if name in RESERVED_LABELS else name: text for name, text in labels.items()}
+        size += request.new_series.add(metric=metric, labels=renamed).ByteSize()
+        require_at_most(_MOST_SPELT_OUT, size, "bytes of new series, with their labels spelt out")

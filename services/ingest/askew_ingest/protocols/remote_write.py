@@ -3,7 +3,6 @@
 from http import HTTPStatus
 
 import cramjam
-import numpy as np
 
 from askew.data.samples import Labels, Samples
 from askew.data.time import EARLIEST, LATEST, MILLISECOND
@@ -35,8 +34,9 @@ class RemoteWrite:
         values, timestamps = points.fields(_VALUE, _TIMESTAMP)
         # Clipped first, since multiplying would wrap a far time round to a near one.
         times = timestamps.integers.clip(EARLIEST // MILLISECOND - 1, LATEST // MILLISECOND) * MILLISECOND
-        live = np.flatnonzero(values.integers != _STALE)
-        rows, owners = Samples(known.keys(names)[owners], times, values.doubles)[live], owners[live]
+        rows = Samples(known.keys(names)[owners], times, values.doubles)
+        if (stale := values.integers == _STALE).any():
+            rows, owners = rows[~stale], owners[~stale]
 
         def spell(row: int) -> tuple[str, Labels]:
             return _spell(names[owners[row : row + 1]])
@@ -55,7 +55,7 @@ class RemoteWrite:
         return Reply(HTTPStatus.NO_CONTENT)
 
 
-def _body(request: Request) -> bytes:
+def _body(request: Request) -> memoryview:
     request.require_type(PROTOBUF)
     if request.content_type.get_param("proto", _MESSAGE) != _MESSAGE:
         raise Refused(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"Only remote-write 1.0 is supported. Send {_MESSAGE}.")
@@ -64,7 +64,7 @@ def _body(request: Request) -> bytes:
     packed = request.raw_body(LARGEST_MESSAGE)
     try:
         require_at_most(LARGEST_MESSAGE, cramjam.snappy.decompress_raw_len(packed), "bytes after decompression")
-        return bytes(cramjam.snappy.decompress_raw(packed))
+        return memoryview(cramjam.snappy.decompress_raw(packed)).toreadonly()
     except cramjam.DecompressionError:
         raise InvalidInput("The body is not in Snappy's block format.") from None
 

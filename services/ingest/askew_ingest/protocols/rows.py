@@ -8,7 +8,6 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from askew.data.wire import fill
-from askew.errors import InvalidInput
 from askew.v1.events_pb2 import Events
 from askew_ingest.event_validation import LARGEST_WRITE
 from askew_ingest.protocols.exchange import require_at_most
@@ -27,16 +26,15 @@ def leaves(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]
     """Give the values that are there, however deep.
 
     >>> list(leaves({"timers": {"dns": 3, "tls": None}, "tags": ["a"]}))
-    [('timers_dns', 3), ('tags', ['a'])]
+    [('timers_dns', 3), ('tags', '["a"]')]
     """
     for key, value in row.items():
-        # Checked here, since every leaf would get its own copy of a long prefix.
-        if len(name := prefix + key) > LONGEST_NAME:
-            raise InvalidInput(f"The name {name[:40]!r}… is over {LONGEST_NAME} characters long. Shorten it.")
+        # Still too long to be stored, but no leaf gets its own copy of a huge prefix.
+        name = (prefix + key)[: LONGEST_NAME + 1]
         if isinstance(value, dict):
             yield from leaves(value, f"{name}_")
         elif value is not None:
-            yield name, value
+            yield name, text_of(value) if isinstance(value, list) else value
 
 
 def text_of(value: Any) -> str:

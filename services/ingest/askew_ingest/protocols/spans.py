@@ -38,11 +38,11 @@ class Spans:
     ends: Ints
 
     @classmethod
-    def whole(cls, body: bytes) -> Self:
+    def whole(cls, body: bytes | memoryview) -> Self:
         return cls.evenly(body, 1)
 
     @classmethod
-    def evenly(cls, body: bytes, count: int) -> Self:
+    def evenly(cls, body: bytes | memoryview, count: int) -> Self:
         edges = np.arange(count + 1) * (len(body) // max(count, 1))
         return cls(np.frombuffer(body, np.uint8), edges[:-1], edges[1:])
 
