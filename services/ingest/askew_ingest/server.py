@@ -153,7 +153,7 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Ingest:
     ingest = Ingest(log, database, service.settings.sample_retention, clock)
     service.repeat(ingest.writer.tick, pause=0.2)
     service.repeat(lambda: ingest.upkeep.run(clock()), pause=0.2)
-    routes = Routes(ingest)
+    routes = Routes(ingest, service.settings.beacons)
 
     def register(server: grpc.Server) -> None:
         add_IngestServiceServicer_to_server(ingest, server)

@@ -55,3 +55,5 @@ class Settings:
     sample_retention: int = field(default_factory=lambda: _duration("ASKEW_SAMPLE_RETENTION", "400d"))
     score_retention: int = field(default_factory=lambda: _duration("ASKEW_SCORE_RETENTION", "30d"))
     finding_retention: int = field(default_factory=lambda: _duration("ASKEW_FINDING_RETENTION", "400d"))
+    # JSON, which ingest reads.
+    beacons: str = field(default_factory=lambda: os.environ.get("ASKEW_BEACONS", ""))

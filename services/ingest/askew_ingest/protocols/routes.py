@@ -12,6 +12,7 @@ import grpc
 from askew.data.wire import as_field
 from askew.errors import AskewError, Unavailable
 from askew_ingest.protocols import plain_json
+from askew_ingest.protocols.beacons import beacons_by_key
 from askew_ingest.protocols.exchange import PROTOBUF, Refused, Reply, Request, Store
 
 if TYPE_CHECKING:
@@ -19,15 +20,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_EVENTS = "/v1/events/"
+_EVENTS, _BEACONS = "/v1/events/", "/v1/beacons/"
 _STATUS_MESSAGE = 2
 
 
 class Routes:
     """The WSGI application of ingest's HTTP port, and OTLP's calls for its gRPC port."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, beacons: str) -> None:
+        self._store, self._beacons = store, beacons_by_key(store, beacons)
         self._handlers: dict[str, Callable[[Request], Reply]] = {
             "/v1/samples": partial(plain_json.write_samples, store),
             "/api/v1/write": lambda request: self._remote_write(request),
@@ -68,9 +69,15 @@ class Routes:
         return self._otlp[signal](body).SerializeToString()
 
     def _answer(self, request: Request) -> Reply:
+        if request.path.startswith(_BEACONS):
+            if beacon := self._beacons.get(request.path.removeprefix(_BEACONS)):
+                return beacon(request)
+            raise Refused(HTTPStatus.NOT_FOUND, "No beacon has this key. See ASKEW_BEACONS.")
         # Browsers name the page's origin in every POST, even where its host name has been pointed at this machine.
         if request.origin is not None:
-            raise Refused(HTTPStatus.FORBIDDEN, "A web page may not write here: the request has an Origin header.")
+            raise Refused(
+                HTTPStatus.FORBIDDEN, "The request has an Origin header, and a web page may write only to a beacon."
+            )
         handler = self._handlers.get(request.path)
         if request.path.startswith(_EVENTS):
             handler = partial(plain_json.write_events, self._store, request.path.removeprefix(_EVENTS))
