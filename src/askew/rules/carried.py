@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from askew.data.arrays import Array, Floats, Ints
+from askew.data.arrays import Array, Ints
 from askew.data.cells import to_text
 from askew.data.kernel import kernel
 from askew.rules.journal import copy_bytes
-from askew.rules.pools import mix_bytes
 
 LONGEST_TEXT = 200
 _TEXT, _DOUBLE, _INTEGER = b"\xff", b"\xfe", b"\xfd"
@@ -78,24 +77,6 @@ def _as_text(text: bytes, double: bytes, integer: bytes) -> str:
     if double:
         return repr(struct.unpack("<d", double)[0]).removesuffix(".0")
     return str(struct.unpack("<q", integer)[0]) if integer else text.decode()
-
-
-def fingerprints(texts: pl.Series) -> Floats:
-    """Give a number for each text, by which it can be told from others. Polars' own hash may change with a release."""
-    cells, numbers = text_cells(texts), np.empty(len(texts))
-    _fingerprint(cells.data, cells.sizes, numbers)
-    if texts.has_nulls():
-        numbers[texts.is_null().to_numpy()] = np.nan
-    return numbers
-
-
-@kernel
-def _fingerprint(data: Array, sizes: Ints, numbers: Floats) -> None:
-    start = 0
-    for row in range(len(sizes)):
-        # A double holds 53 bits and a sign.
-        numbers[row] = mix_bytes(0, data, start, sizes[row]) >> 10
-        start += sizes[row]
 
 
 @kernel

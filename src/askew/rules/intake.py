@@ -19,6 +19,7 @@ from askew.rules.journal import Arrivals
 from askew.rules.plan import Plan
 from askew.rules.records import EVENT
 from askew.specs.rules import Source, source_of
+from askew.windows.hashing import codes_of
 
 
 @dataclass
@@ -82,6 +83,7 @@ def _lay_out(plan: Plan, rows: Rows, keys: list[carried.Cells]) -> Arrivals:
     if not count:
         return Arrivals(events, values.reshape(-1), np.empty(0, np.uint8))
     for node, place in plan.operands.items():
-        values[:, place] = carried.fingerprints(rows.texts(node)) if node.kind == Kind.TEXT else rows.numbers(node)
+        is_text = node.kind == Kind.TEXT
+        values[:, place] = codes_of(rows.texts(node), empty_is_null=False) if is_text else rows.numbers(node)
     others = [carried.field_cells(column) for column in fields if column.name not in plan.spec.by]
     return Arrivals(events, values.reshape(-1), carried.pack(keys, others, events))

@@ -36,7 +36,7 @@ def hash_rows(columns: Sequence[pl.Series], length: int) -> tuple[Array, Flags]:
     return hashes, empty
 
 
-def codes_of(texts: pl.Series) -> Floats:
-    """Stand a number in for each text, so that `distinct` can count them as samples. Null and "" are NaN."""
+def codes_of(texts: pl.Series, *, empty_is_null: bool = True) -> Floats:
+    """Stand a number in for each text, by which it can be counted or told from others. Null is NaN."""
     hashes, empty = hash_rows([texts], len(texts))
-    return np.where(empty[0], np.nan, hashes >> np.uint64(11))
+    return np.where(empty[0] if empty_is_null else texts.is_null().to_numpy(), np.nan, hashes >> np.uint64(11))
