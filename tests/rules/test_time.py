@@ -1,6 +1,7 @@
 """When a rule's clock moves, and what is late."""
 
 import numpy as np
+import pytest
 
 from askew.data.enums import word
 from askew.data.samples import MetricSamples, Samples
@@ -17,6 +18,14 @@ def event(t, k, u="u1", **fields):
     return {"t": t, "k": k, "u": u, **fields}
 
 
+def prompt(rule):
+    """Give a player whose stream has shown that its events come at once."""
+    player = Player(rule)
+    for now in range(-50, 0, 10):
+        player.send([event(now, "x")], now=now)
+    return player
+
+
 def kinds(player):
     return [word(FindingKind, finding.kind) for finding in player.findings]
 
@@ -28,7 +37,7 @@ def test_an_absence_does_not_fire_before_its_window_has_ended():
 
 
 def test_an_absence_fires_once_for_each_actor_from_the_clock_alone():
-    player = Player(NO_B).send([event(0, "a"), event(0, "a", "u2")]).wait(605).restart()
+    player = prompt(NO_B).send([event(0, "a"), event(0, "a", "u2")]).wait(605).restart()
     assert player.spans() == []
     assert player.wait(606).spans() == [("u1", 0, 600), ("u2", 0, 600)]
     assert len(player.wait(2000, step=5).findings) == 2
@@ -65,6 +74,49 @@ def test_a_producer_that_flushes_every_five_minutes_loses_nothing():
         rows = [event(t, "ab"[t // 150 % 2]) for t in range(end - 300, end, 50)]
         player.wait(end, step=5).send(rows, now=end)
     assert (player.findings, player.status().counts["late"]) == ([], 0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_nor_does_one_whose_flushes_hold_an_event_or_two(seed):
+    random = np.random.default_rng(seed)
+    # The first event is flushed at once, and so gives no hint of the delay.
+    starts = [299, *(np.arange(1, 12) * 600 - random.integers(1, 30, 11))]
+    rows = [
+        event(int(start) + wait, k) for start in starts for wait, k in ((0, "a"), (int(random.integers(30, 60)), "b"))
+    ]
+    player = Player(NO_B | {"within": "1m"})
+    for end in range(300, 7200, 300):
+        player.wait(end, step=10).send([row for row in rows if end - 300 <= row["t"] < end], now=end)
+    assert (player.findings, player.status().counts["late"]) == ([], 0)
+
+
+def test_nor_does_one_whose_flush_is_many_requests():
+    player = Player(NO_B | {"within": "1m"})
+    for end in (300, 600, 900):
+        player.wait(end, step=5)
+        for part in range(30):
+            player.send([event(end - 300 + 10 * part + 9, "ba"[part % 2])], now=end + part * 0.6)
+    assert (player.findings, player.status().counts["late"]) == ([], 0)
+
+
+def test_an_absence_on_a_new_stream_waits_for_one_flush_unless_idle_is_set():
+    player = Player(NO_B).send([event(0, "a")])
+    assert (player.wait(965, step=5).spans(), player.wait(966).spans()) == ([], [("u1", 0, 600)])
+    assert Player(NO_B | {"idle": "10s"}).send([event(0, "a")]).wait(620, step=5).spans() == [("u1", 0, 600)]
+
+
+def test_a_short_idle_does_not_make_a_sparse_stream_stall():
+    player = Player(PAIR | {"idle": "10s"})
+    for now in range(0, 7000, 100):
+        player.wait(now, step=20).send([event(now, "x")])
+    assert kinds(player) == []
+
+
+def test_a_feed_that_never_paused_is_broken_when_it_stops():
+    player = Player(NO_B)
+    for fifth in range(350):
+        player.send([event(fifth / 5, "a", f"u{fifth}")])
+    assert kinds(player.wait(2000, step=10)) == ["no_data"]
 
 
 def test_with_clock_by_a_fast_producer_does_not_make_a_slow_one_late():
@@ -117,9 +169,11 @@ def test_the_slowest_stream_sets_the_clock():
     assert (player.spans(), player.status().counts["late"]) == ([], 0)
 
 
-def test_a_stream_that_has_never_sent_anything_is_not_waited_for():
+def test_a_stream_that_has_never_sent_anything_is_waited_for_as_long_as_a_flush():
     rule = {"by": "u", "sequence": ["k = 'a'", {"events": "other", "absent": "true", "for": "1m"}]}
-    assert Player(rule).send([event(0, "a")]).wait(70).spans() == [("u1", 0, 60)]
+    assert prompt(rule).send([event(0, "a")]).wait(430, step=5).spans() == [("u1", 0, 60)]
+    player = prompt(rule).send([event(0, "a")]).wait(300, step=5).send([event(30, "x")], "other", now=300)
+    assert (player.wait(3000, step=10).spans(), player.status().counts["late"]) == ([], 0)
 
 
 def test_a_deploy_then_errors_then_no_rollback_and_a_rule_on_that_rule():
@@ -131,7 +185,7 @@ def test_a_deploy_then_errors_then_no_rollback_and_a_rule_on_that_rule():
     player.engine.deploy(Judge(Deployment(spec=player.config.monitors[0])))
     labels = [{"u": name} for name in ("u1", "u2", "u3")]
     happenings = {30: [event(30, "deploy", name) for name in ("u1", "u2", "u3")], 400: [event(400, "rollback", "u2")]}
-    for now in range(0, 900, 10):
+    for now in range(0, 1200, 10):
         # The samples lag, so the finding is made well after its own time.
         samples = Samples(np.arange(3), np.full(3, at(now - 40)), np.full(3, 9.0 if now - 40 >= 120 else 1.0))
         player.send(happenings.get(now, ()), now=now, metrics={"errors": MetricSamples(labels, samples)})

@@ -11,7 +11,7 @@ from askew.data.cells import to_labels
 from askew.data.events import Events
 from askew.data.kernel import kernel
 from askew.data.state import Table, load_tables, pack_json, record_type, save_tables, unpack_json
-from askew.data.time import DAY, NEVER, SECOND
+from askew.data.time import DAY, MINUTE, NEVER, SECOND
 from askew.v1.rule_pb2 import RuleSpec
 from askew.v1.spec_pb2 import CLOSE_CLOCK
 from askew.windows import Batch, Notice
@@ -23,10 +23,13 @@ from askew.windows.records import HIGHEST, LOWEST, RULES
 MOST_PRODUCERS = 100_000
 # A stream whose events come now and then is quiet most of the time, and its matches cannot wait for the next one.
 SHORTEST_WAIT = 10 * SECOND
+# Until a stream has shown its delay, it may be one that is flushed every five minutes.
+ASSUMED_DELAY = 6 * MINUTE
 _FORGET_AFTER = DAY
 _DELAYS_TO_WAIT = 5
 _DELAYS_REMEMBERED = 10
-_GAPS_TO_BE_STEADY = 60
+_TURNS_TO_TRUST = 5
+_TURNS_TO_BE_STEADY = 60
 
 PRODUCER = record_type(
     arrived=np.int64,
@@ -34,6 +37,7 @@ PRODUCER = record_type(
     gaps_seen=np.int64,
     newest=np.int64,
     delay=np.int64,  # a fading maximum of how old its events are when they arrive
+    turns=np.int64,  # the seconds in which it has been heard; gaps would miss one that never pauses
 )
 
 
@@ -75,8 +79,9 @@ class StreamClock:
         if not len(self._producers):
             return int(state["completed"])
         cautious = bool(self._rules["idle"] or state["expected_since"] != LOWEST)
-        slowest = _slowest(self._rules, state, self._producers.rows, cautious)
-        return int(max(state["completed"], slowest - self._spec.lateness.ToNanoseconds()))
+        lateness, assumed = self._spec.lateness.ToNanoseconds(), ASSUMED_DELAY * (self._turns() < _TURNS_TO_TRUST)
+        slowest = _slowest(self._rules, state, self._producers.rows, cautious, lateness, assumed)
+        return int(max(state["completed"], slowest - lateness))
 
     def save(self, prefix: str) -> dict[str, Array]:
         saved = save_tables(prefix, self.feed.tables | {"producers": self._producers})
@@ -85,6 +90,9 @@ class StreamClock:
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
         load_tables(prefix, self.feed.tables | {"producers": self._producers}, saved)
         self._numbers = {name: number for number, name in enumerate(unpack_json(saved[f"{prefix}.names"]))}
+
+    def _turns(self) -> int:
+        return int(self._producers.rows["turns"].max(initial=0))
 
     def _is_steady(self) -> bool:
         """Whether the stream is so regular that silence means a broken feed."""
@@ -96,7 +104,9 @@ class StreamClock:
         # A producer that sends its events in lots has gaps as long as their delay.
         delay = int(self._producers.rows["delay"].max(initial=0))
         usual = max(idle, SHORTEST_IDLE, 2 * _DELAYS_TO_WAIT * delay)
-        return bool(state["gaps_seen"] >= _GAPS_TO_BE_STEADY and _DELAYS_TO_WAIT * state["usual_gap"] <= usual)
+        # No gap is recorded as longer than `idle`, so one near it may have been of any length.
+        regular = _DELAYS_TO_WAIT * state["usual_gap"] <= usual and 2 * state["usual_gap"] <= (idle or NEVER)
+        return bool(regular and max(state["gaps_seen"], self._turns()) >= _TURNS_TO_BE_STEADY)
 
     def _note_events(self, events: Events) -> None:
         times, column = events.times, events.frame.get_column(self._spec.clock_by, default=None)
@@ -128,14 +138,17 @@ class StreamClock:
 def _note_arrivals(rules: Record, feed: Record, producers: Records, numbers: Ints, oldest: Ints, newest: Ints) -> None:
     for row in range(len(numbers)):
         producer = producers[numbers[row]]
-        note_arrival(rules, producer, feed.now - feed.paused)
+        now = feed.now - feed.paused
+        # The many requests of one flush must not talk its delay down.
+        faded = min(producer.delay // _DELAYS_REMEMBERED, now - producer.arrived) if producer.turns else 0
+        producer.turns += now // SECOND != producer.arrived // SECOND
+        note_arrival(rules, producer, now)
         producer.newest = max(producer.newest, min(newest[row], feed.now))
-        delay = min(feed.now - oldest[row], DAY)
-        producer.delay = max(delay, producer.delay - producer.delay // _DELAYS_REMEMBERED)
+        producer.delay = max(min(feed.now - oldest[row], DAY), producer.delay - faded)
 
 
 @kernel
-def _slowest(rules: Record, feed: Record, producers: Records, cautious: bool) -> int:
+def _slowest(rules: Record, feed: Record, producers: Records, cautious: bool, lateness: int, assumed: int) -> int:
     """A silent producer's clock goes on from its newest event, so one that lags keeps its lag."""
     slowest = HIGHEST
     for number in range(len(producers)):
@@ -143,8 +156,9 @@ def _slowest(rules: Record, feed: Record, producers: Records, cautious: bool) ->
         if cautious:
             gained = max(overdue_by(rules, feed, producer), 0)
         else:
-            silence, longest = feed.now - feed.paused - producer.arrived, idle_after(rules, producer)
-            wait = min(max(_DELAYS_TO_WAIT * producer.delay, SHORTEST_WAIT), longest)
-            gained = silence - min(2 * producer.delay, wait) if silence > wait else 0
+            silence = feed.now - feed.paused - producer.arrived
+            lag = min(_DELAYS_TO_WAIT * producer.delay, max(idle_after(rules, producer), ASSUMED_DELAY))
+            # An assumed delay holds back only the time after the newest event, so what has come is still judged.
+            gained = min(silence - lag, max(silence - assumed, lateness)) if silence > max(lag, SHORTEST_WAIT) else 0
         slowest = min(slowest, producer.newest + gained, feed.now)
     return slowest

@@ -10,7 +10,7 @@ from askew.data.arrays import Array
 from askew.data.events import Events
 from askew.data.state import pack_json, unpack_json
 from askew.data.time import MINUTE, stamp
-from askew.rules.clocks import SHORTEST_WAIT, StreamClock
+from askew.rules.clocks import ASSUMED_DELAY, SHORTEST_WAIT, StreamClock
 from askew.rules.intake import Tally, prepare
 from askew.rules.matcher import Matcher
 from askew.rules.matches import Matches
@@ -148,14 +148,22 @@ class Rule:
         self._matcher.journal.add(prepare(self.plan, source, events, voices, self.tally))
 
     def _reached(self, now: int, finders: Mapping[str, int]) -> int:
-        """Return the clock of the slowest input. One that has never been heard is waited for only briefly."""
+        """Return the clock of the slowest input."""
         heard = {Source(name, True): time for name, time in finders.items() if time > LOWEST}
         heard |= {Source(stream): clock.reached() for stream, clock in self._clocks.items() if clock.heard}
         if not heard:
             return LOWEST
         if self.progress.first_heard == LOWEST:
             self.progress.first_heard = now
-        waits = now - self.progress.first_heard <= (self.spec.idle.ToNanoseconds() or SHORTEST_WAIT)
-        unheard = LOWEST if waits or self.spec.close != CLOSE_CLOCK else now - self.spec.lateness.ToNanoseconds()
-        reached, self._slowest = min((heard.get(source, unheard), source.name) for source in self.plan.sources)
+        reached, self._slowest = min(
+            (heard[source] if source in heard else self._unheard(source, now), source.name)
+            for source in self.plan.sources
+        )
         return reached
+
+    def _unheard(self, source: Source, now: int) -> int:
+        """Give the clock of an input that has sent nothing. A stream's first flush may still be on its way."""
+        wait = self.spec.idle.ToNanoseconds() or (SHORTEST_WAIT if source.is_findings else ASSUMED_DELAY)
+        if self.spec.close != CLOSE_CLOCK or now - self.progress.first_heard <= wait:
+            return LOWEST
+        return now - self.spec.lateness.ToNanoseconds() - (0 if source.is_findings else wait)
