@@ -161,6 +161,20 @@ def test_with_close_writer_only_the_writer_moves_the_clock():
     assert player.send([event(0, "a")], now=9000, until=60).spans() == [("u1", 0, 50)]
 
 
+def test_events_wait_for_the_clock_only_up_to_a_cap():
+    player = Player(PAIR | {"close": "writer", "max_waiting": 16})
+    for first in range(0, 100, 4):
+        player.send([event(t, "ab"[t % 2]) for t in range(first, first + 4)]).restart()
+        assert player.status().waiting_events <= 16
+    assert player.status().counts["hurried"] == 100 - player.status().waiting_events
+    assert player.send(until=100).spans() == [("u1", t, t + 1) for t in range(0, 100, 2)]
+
+
+def test_events_that_are_due_do_not_count_towards_that_cap():
+    player = Player(PAIR | {"max_waiting": 16}).send([event(t, "a") for t in range(100)])
+    assert (player.status().counts["hurried"], player.status().waiting_events) == (0, 5)
+
+
 def test_the_slowest_stream_sets_the_clock():
     rule = {"by": "u", "sequence": ["k = 'a'", {"events": "other", "absent": "true", "for": "1m"}], "idle": "1h"}
     player = Player(rule).send([event(0, "x", "u9")], "other").send([event(0, "a"), event(500, "x")])

@@ -20,6 +20,7 @@ _LEFT_OUT = {
     "cooled_down": "further matches within `cooldown`",
     "dropped_partials": "partial matches dropped at `max_partials`",
     "evicted_actors": "actors forgotten at `max_actors`",
+    "hurried": "judged ahead of the clock at `max_waiting`",
 }
 
 

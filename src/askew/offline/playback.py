@@ -114,7 +114,8 @@ def play_rules(
     rules, matches = Rules(), list[Matches]()
     deployments = [RuleDeployment(spec=spec, version=1) for spec in specs]
     for deployment in deployments:
-        deployment.spec.close = CLOSE_WRITER
+        # Every event waits for the end, and is in memory already.
+        deployment.spec.close, deployment.spec.max_waiting = CLOSE_WRITER, 0
     rules.change([Rule(deployment) for deployment in deployments], ())
     for source, events in arrivals:
         events = events[: int(np.searchsorted(events.times, until))]

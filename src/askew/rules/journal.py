@@ -34,6 +34,7 @@ class Journal:
         }
         # A heap of the runs of events that wait: the first one's time, its number, and one past the last.
         self._runs: list[tuple[int, int, int]] = []
+        self.waiting_count = 0
 
     @property
     def events(self) -> Records:
@@ -51,9 +52,14 @@ class Journal:
     def size(self) -> int:
         return sum(table.rows.nbytes for table in self._tables.values())
 
-    @property
-    def waiting_count(self) -> int:
-        return sum(end - first for _, first, end in self._runs)
+    def count_due(self, until: int) -> int:
+        times = self.events["time"]
+        return sum(bisect_right(times, until, first, end) - first for time, first, end in self._runs if time <= until)
+
+    def time_of_waiting(self, rank: int) -> int:
+        """Give the time of the waiting event that has this many before it."""
+        times = self.events["time"]
+        return int(np.partition(np.concatenate([times[first:end] for _, first, end in self._runs]), rank)[rank])
 
     def add(self, arrivals: Arrivals) -> None:
         if not len(arrivals.events):
@@ -65,6 +71,7 @@ class Journal:
             table.rows.view(np.uint8)[known:] = part.view(np.uint8)
         self.events["text"][first:] += first_byte
         heapq.heappush(self._runs, (int(self.events["time"][first]), first, len(self.events)))
+        self.waiting_count += len(arrivals.events)
 
     def take_due(self, until: int) -> Ints:
         """Return the waiting events up to and including this time, by time and then by arrival."""
@@ -77,6 +84,7 @@ class Journal:
             if cut < end:
                 heapq.heappush(self._runs, (int(times[cut]), cut, end))
         due = np.concatenate([np.empty(0, np.int64), *(np.arange(*span) for span in sorted(spans))])
+        self.waiting_count -= len(due)
         return due[np.argsort(times[due], kind="stable")] if len(spans) > 1 else due
 
     def take_in(self, other: "Journal", since: int) -> int:
@@ -108,6 +116,7 @@ class Journal:
     def load(self, saved: Mapping[str, Array]) -> None:
         load_tables("journal", self._tables, saved)
         self._runs = [tuple(run) for run in saved["journal.runs"].reshape(-1, 3).tolist()]
+        self.waiting_count = sum(end - first for _, first, end in self._runs)
 
 
 @kernel

@@ -100,7 +100,7 @@ class Rule:
         reached, columns = self._reached(batch.now, finders), None
         if not self.is_warming:
             progress.watermark = max(progress.watermark, reached)
-            columns = self._matcher.advance(progress.watermark)
+            columns = self._judge()
             self.tally.counts.update(self._matcher.take_counts())
         progress.warms_again |= any(stream in self._clocks for stream in batch.backfilled_streams)
         if progress.warms_again and not (self.is_warming and batch.now - progress.held_since >= _LONGEST_HOLD):
@@ -139,6 +139,17 @@ class Rule:
         self._matcher.load(saved)
         for number, clock in enumerate(self._clocks.values()):
             clock.load(f"clock{number}", saved)
+
+    def _judge(self) -> dict[str, Array] | None:
+        journal, most, progress = self._matcher.journal, self.spec.max_waiting, self.progress
+        if (
+            0 < most < journal.waiting_count
+            and journal.waiting_count - (due := journal.count_due(progress.watermark)) > most
+        ):
+            # Finding the time costs a look at all that wait, so room is made for many more.
+            progress.watermark = journal.time_of_waiting(journal.waiting_count - (most - most // 8) - 1)
+            self.tally.counts["hurried"] += journal.count_due(progress.watermark) - due
+        return self._matcher.advance(progress.watermark)
 
     def _accept(self, source: Source, events: Events) -> None:
         late = int(np.searchsorted(events.times, self.progress.watermark))

@@ -33,6 +33,7 @@ MOST_UNORDERED = 8
 QUARTER = 15 * MINUTE
 _USUAL_ACTORS, _MOST_ACTORS = 2_000_000, 20_000_000
 _USUAL_PARTIALS, _MOST_PARTIALS = 256, 10_000
+_USUAL_WAITING, _MOST_WAITING = 5_000_000, 500_000_000
 
 
 class Source(NamedTuple):
@@ -278,5 +279,7 @@ def _complete_settings(spec: RuleSpec) -> None:
     spec.stall_severity = spec.stall_severity or SEVERITY_CRITICAL
     spec.max_actors = spec.max_actors or _USUAL_ACTORS
     spec.max_partials = spec.max_partials or _USUAL_PARTIALS
+    spec.max_waiting = spec.max_waiting or _USUAL_WAITING
     require(spec.max_actors <= _MOST_ACTORS, "max_actors", f"may be at most {_MOST_ACTORS:,}.")
     require(spec.max_partials <= _MOST_PARTIALS, "max_partials", f"may be at most {_MOST_PARTIALS:,}.")
+    require(spec.max_waiting <= _MOST_WAITING, "max_waiting", f"may be at most {_MOST_WAITING:,}.")

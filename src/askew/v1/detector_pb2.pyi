@@ -683,7 +683,7 @@ class RuleStatus(_message.Message):
     @_builtins.property
     def counts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """So far: "events", "late", "no_actor", "judged" and "unjudged" by statistics, "matches", "cooled_down",
-        "dropped_partials" and "evicted_actors".
+        "dropped_partials", "evicted_actors" and "hurried".
         """
 
     @_builtins.property

@@ -130,6 +130,7 @@ class RuleSpec(_message.Message):
     STALL_SEVERITY_FIELD_NUMBER: _builtins.int
     MAX_ACTORS_FIELD_NUMBER: _builtins.int
     MAX_PARTIALS_FIELD_NUMBER: _builtins.int
+    MAX_WAITING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     description: _builtins.str
     """What a match means, for the people who are told of one."""
@@ -155,6 +156,8 @@ class RuleSpec(_message.Message):
     """Past this many, the actor that has been silent longest is forgotten."""
     max_partials: _builtins.int
     """The most partial matches that one actor keeps at one point of the sequence."""
+    max_waiting: _builtins.int
+    """Past this many events that wait for the clock, it is moved on past the oldest."""
     @_builtins.property
     def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Events that agree on these fields belong to one actor."""
@@ -218,10 +221,11 @@ class RuleSpec(_message.Message):
         stall_severity: _spec_pb2.Severity.ValueType = ...,
         max_actors: _builtins.int = ...,
         max_partials: _builtins.int = ...,
+        max_waiting: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cooldown", b"cooldown", "idle", b"idle", "lateness", b"lateness", "stall_hold", b"stall_hold", "within", b"within"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_match", b"after_match", "by", b"by", "cancel", b"cancel", "clock_by", b"clock_by", "close", b"close", "cooldown", b"cooldown", "description", b"description", "events", b"events", "fields", b"fields", "findings", b"findings", "idle", b"idle", "lateness", b"lateness", "max_actors", b"max_actors", "max_partials", b"max_partials", "name", b"name", "order", b"order", "sequence", b"sequence", "severity", b"severity", "sparse", b"sparse", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "stat", b"stat", "timezone", b"timezone", "when", b"when", "where", b"where", "within", b"within"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_match", b"after_match", "by", b"by", "cancel", b"cancel", "clock_by", b"clock_by", "close", b"close", "cooldown", b"cooldown", "description", b"description", "events", b"events", "fields", b"fields", "findings", b"findings", "idle", b"idle", "lateness", b"lateness", "max_actors", b"max_actors", "max_partials", b"max_partials", "max_waiting", b"max_waiting", "name", b"name", "order", b"order", "sequence", b"sequence", "severity", b"severity", "sparse", b"sparse", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "stat", b"stat", "timezone", b"timezone", "when", b"when", "where", b"where", "within", b"within"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
