@@ -105,7 +105,6 @@ def test_json_types_come_from_every_line(read):
         ("a.parquet", "", "not a whole Parquet"),
         ("a.jsonl", '{"t": 1}\n{"t": \n', "Line 2 .* not a JSON object"),
         ("a.jsonl", '{"t": 1}\n{"t": NaN}\n', "Line 2 .* null for a missing value"),
-        ("a.jsonl", '{"t": 1}\n{"t": true}\n', "one type"),
         ("a.xlsx", "", "Save it as .csv"),
     ],
 )
@@ -175,3 +174,19 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, ending):
         write_table(frames(), path)
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("odd", "fields"),
+    [
+        ("true", {"x": "true"}),
+        ('[3, "é"]', {"x": '[3,"é"]'}),
+        ('{"v": 3.0}', {"x": None, "x_v": "3"}),
+        ("9007199254740993", {"x": "9007199254740993"}),
+    ],
+)
+def test_one_odd_value_in_json_lines_leaves_every_value_as_written(tmp_path, odd, fields):
+    path = tmp_path / "events.jsonl"
+    path.write_text(f'{{"x": 20.5}}\n\n{{"x": {odd}}}\n', encoding="utf-8")
+    table = read_table(path)
+    assert (table["x"][0], table.row(1, named=True)) == ("20.5", fields)

@@ -6,7 +6,8 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -79,25 +80,38 @@ def _parse_parquet(data: bytes, path: Path) -> pl.DataFrame:
 
 
 def _parse_json_lines(text: str, path: Path) -> pl.DataFrame:
-    try:
-        return pl.read_ndjson(text.encode(), infer_schema_length=None)
-    except _POLARS_ERRORS as error:
-        cause = str(error).partition("\n")[0]
-    for number, line in enumerate(text.split("\n"), start=1):
-        if line.strip() and not _is_json_object(line):
-            raise InvalidInput(
-                f"Line {number} of {path} is not a JSON object: {line.strip()[:60]!r}. "
-                "Write one object a line, with null for a missing value."
-            )
-    raise InvalidInput(f"The lines of {path} do not form a table ({cause}). Give each field one type throughout.")
+    with suppress(*_POLARS_ERRORS):
+        table = pl.read_ndjson(text.encode(), infer_schema_length=None)
+        # Beside a fraction, a long id loses its last digits.
+        if not any((column.abs() >= 2.0**53).any() for column in table if column.dtype.is_float()):
+            return table
+    # A field has several types. As text, one odd value does not cost the whole file.
+    rows = [_json_row(line, number, path) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
+    names = dict.fromkeys(name for row in rows for name in row)
+    return pl.DataFrame({name: pl.Series([row.get(name) for row in rows], dtype=pl.String) for name in names})
 
 
-def _is_json_object(line: str) -> bool:
-    try:
+def _json_row(line: str, number: int, path: Path) -> dict[str, str]:
+    with suppress(ValueError, RecursionError):
         # int() refuses NaN and Infinity, which Python writes but JSON does not have.
-        return isinstance(json.loads(line, parse_constant=int), dict)
-    except (ValueError, RecursionError):
-        return False
+        if isinstance(row := json.loads(line, parse_constant=int), dict):
+            # Encoding refuses half of a surrogate pair.
+            json.dumps(row, ensure_ascii=False).encode()
+            return dict(_leaves(row))
+    raise InvalidInput(
+        f"Line {number} of {path} is not a JSON object: {line.strip()[:60]!r}. "
+        "Write one object a line, with null for a missing value."
+    )
+
+
+def _leaves(row: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in row.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}_")
+        elif isinstance(value, str):
+            yield prefix + name, value
+        elif value is not None:
+            yield prefix + name, json.dumps(value, ensure_ascii=False, separators=(",", ":")).removesuffix(".0")
 
 
 def check_writable(path: Path) -> None:
