@@ -1,10 +1,12 @@
 """The operations that exist, and the kinds that they take and give."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from askew.data.time import SECOND, parse_time
 from askew.errors import InvalidInput
 from askew.expr.tree import Kind, Node
 
@@ -102,10 +104,23 @@ def cast(node: Node, kind: Kind) -> Node:
 
 def compare(op: str, left: Node, right: Node) -> Node:
     """Two bare fields are equal as text, and ordered as numbers."""
+    left, right = _beside(left, right, op), _beside(right, left, op)
     kind = shared_kind([left, right])
     if kind == ANY:
         kind = TEXT if op == "equal" else NUMBER
     return Node(f"text_{op}" if kind == TEXT else op, CONDITION, (as_kind(left, kind), as_kind(right, kind)))
+
+
+def _beside(node: Node, other: Node, op: str) -> Node:
+    """Catch the constants that would be compared without complaint, and wrongly."""
+    if op == "equal" and other.op == "field" and isinstance(node.value, float) and abs(node.value) >= 1 << 53:
+        raise InvalidInput("A number this long cannot be told from its neighbours. Put an id in single quotes.")
+    if other.path[-1:] != ("timestamp",) or not isinstance(node.value, str):
+        return node
+    if not re.search(r":\d\d(?:\.\d+)?(?:Z|[-+]\d\d(?::?\d\d)?)$", node.value):
+        raise InvalidInput("Compare `timestamp` with a time that has an offset, such as '2026-03-02T00:00:00Z'.")
+    whole, fraction = divmod(parse_time(node.value), SECOND)
+    return constant(whole + fraction / SECOND)
 
 
 def is_null(node: Node) -> Node:

@@ -1,5 +1,6 @@
 """Operations on text, a column at a time. Arguments that must be written out arrive as plain values."""
 
+import re
 from collections.abc import Callable
 
 import polars as pl
@@ -18,6 +19,12 @@ def _replace(text: pl.Series, old: str, new: str, *, literal: bool) -> pl.Series
     growth = len(new.encode()) // max(len(old.encode()) * literal, 1) + 1
     text = text.set((size > LONGEST_RESULT // growth).fill_null(False), None)
     return text.str.replace_all(old, new, literal=literal) if old else text
+
+
+def _with_groups(new: str) -> str:
+    r"""Spell PostgreSQL's \1 and \& as Polars does, to which a bare $ is special."""
+    marks = {"$": "$$", "\\\\": "\\", "\\&": "${0}"}
+    return re.sub(r"\$|\\[\\&1-9]", lambda mark: marks.get(mark[0], f"${{{mark[0][-1]}}}"), new)
 
 
 OPERATIONS: dict[str, Callable[..., pl.Series]] = {
@@ -44,5 +51,5 @@ OPERATIONS: dict[str, Callable[..., pl.Series]] = {
     "contains": lambda text, part: text.str.contains(part, literal=True),
     "regexp_like": lambda text, pattern: text.str.contains(pattern),
     "regexp_extract": lambda text, pattern, group: text.str.extract(pattern, group),
-    "regexp_replace": lambda text, pattern, new: _replace(text, pattern, new, literal=False),
+    "regexp_replace": lambda text, pattern, new: _replace(text, pattern, _with_groups(new), literal=False),
 }
