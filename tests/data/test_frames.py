@@ -117,3 +117,11 @@ def test_columns_are_found_in_any_letter_case():
         column_named(frame, "valeu")
     with pytest.raises(InvalidInput, match="Both 'value' and 'VALUE'"):
         column_named(frame, "Value")
+
+
+def test_a_nested_field_takes_its_type_from_every_row():
+    frame = to_polars({"timers": [{"dns": 3}, None, {"dns": 1.5, "tls": "slow"}]})
+    assert frame["timers"].struct.unnest().to_dict(as_series=False) == {
+        "dns": [3, None, 1.5],
+        "tls": [None, None, "slow"],
+    }

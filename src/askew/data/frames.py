@@ -152,6 +152,9 @@ def _from_list(cells: list[Any]) -> pl.Series:
             return pl.Series([cell and cell.astimezone(UTC) for cell in cells])
         if aware == {False}:
             return pl.Series(cells)
+    elif kinds == {dict} and (names := dict.fromkeys(name for cell in cells if cell for name in cell)):
+        inner = {str(name): _from_list([cell.get(name) if cell else None for cell in cells]) for name in names}
+        return pl.DataFrame(inner).to_struct()
     elif len(kinds) <= 1:
         return pl.Series(cells)
     elif kinds <= {int, float, bool, Decimal}:
