@@ -47,6 +47,13 @@ def test_a_case_that_fails_says_how(tmp_path):
     assert "tests.yml:5: " in askew("test", "tests.yml", cwd=tmp_path, status=2).stderr
 
 
+def test_null_in_a_case_means_that_the_event_lacks_the_field(tmp_path):
+    (tmp_path / "askew.yml").write_text("rules: [{name: r, events: s, when: k is null}]")
+    timeline = "[{fields: {k: 'null'}}, {at: 1s, fields: {k: null}}]"
+    (tmp_path / "tests.yml").write_text(f"tests: [{{name: n, rule: r, timeline: {timeline}, expect: [{{at: 1s}}]}}]")
+    assert askew("test", "tests.yml", cwd=tmp_path).stdout == "ok   n\n"
+
+
 def test_a_replay_feeds_a_monitors_findings_to_a_rule():
     done = askew("replay", "--samples", "errors.csv", "--events", "releases=releases.csv", cwd=EXAMPLES)
     assert [(one["kind"], one["name"], one["time"]) for one in lines(done)] == [

@@ -28,6 +28,7 @@ from askew.v1.spec_pb2 import DriverSpec
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_COUNTS_FROM_ONE = ("times", "min_count", "max_actors", "max_partials", "max_waiting")
 
 
 def load_config(path: Path, *, routing: bool = True) -> Config:
@@ -73,6 +74,9 @@ def assign(message: Message, key: str, text: str) -> None:
         if not re.fullmatch(r"[0-9]{1,9}", text):
             raise InvalidInput(f"{text!r} is not a whole number.")
         value = int(text)
+        # A message cannot tell 0 from a key that was left out, so it would get the default.
+        if not value and key in _COUNTS_FROM_ONE:
+            raise InvalidInput("must be at least 1.")
     elif field.type == FieldDescriptor.TYPE_BOOL:
         if text.lower() not in ("true", "false"):
             raise InvalidInput(f"{text!r} is neither true nor false.")
@@ -155,7 +159,10 @@ def _read_map(into: Any, node: Node) -> None:
         with inside(name):
             entry = into.GetEntryClass()()
             assign(entry, "key", name)
-            _read_value(entry, "value", value)
+            if value.tag == _NULL:
+                assign(entry, "value", "")
+            else:
+                _read_value(entry, "value", value)
         if isinstance(entry.value, Message):
             into[name].CopyFrom(entry.value)
         else:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from askew.data.fields import check_field_name
 from askew.data.time import HOUR, MILLISECOND, MINUTE, NEVER, SECOND, YEAR, format_duration
-from askew.errors import suggest
+from askew.errors import InvalidInput, suggest
 from askew.expr import Kind, parse
 from askew.expr.signatures import as_kind
 from askew.specs import conditions
@@ -172,7 +172,13 @@ def _check_fields(spec: RuleSpec) -> None:
     if spec.where:
         require(source_of(spec).name, "where", "filters the rule's own `events`, which it lacks.")
         with inside("where"):
-            parse(spec.where, Kind.CONDITION)
+            _require_no_zscore(spec, parse(spec.where, Kind.CONDITION).fields)
+
+
+def _require_no_zscore(spec: RuleSpec, fields: Collection[str]) -> None:
+    """Read as a field that no event has, it would keep the rule from ever matching."""
+    if spec.stat and "zscore" in fields:
+        raise InvalidInput("It picks events before statistics are taken. Test `zscore` in `when` or in a step.")
 
 
 def _complete_steps(spec: RuleSpec, finders: Sequence[str]) -> None:
@@ -242,6 +248,8 @@ def _complete_stats(spec: RuleSpec, finders: Sequence[str]) -> None:
             require_known_enums(stat)
             _check_source(stat, spec, finders)
             _complete_stat(stat, measures_of(stat, tests))
+            with inside("where"):
+                _require_no_zscore(spec, parse(stat.where or "null").fields)
 
 
 def _complete_stat(stat: Stat, measures: set[str]) -> None:
