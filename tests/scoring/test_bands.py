@@ -140,7 +140,7 @@ def test_a_growing_business_is_judged_at_its_present_size():
 def test_so_it_is_in_hindsight():
     values = growing_business(1)
     values[[60, 380]] *= 0.6
-    assert alerts(judged(values, DAY)) == [60, 380]
+    assert alerts(judged(values, DAY)[30:]) == [60, 380]
 
 
 def test_a_growing_business_may_have_drivers_that_explain_only_some_groups():

@@ -48,7 +48,8 @@ _DEEPEST_FALL = 1e-3
 _OUTAGE, _MOST_SHORTFALL = 0.1, 60.0
 _LARGEST_STEP = 1e30  # in spreads
 # A move of the value itself counts only so far as the model leaves it unexplained.
-_UNEXPLAINED_JUMP, _DEPARTURE_FOR_HEIGHT = 2.0, 2.5
+_UNEXPLAINED_JUMP = 2.0
+_DEPARTURE_FOR_HEIGHT = 2.5
 # A spike counts from at most this many spreads on the far side of the level.
 REBOUND = 1.0
 # The Cornish-Fisher term that brings four spreads to the same quantile of a count as of a normal law.

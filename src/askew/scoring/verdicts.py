@@ -26,6 +26,7 @@ from askew.scoring.signals import (
     BELOW,
     DEPARTURE,
     FALL,
+    HEIGHT,
     REBOUND,
     ROUGHNESS,
     SIGNAL_COUNT,
@@ -75,6 +76,7 @@ VERDICT = record_type(
 # How much a new record in each signal says. A departure is often only the season being a little off.
 _RECORD_WEIGHTS = (1.25, 1.5, 2.5, 0.72, 1.1, 0.83, 2.1, 0.7)
 _HIGHEST = 1e30
+_NOISY_HOUR, _PLAIN_DEPARTURE = 1.5, 4.0
 _AS_IF_INCIDENTS = 12.0  # Edges learned on far less noise are not to be trusted until the next training.
 _BEYOND_THE_LAW = 1.5  # times the noise that a count would have
 _MEAN_TO_SPREAD = 1.25  # from a mean absolute error to a standard deviation
@@ -122,9 +124,14 @@ def judge(
             for_hour, scale = (scales[fit, row, 0], scales[fit, row, 1]) if len(scales) else (1.0, 1.0)
             spread, widening = caution * for_hour * scale * spread_at(state, output), unrest(state)
             observe(state, value, output, spread, scale, signals)
+            # Neither a fall nor a height is measured in this spread, so they know nothing of a noisy hour.
+            usual, noisy = output + state.level, for_hour > _NOISY_HOUR and state.dispersion < 0
+            fall_below = max(usual / 2, usual - _PLAIN_DEPARTURE * spread) if noisy else math.inf
+            signals[FALL] *= value < fall_below
+            signals[HEIGHT] *= not noisy or abs(signals[DEPARTURE]) > _PLAIN_DEPARTURE
             verdict.fit, verdict.z = fit, signals[DEPARTURE]
             verdict.status = WINDOW_STATUS_DRIVER_MISSING if lacks_driver[row] else WINDOW_STATUS_SCORED
-            _draw_band(policy, state, own_limits, rarity, output, near, spread, scale, widening, verdict)
+            _draw_band(policy, state, own_limits, rarity, output, near, spread, scale, widening, fall_below, verdict)
             _weigh(policy, state, own_limits, rarity, incident, value, output, signals, verdict)
             if len(checks):
                 verdict.checks = step_checks(checks[groups[row]], policy.checks, value, verdict.z)
@@ -173,13 +180,14 @@ def _draw_band(
     spread: float,
     scale: float,
     widening: float,
+    fall_below: float,
     verdict: Record,
 ) -> None:
     """The band is where a value would be neither a departure from the level nor a spike beside its neighbours."""
     usual = output + state.level
     upper, lower = usual + limits[DEPARTURE, ABOVE].edge * spread, usual - limits[DEPARTURE, BELOW].edge * spread
     if usual > state.fall_from and state.dispersion < 0 and limits[FALL, BELOW].edge < _HIGHEST:
-        lower = max(lower, usual * math.exp(-scale * limits[FALL, BELOW].edge))
+        lower = max(lower, min(usual * math.exp(-scale * limits[FALL, BELOW].edge), fall_below))
     verdict.expected = min(max(output + near, lower), upper)
     if not state.held:
         upper = min(upper, max(output + near, usual - REBOUND * spread) + limits[SPIKE, ABOVE].edge * spread * widening)

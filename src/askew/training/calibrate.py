@@ -104,7 +104,9 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, hindsight: boo
     lawful = states["dispersion"] >= 0
     by_law = math.log(spec.false_alarm_every.ToNanoseconds() / history.width) + _OUTAGE_MARGIN
     routine_falls = _EXCUSE_MARGIN * np.maximum(peaks.at(_OUTAGES_TOLERATED + 1), excused)[:, FALL, BELOW]
-    edges[lawful, FALL, BELOW] = records[lawful, FALL, BELOW] = np.maximum(by_law, routine_falls[lawful])
+    edges[lawful, FALL, BELOW] = np.maximum(by_law, routine_falls[lawful])
+    # Evidence grows as the square of a departure, so it takes more of it to make the same score.
+    records[lawful, FALL, BELOW] = 3 * edges[lawful, FALL, BELOW]
     edges[:, FALL, ABOVE] = np.inf
     edges[np.isinf(states["fall_from"]) & ~lawful, FALL] = np.inf
 
