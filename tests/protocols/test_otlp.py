@@ -176,6 +176,24 @@ def test_faults_have_otlps_codes_and_forms(stack, http):
     assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
 
 
+def test_damaged_requests_are_the_senders_fault(stack, http):
+    labelled = {"attributes": [{"key": "k", "value": {"array_value": {"values": [{"double_value": 1}]}}}]}
+    buckets = {"count": 3, "scale": 7, "zero_count": 1, "positive": {"offset": -3, "bucket_counts": [1, 1]}}
+    explicit = {"count": 3, "explicit_bounds": [1], "bucket_counts": [1, 2]}
+    metrics = [counter("jobs", point(5, as_int=1, **labelled), {"time_unix_nano": 2**64 - 1, "as_int": 1})]
+    for kind, fields in {"exponential_histogram": buckets, "histogram": explicit}.items():
+        metrics.append({"name": kind, kind: {"aggregation_temporality": DELTA, "data_points": [point(5, **fields)]}})
+    assert export(stack, *metrics).partial_success.rejected_data_points == 1
+    sound = ExportMetricsServiceRequest(resource_metrics=[{"scope_metrics": [{"metrics": metrics}]}])
+    statuses = set()
+    for at in range(sound.ByteSize()):
+        for flipped in (0x08, 0xFF):
+            body = bytearray(sound.SerializeToString())
+            body[at] ^= flipped
+            statuses.add(http.post("/v1/metrics", content=bytes(body), headers=PROTOBUF).status_code)
+    assert statuses == {200, 400}
+
+
 def test_json_is_read_too(stack, http):
     gauge = {"name": "heat", "gauge": {"dataPoints": [{"timeUnixNano": str(T), "asInt": "7"}, {"asInt": "7"}]}}
     reply = http.post("/v1/metrics", json={"resourceMetrics": [{"scopeMetrics": [{"metrics": [gauge], "new": 1}]}]})

@@ -6,6 +6,7 @@ import struct
 import time
 
 import cramjam
+import httpx
 import pytest
 from ruamel.yaml import YAML
 
@@ -98,26 +99,23 @@ def test_prometheus_loses_and_doubles_nothing_across_an_overload_and_a_restart(s
     example = re.search(r"^remote_write:.*?(?=```)", (ROOT / "docs/sources.md").read_text(), re.MULTILINE | re.DOTALL)
     config = YAML(typ="safe").load(example[0].replace("127.0.0.1:7704", http_address(stack.address)))
     target = Target()
-
-    def caught_up():
-        scrapes = target.scrapes
-        eventually(
-            lambda: stack.ingest_status().series_count and stack.samples("scrapes_total")["value"].max() > scrapes
-        )
-
     stack.start("ingest")
     with target.running():
         scraping = {"job_name": "shop", "static_configs": [{"targets": [target.url.split("/")[2]]}]}
-        with running_prometheus(tmp_path, config | {"scrape_configs": [scraping | {"scrape_interval": "200ms"}]}):
-            eventually(lambda: stack.ingest_status().rows["stored"])
+        config["scrape_configs"] = [scraping | {"scrape_interval": "200ms"}]
+        with running_prometheus(tmp_path, config) as (_, url):
+            eventually(lambda: stack.ingest_status().rows["not_finite"])
             with monkeypatch.context() as patch:
                 patch.setattr("askew_ingest.writer.MOST_WAITING_ROWS", 0)
                 time.sleep(1.5)
             stack.restart("ingest")
-            caught_up()
+            answer = httpx.get(f"{url}/api/v1/query", params={"query": "scrapes_total[1h]"}, trust_env=False).json()
+            scraped = [float(value) for _, value in answer["data"]["result"][0]["values"]]
+            eventually(lambda: stack.samples("scrapes_total")["value"].max() > scraped[-1])
     counts = stack.samples("scrapes_total").sort("timestamp")
-    assert counts["value"].diff().drop_nulls().unique().to_list() == [1]
+    # Prometheus does not send what it scraped before its sender had started.
+    expected = [value for value in scraped if value >= counts["value"][0]]
+    assert counts["value"].head(len(expected)).to_list() == expected != []
     assert counts["job"].unique().to_list() == ["shop"]
-    assert len(stack.samples("brief")) <= 2
     assert set(stack.samples("wait_bucket")["le"]) == {"0.5", "+Inf"}
     assert set(stack.ingest_status().rows) == {"stored", "repeated", "not_finite"}

@@ -12,6 +12,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from askew.data.arrays import Flags, Ints
 from askew.data.samples import Labels
+from askew.data.time import LATEST
 from askew_ingest.protocols.known_series import KnownSeries
 from askew_ingest.protocols.otlp_attributes import fields_of
 from askew_ingest.protocols.rows import Row, text_of
@@ -95,7 +96,8 @@ class Metrics:
             messages,
             self._known.keys(own, self._keys[metric_of]),
             starts.integers,
-            times.integers,
+            # Times are unsigned, so the farthest would read as those before 1970.
+            np.where(times.integers < 0, LATEST, times.integers),
             np.flatnonzero(defined & recorded),
             int(np.count_nonzero(~defined)),
             cumulative,
