@@ -54,6 +54,15 @@ def test_null_in_a_case_means_that_the_event_lacks_the_field(tmp_path):
     assert askew("test", "tests.yml", cwd=tmp_path).stdout == "ok   n\n"
 
 
+def test_a_replay_has_the_option_that_its_error_suggests(tmp_path):
+    (tmp_path / "askew.yml").write_text("rules: [{name: r, events: s, when: n > 0}]")
+    (tmp_path / "s.csv").write_text("timestamp,paid,n\n2026-03-02,2026-03-05,1\n")
+    command = ("replay", "--events", "s=s.csv", "--time", "paid")
+    assert "--ignore timestamp" in askew(*command, cwd=tmp_path, status=2).stderr
+    [match] = lines(askew(*command, "--ignore", "timestamp", cwd=tmp_path))
+    assert match["time"] == "2026-03-05T00:00:00Z"
+
+
 def test_a_replay_feeds_a_monitors_findings_to_a_rule():
     done = askew("replay", "--samples", "errors.csv", "--events", "releases=releases.csv", cwd=EXAMPLES)
     assert [(one["kind"], one["name"], one["time"]) for one in lines(done)] == [

@@ -1,13 +1,16 @@
 """`askew replay` and `askew test`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from askew.cli.common import DateOrder, TimeColumn, Timezone, say, show
 from askew.data.words import counted
 from askew.errors import InvalidInput
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Config = Annotated[Path, typer.Option(metavar="FILE", help="The monitors and rules.")]
 _DIFFERENCES_SHOWN = 10
@@ -25,6 +28,10 @@ def replay(
         str | None, typer.Option(metavar="TIME|today", help="Where the data is complete. [default: its newest row]")
     ] = None,
     time: TimeColumn = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Leave this column out of each file that has it. Repeatable."),
+    ] = None,
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,
 ) -> None:
@@ -34,9 +41,14 @@ def replay(
     from askew.data.columns import event_table, narrow_samples
     from askew.data.events import Events
     from askew.data.files import read_table
+    from askew.data.frames import find_column
     from askew.data.time import parse_time
     from askew.offline.playback import play_config, split_metrics
     from askew.specs.load import load_config
+
+    def read(path: Path) -> "pl.DataFrame":
+        table = read_table(path)
+        return table.drop({found for name in ignore or () if (found := find_column(table, [name]))})
 
     if not (samples or events):
         raise InvalidInput("There is nothing to replay. Add --samples FILE or --events STREAM=FILE.")
@@ -46,7 +58,7 @@ def replay(
         stream, _, file = given.partition("=")
         if not (stream and file):
             raise InvalidInput(f"--events needs a stream and a file, such as logins=logins.csv, not {given!r}.")
-        table = event_table(read_table(Path(file)), time=time, timezone=timezone, date_order=date_order)
+        table = event_table(read(Path(file)), time=time, timezone=timezone, date_order=date_order)
         if untimed := table.to_series().null_count():
             say(f"{file}: left out {counted(untimed, 'row')} with no time.")
         times, *fields = table.drop_nulls("timestamp").get_columns()
@@ -54,7 +66,7 @@ def replay(
     metrics = {}
     if samples:
         table, _ = narrow_samples(
-            read_table(samples), time=time, metric=None, values=(), ignored=(), timezone=timezone, date_order=date_order
+            read(samples), time=time, metric=None, values=(), ignored=(), timezone=timezone, date_order=date_order
         )
         metrics = split_metrics(table)
         if refused := len(table) - sum(len(rows.samples) for rows in metrics.values()):
