@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import askew
-from askew.errors import NotFound
+from askew.errors import NotFound, NotReady
 from askew.v1.detector_pb2 import ListFindingsRequest
 from tests.support.stack import Story, eventually
 
@@ -37,7 +37,7 @@ def test_restarts_around_checkpoints_and_a_new_version_double_and_lose_nothing(s
     stack.servicers["detector"].pipeline.checkpoint()
     story.play(stack, 430, 465)
     stack.catch_up()
-    assert stack.client.train("cpu").version == 2
+    assert stack.client.promote("cpu", stack.client.train("cpu").version).version == 2
     story.play(stack, 465, 470)
     stack.catch_up()
     before = stack.scores()
@@ -111,12 +111,17 @@ def test_removing_a_monitor_resolves_its_incident_and_keeps_its_results(stack, s
 def test_a_version_whose_hash_is_wrong_is_refused_and_the_old_one_goes_on(stack, story, tmp_path):
     stack.stop("detector")
     with askew.Client(stack.address, retry_seconds=0) as hasty:
-        assert hasty.train("cpu").state == "pending"
+        assert hasty.promote("cpu", hasty.train("cpu").version).pending
     with closing(sqlite3.connect(tmp_path / "modeler/registry.db")) as database, database:
         database.execute("UPDATE pieces SET data = x'00' WHERE version = 2")
     stack.start("detector")
     eventually(lambda: [version.state for version in stack.client.versions("cpu")] == ["live", "refused"])
     assert "do not match its hash" in stack.monitor().note
+    for step in (stack.client.shadow, stack.client.promote):
+        with pytest.raises(NotReady, match=r"refused version 2 of cpu: .* do not match its hash"):
+            step("cpu", 2)
+    rollout = stack.client.rollout("cpu")
+    assert (rollout.version, rollout.earlier, rollout.companion, rollout.held_until) == (1, [], None, None)
     story.play(stack, 400, 500)
     stack.catch_up()
     assert stack.timeline() == INCIDENT

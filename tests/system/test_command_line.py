@@ -73,7 +73,9 @@ def test_feedback_on_an_incident_trains_the_monitor_again(stack, run):
     assert "Did you mean 'host'" in run("feedback strike cpu --since 2026-01-01 --until today --label hots=a", 2).stderr
     run(f"feedback real {finding.incident[:8]}")
     run(f"feedback accept {finding.incident[:8]} --note resized")
-    stack.client.train("cpu")
+    # Jobs run in order, so those of the feedback are done once this one is.
+    assert stack.client.train("cpu").state == "candidate"
+    eventually(lambda: not stack.client.rollout("cpu").pending)
     story.play(stack, 470, 472)
     eventually(lambda: "now counts as normal" in list(stack.client.findings())[-1].summary)
     stored = json.loads(run("feedback list cpu --json").stdout)
@@ -148,3 +150,19 @@ def test_bad_input_gets_a_message_and_the_right_status(run, words, status, messa
 def test_modules_load_only_what_they_need(module, heavy):
     code = f"import sys, {module}; print(*sys.modules)"
     assert not heavy & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
+def test_a_rollout_from_the_command_line(stack, run):
+    story = Story()
+    story.train(stack.start())
+    assert "Version 2 of cpu is a candidate" in run("train cpu").stderr
+    assert "is its canary, for 50% of the groups" in run("rollout canary cpu 2 --share 0.5").stderr
+    story.play(stack, 400, 500)
+    stack.catch_up()
+    assert "version 1 is live. Version 2 is its canary." in run("status").stdout
+    assert "0 gained, 0 lost, 1 the same" in run("rollout compare cpu").stdout
+    assert "A rollback brings back version 1" in run("rollout promote cpu 2 --hold 2h").stderr
+    assert "state: retired -> live" in run("models diff cpu 1 2").stdout
+    assert "spec.window: 10s" in run("models show cpu 2").stdout
+    assert "Version 1 of cpu is live" in run("rollout rollback cpu").stderr
+    assert "in place of version 1, held for 2h" in run("models history cpu").stdout

@@ -62,8 +62,11 @@ class SqliteCheckpoints:
         with self._store.transaction() as database:
             database.execute("REPLACE INTO checkpoint VALUES (1, ?)", [data])
             database.execute("DELETE FROM activations WHERE number <= ?", [checkpoint.activation])
+            later = _activations(database)
             needed = {one.sha256 for monitor in checkpoint.monitors for one in monitor.deployments}
-            needed |= {one.sha256 for activation in _activations(database) for one in activation.deployments}
+            needed |= {one.sha256 for activation in later for one in activation.deployments}
+            needed |= {monitor.companion.deployment.sha256 for monitor in checkpoint.monitors}
+            needed |= {one.deployment.sha256 for activation in later for one in activation.companions}
             stored = database.execute("SELECT sha256 FROM versions").fetchall()
             database.conn.executemany(
                 "DELETE FROM versions WHERE sha256 = ?", [row for row in stored if row[0] not in needed]

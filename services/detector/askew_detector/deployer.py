@@ -7,11 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from askew import models
+from askew.engine import Judge
+from askew.engine.companion import Companion
 from askew.errors import InvalidInput, NotFound, Unavailable
 from askew.runtime.rpc import CALL_SECONDS, Peer
-from askew.v1.modeler_pb2 import Deployment, FetchVersionRequest, SyncDeploymentsRequest, VersionRefusal
+from askew.v1.modeler_pb2 import (
+    CompanionDeployment,
+    Deployment,
+    FetchVersionRequest,
+    SyncDeploymentsRequest,
+    VersionRefusal,
+)
 from askew.v1.modeler_pb2_grpc import ModelerServiceStub
-from askew_detector.pipeline import Pipeline, make_judge, make_rule
+from askew_detector.pipeline import Change, Pipeline, make_judge, make_rule
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +48,11 @@ class Deployer:
 
     def _sync(self) -> None:
         running, running_rules = self._pipeline.running(), self._pipeline.running_rules()
+        running_companions = self._pipeline.running_companions()
         request = SyncDeploymentsRequest(
             running=running.values(),
             running_rules=running_rules.values(),
+            running_companions=running_companions.values(),
             newest_format=models.VERSION_FORMAT,
             model_kinds=models.KINDS.values(),
             refusals=self._refusals,
@@ -51,23 +61,38 @@ class Deployer:
         reply = self._stub.SyncDeployments(request, timeout=CALL_SECONDS)
         self._refusals = []
         wanted = {deployment.spec.name: deployment for deployment in reply.deployments}
-        judges = []
-        versions: dict[str, bytes] = {}
+        wanted_companions = {companion.deployment.spec.name: companion for companion in reply.companions}
+        change = Change(removed=[name for name in running if name not in wanted])
         for name, deployment in wanted.items():
-            if running.get(name) == deployment:
-                continue
+            # A companion is meant for one live version, so it waits if that one is refused.
             with self._may_refuse(name, deployment.version):
-                version = self._fetch(deployment)
-                judges.append(make_judge(deployment, version))
-                versions |= {deployment.sha256: version} if version else {}
-        rules = []
+                if running.get(name) != deployment:
+                    change.judges.append(self._judge_for(deployment, change))
+                if (companion := wanted_companions.get(name)) != running_companions.get(name):
+                    self._change_companion(name, companion, change)
         for rule in reply.rules:
             if running_rules.pop(rule.spec.name, None) != rule:
                 with self._may_refuse(rule.spec.name, rule.version):
-                    rules.append(make_rule(rule))
-        removed = [name for name in running if name not in wanted]
-        if judges or removed or rules or running_rules:
-            self._pipeline.activate(judges, versions, removed, rules, list(running_rules))
+                    change.rules.append(make_rule(rule))
+        change.removed_rules = list(running_rules)
+        if change != Change():
+            self._pipeline.activate(change)
+
+    def _change_companion(self, name: str, companion: CompanionDeployment | None, change: Change) -> None:
+        if companion is None:
+            change.unaccompanied.append(name)
+            return
+        with self._may_refuse(name, companion.deployment.version):
+            change.companions.append(Companion(companion, self._judge_for(companion.deployment, change)))
+
+    def _judge_for(self, deployment: Deployment, change: Change) -> Judge:
+        with self._pipeline.lock:
+            if warm := self._pipeline.engine.warm_judge(deployment):
+                return warm
+        version = self._fetch(deployment)
+        judge = make_judge(deployment, version)
+        change.versions |= {deployment.sha256: version} if version else {}
+        return judge
 
     @contextmanager
     def _may_refuse(self, name: str, version: int) -> Iterator[None]:

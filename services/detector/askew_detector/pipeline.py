@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
@@ -12,6 +13,7 @@ from askew.data.arrays import Array
 from askew.data.samples import Catalog, Samples
 from askew.data.wire import pack_columns, unpack_columns
 from askew.engine import Engine, Judge
+from askew.engine.companion import Companion
 from askew.engine.leads import Leads
 from askew.engine.monitor import Monitor
 from askew.engine.warm import warm_up_rules
@@ -20,9 +22,9 @@ from askew.specs import complete_monitor
 from askew.v1.finding_pb2 import Finding
 from askew.v1.ingest_pb2 import LogEntry
 from askew.v1.model_pb2 import ModelVersion
-from askew.v1.modeler_pb2 import Deployment
+from askew.v1.modeler_pb2 import CompanionDeployment, Deployment
 from askew.v1.rule_pb2 import RuleDeployment
-from askew.v1.storage_pb2 import Activation, Checkpoint
+from askew.v1.storage_pb2 import Activation, Checkpoint, MonitorCheckpoint
 from askew.windows import Batch
 from askew.windows.warm import rehearse
 from askew_detector.checkpoints import Checkpoints
@@ -62,24 +64,39 @@ def make_rule(deployment: RuleDeployment) -> "Rule":
     return Rule(deployment)
 
 
+@dataclass
+class Change:
+    """All that is to take effect at one place in the log, ready to run."""
+
+    judges: list[Judge] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    companions: list[Companion] = field(default_factory=list)
+    unaccompanied: list[str] = field(default_factory=list)
+    rules: list["Rule"] = field(default_factory=list)
+    removed_rules: list[str] = field(default_factory=list)
+    # By hash, the bytes of the versions that are not running yet.
+    versions: dict[str, bytes] = field(default_factory=dict)
+
+
 class Pipeline:
     """Hold `lock` to look at the engine."""
 
-    def __init__(self, checkpoints: Checkpoints, findings: FindingStore, scores: ScoreStore) -> None:
+    def __init__(
+        self, checkpoints: Checkpoints, findings: FindingStore, unheard: FindingStore, scores: ScoreStore
+    ) -> None:
         self._checkpoints, self._findings, self._scores = checkpoints, findings, scores
+        self._unheard = unheard
         self.lock = threading.Lock()
         # Made by the engine, and not yet stored because the disk failed. Nothing moves on until they are.
         self._unstored: list[Finding | Matches] = []
+        self._unstored_unheard: list[Finding] = []
         saved, activations = checkpoints.load()
         self.is_new = saved is None and not activations
         saved = Checkpoint() if saved is None else saved
         if saved.format > CHECKPOINT_FORMAT:
             raise TooNew("The checkpoint", saved.format, CHECKPOINT_FORMAT)
         self.offset, self.log_store_id, self._activation = saved.offset, saved.log_store_id, saved.activation
-        monitors = []
-        for part in saved.monitors:
-            monitors.append(Monitor([self._stored_judge(deployment) for deployment in part.deployments]))
-            monitors[-1].load(unpack_columns(part.state))
+        monitors = [self._restored_monitor(part) for part in saved.monitors]
         self.engine = Engine(
             saved.now_unix_nano, {monitor.spec.name: monitor for monitor in monitors}, Leads(saved.leads)
         )
@@ -91,7 +108,8 @@ class Pipeline:
         self._to_repeat = deque(activations)
         # The last run's results reach this far. A version that took effect sooner could contradict them.
         self._replay_until = max(
-            findings.last_log_offset, scores.last_log_offset, *(one.after_offset for one in activations)
+            *(store.last_log_offset for store in (findings, unheard, scores)),
+            *(one.after_offset for one in activations),
         )
         self.replayed = threading.Event()
         self._note_cold_rules()
@@ -114,7 +132,8 @@ class Pipeline:
                 offset=entry.offset,
             )
             matches: list[Matches] = []
-            self._unstored += self.engine.step(batch, self._scores.keeper(entry.offset, batch.now), matches.append)
+            keep = self._scores.keeper(entry.offset, batch.now)
+            self._unstored += self.engine.step(batch, keep, matches.append, self._unstored_unheard.extend)
             self._unstored += matches
             self._note_cold_rules()
             self.offset = entry.offset
@@ -122,23 +141,18 @@ class Pipeline:
                 self._repeat_activations()
             self._store_findings()
 
-    def activate(
-        self,
-        judges: Sequence[Judge],
-        versions: Mapping[str, bytes],
-        removed: Sequence[str],
-        rules: Sequence["Rule"] = (),
-        removed_rules: Sequence[str] = (),
-    ) -> None:
+    def activate(self, change: Change) -> None:
         """Change what runs from the next entry on. Wait for `replayed` first."""
         activation = Activation(
-            deployments=[judge.deployment for judge in judges],
-            removed=removed,
-            rules=[rule.deployment for rule in rules],
-            removed_rules=removed_rules,
+            deployments=[judge.deployment for judge in change.judges],
+            removed=change.removed,
+            rules=[rule.deployment for rule in change.rules],
+            removed_rules=change.removed_rules,
+            companions=[companion.deployment for companion in change.companions],
+            unaccompanied=change.unaccompanied,
         )
         with self.lock:
-            self._commit(activation, versions, judges, rules)
+            self._commit(activation, change)
 
     def finish_warming(self, rule: "Rule", state: Mapping[str, Array], is_wanted: Callable[[], bool]) -> None:
         """History may have changed by the time of a replay, so what was learned from it is committed too."""
@@ -146,7 +160,7 @@ class Pipeline:
         pack_columns(state, into=activation.warmed.add(deployment=rule.deployment).state)
         with self.lock:
             if is_wanted():
-                self._commit(activation, {}, (), ())
+                self._commit(activation, Change())
 
     def running_rules(self) -> dict[str, RuleDeployment]:
         return {name: rule.deployment for name, rule in self.engine.rules.items()}
@@ -154,6 +168,10 @@ class Pipeline:
     def running(self) -> dict[str, Deployment]:
         with self.lock:
             return {name: monitor.judges[-1].deployment for name, monitor in self.engine.monitors.items()}
+
+    def running_companions(self) -> dict[str, CompanionDeployment]:
+        with self.lock:
+            return {name: one.companion.deployment for name, one in self.engine.monitors.items() if one.companion}
 
     def checkpoint(self) -> int:
         """Save the state, holding up scoring only while it is copied. Return the offset that it belongs to."""
@@ -167,12 +185,13 @@ class Pipeline:
                 now_unix_nano=self.engine.now,
                 leads=self.engine.leads.save(),
             )
-            copies = [([judge.deployment for judge in one.judges], one.save()) for one in self.engine.monitors.values()]
+            copies = [(_versions_of(one), one.save()) for one in self.engine.monitors.values()]
             rule_copies = [(rule.deployment, rule.save()) for rule in self.engine.rules.values()]
         self._scores.flush(checkpoint.offset, checkpoint.now_unix_nano)
         while copies:
-            deployments, state = copies.pop(0)
-            pack_columns(state, into=checkpoint.monitors.add(deployments=deployments).state)
+            versions, state = copies.pop(0)
+            checkpoint.monitors.append(versions)
+            pack_columns(state, into=checkpoint.monitors[-1].state)
         for deployment, state in rule_copies:
             packed = checkpoint.rules.add(deployment=deployment).state
             # A rule's state can be large, so each part of the copy goes once it is packed.
@@ -192,30 +211,46 @@ class Pipeline:
         if any(rule.is_warming for rule in self.engine.rules.values()):
             self.has_cold_rules.set()
 
-    def _commit(
-        self, activation: Activation, versions: Mapping[str, bytes], judges: Sequence[Judge], rules: Sequence["Rule"]
-    ) -> None:
+    def _commit(self, activation: Activation, change: Change) -> None:
         activation.number, activation.after_offset = self._activation + 1, self.offset
-        self._checkpoints.activate(activation, versions)
-        self._apply(activation, judges, rules)
+        self._checkpoints.activate(activation, change.versions)
+        self._apply(activation, change.judges, change.companions, change.rules)
         self._store_findings()
 
     def _stored_judge(self, deployment: Deployment) -> Judge:
         return make_judge(deployment, self._checkpoints.version(deployment.sha256) if deployment.version else b"")
 
+    def _judge_for(self, deployment: Deployment) -> Judge:
+        return self.engine.warm_judge(deployment) or self._stored_judge(deployment)
+
+    def _restored_monitor(self, saved: MonitorCheckpoint) -> Monitor:
+        companion = None
+        if saved.HasField("companion"):
+            companion = Companion(saved.companion, self._stored_judge(saved.companion.deployment))
+        monitor = Monitor([self._stored_judge(deployment) for deployment in saved.deployments], companion)
+        monitor.load(unpack_columns(saved.state))
+        return monitor
+
     def _repeat_activations(self) -> None:
         while self._to_repeat and self._to_repeat[0].after_offset <= self.offset:
             activation = self._to_repeat.popleft()
-            judges = [self._stored_judge(deployment) for deployment in activation.deployments]
-            self._apply(activation, judges, [make_rule(deployment) for deployment in activation.rules])
+            judges = [self._judge_for(deployment) for deployment in activation.deployments]
+            companions = [Companion(one, self._judge_for(one.deployment)) for one in activation.companions]
+            self._apply(activation, judges, companions, [make_rule(deployment) for deployment in activation.rules])
         if self.offset >= self._replay_until:
             self.replayed.set()
 
-    def _apply(self, activation: Activation, judges: Sequence[Judge], rules: Sequence["Rule"]) -> None:
+    def _apply(
+        self, activation: Activation, judges: Sequence[Judge], companions: Sequence[Companion], rules: Sequence["Rule"]
+    ) -> None:
         for name in activation.removed:
             self._unstored += self.engine.remove(name)
         for judge in judges:
             self._unstored += self.engine.deploy(judge)
+        for name in activation.unaccompanied:
+            self.engine.monitor(name).accompany(None)
+        for companion in companions:
+            self.engine.monitor(companion.judge.spec.name).accompany(companion)
         for rule in rules:
             rule.progress.born = self.offset
         self._unstored += self.engine.change_rules(rules, activation.removed_rules)
@@ -230,3 +265,13 @@ class Pipeline:
         if self._unstored:
             self._findings.add(self._unstored, self.offset, self.engine.now)
             self._unstored = []
+        if self._unstored_unheard:
+            self._unheard.add(self._unstored_unheard, self.offset, self.engine.now)
+            self._unstored_unheard = []
+
+
+def _versions_of(monitor: Monitor) -> MonitorCheckpoint:
+    return MonitorCheckpoint(
+        deployments=[judge.deployment for judge in monitor.judges],
+        companion=monitor.companion.deployment if monitor.companion else None,
+    )

@@ -34,8 +34,11 @@ _FLUSH_ROWS = 250_000
 
 
 class Detector(DetectorServiceServicer):
-    def __init__(self, pipeline: Pipeline, follower: Follower, findings: FindingStore, scores: ScoreStore) -> None:
+    def __init__(
+        self, pipeline: Pipeline, follower: Follower, findings: FindingStore, unheard: FindingStore, scores: ScoreStore
+    ) -> None:
         self.pipeline, self._follower, self._findings, self._scores = pipeline, follower, findings, scores
+        self._unheard = unheard
         self._watchers = threading.BoundedSemaphore(MOST_WATCHERS)
         self._checkpointed_at = time.monotonic()
 
@@ -50,7 +53,8 @@ class Detector(DetectorServiceServicer):
     def ListFindings(self, request: pb.ListFindingsRequest, context: grpc.ServicerContext) -> pb.ListFindingsResponse:
         after, size = page_bounds(request.page_size, request.page_token)
         self._require_known(request.monitor)
-        page = _fitting(self._findings.after(after, size, request.monitor, time_or(request, "since", EARLIEST)))
+        store = self._unheard if request.shadow else self._findings
+        page = _fitting(store.after(after, size, request.monitor, time_or(request, "since", EARLIEST)))
         return pb.ListFindingsResponse(findings=page.values(), next_page_token=str(max(page, default="")))
 
     def WatchFindings(
@@ -115,7 +119,8 @@ class Detector(DetectorServiceServicer):
             self._checkpointed_at = time.monotonic()
             # By the log's time, so that a detector which catches up does not expire what it has only just made.
             self._scores.expire(self.pipeline.engine.now - settings.score_retention)
-            self._findings.expire(self.pipeline.engine.now - settings.finding_retention)
+            for store in (self._findings, self._unheard):
+                store.expire(self.pipeline.engine.now - settings.finding_retention)
             self._follower.release(offset)
 
     def _require_known(self, name: str) -> None:
@@ -142,14 +147,15 @@ def start(service: Service) -> Detector:
     folder, settings = service.own_folder(), service.settings
     checkpoints = SqliteCheckpoints(folder / "checkpoints.db")
     findings, scores = FindingStore(folder / "findings.db"), ScoreStore(folder / "scores.db")
-    for store in (checkpoints, findings, scores):
+    unheard = FindingStore(folder / "shadow.db")
+    for store in (checkpoints, findings, unheard, scores):
         service.on_close(store.close)
     warm_up()
-    pipeline = Pipeline(checkpoints, findings, scores)
+    pipeline = Pipeline(checkpoints, findings, unheard, scores)
     ingest, modeler = Peer("ingest", settings.peers), Peer("modeler", settings.peers)
     deployer = Deployer(pipeline, modeler)
     follower = Follower(pipeline, ingest, deployer.tried)
-    detector = Detector(pipeline, follower, findings, scores)
+    detector = Detector(pipeline, follower, findings, unheard, scores)
     server = service.serve("askew.v1.DetectorService", partial(add_DetectorServiceServicer_to_server, detector))
     service.repeat(lambda: follower.follow(server.set_ready), wake=deployer.tried.set)
     service.repeat(Warmer(pipeline, ingest, findings, service.stopping).warm_rules, wake=pipeline.has_cold_rules.set)

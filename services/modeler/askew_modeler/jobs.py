@@ -10,6 +10,7 @@ from askew.errors import AskewError, NotFound, Unavailable
 from askew.runtime.database import Database
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.modeler_pb2 import Job
+from askew_modeler.records import ASKEW
 from askew_modeler.schema import JOBS
 from askew_modeler.trainer import Trainer
 
@@ -29,12 +30,14 @@ class Jobs:
         self._running = Job()
         self.wake = threading.Event()
 
-    def submit(self, monitor: str) -> Job:
+    def submit(self, monitor: str, cause: pb.JobCause.ValueType, actor: str = ASKEW) -> Job:
         with self._database.write() as connection:
             # The running job may have read its history already, so it cannot stand in for a new one.
-            waiting = _QUEUED.where(JOBS.c.monitor == monitor, JOBS.c.id != self._running.id)
+            waiting = _QUEUED.where(JOBS.c.monitor == monitor, JOBS.c.cause == cause, JOBS.c.id != self._running.id)
             if connection.execute(waiting).first() is None:
-                connection.execute(JOBS.insert().values(monitor=monitor, state=pb.JOB_STATE_QUEUED))
+                connection.execute(
+                    JOBS.insert().values(monitor=monitor, state=pb.JOB_STATE_QUEUED, cause=cause, actor=actor)
+                )
             job = Job(**connection.execute(waiting).one()._asdict())
             connection.execute(
                 JOBS.delete().where(JOBS.c.id <= job.id - _KEPT_JOBS, JOBS.c.state != pb.JOB_STATE_QUEUED)
@@ -62,7 +65,7 @@ class Jobs:
         self.wake.clear()
         with self._database.write() as connection:
             row = connection.execute(_QUEUED).first()
-            self._running = job = Job(id=row.id, monitor=row.monitor, state=pb.JOB_STATE_RUNNING) if row else Job()
+            self._running = job = _as_running(Job(**row._asdict())) if row else Job()
         if not job.id:
             if not self._stopping.is_set() and not self.wake.wait(_REST_AFTER_SECONDS):
                 self._trainer.rest()
@@ -88,14 +91,21 @@ class Jobs:
 
     def _train(self, job: Job) -> int:
         def progress(done: int, total: int) -> None:
-            self._running = Job(id=job.id, monitor=job.monitor, state=job.state, groups_done=done, groups_total=total)
+            self._running = _as_running(job, done, total)
 
         # Long enough for ingest to restart.
         deadline = None
         while True:
             try:
-                return self._trainer.train(job.monitor, progress)
+                return self._trainer.train(job, progress)
             except Unavailable:
                 deadline = deadline or time.monotonic() + _PATIENCE_SECONDS
                 if time.monotonic() > deadline or self._stopping.wait(0.5):
                     raise
+
+
+def _as_running(job: Job, done: int = 0, total: int = 0) -> Job:
+    running = Job(groups_done=done, groups_total=total)
+    running.MergeFrom(job)
+    running.state = pb.JOB_STATE_RUNNING
+    return running

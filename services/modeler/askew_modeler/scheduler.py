@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 
-from askew.data.time import HOUR, SECOND, format_duration
+from askew.data.time import HOUR, SECOND, format_duration, format_time, zone_named
 from askew.errors import NotFound, Unavailable
 from askew.specs.monitors import is_trained, why_untrained
 from askew.training.schedule import next_training
@@ -13,7 +13,7 @@ from askew.v1.modeler_pb2 import Job, VersionInfo
 from askew.v1.spec_pb2 import MonitorSpec
 from askew_modeler.extents import Describe, needed_sources, value_extent
 from askew_modeler.jobs import Jobs
-from askew_modeler.registry import Registry
+from askew_modeler.registry import Registry, Standing
 from askew_modeler.trainer import Trainer
 
 # A backfill comes as many writes, and is taken to be over after this long without one.
@@ -39,31 +39,35 @@ class Scheduler:
             started, pause = self._tries.get(name, (0, 0)) if failed else (0, 0)
             if due and now - started >= pause:
                 self._tries[name] = (now, min(max(2 * pause, _FIRST_RETRY), _LAST_RETRY))
-                self._jobs.submit(name)
+                self._jobs.submit(name, pb.JOB_CAUSE_SCHEDULE)
         # Many monitors make a round slow, and then rounds come less often.
         self._next_round = began + (time.monotonic() - began) / _BUSY_SHARE
 
     def review(self, names: list[str] | None = None) -> dict[str, tuple[str, bool]]:
         """Give each monitor a note for people, and say whether it is due for training."""
         specs, jobs = self._registry.specs(), self._jobs.latest()
-        versions = self._registry.newest(pb.VERSION_STATE_PENDING, pb.VERSION_STATE_LIVE, pb.VERSION_STATE_REFUSED)
+        standings = self._registry.standings()
         describe = cache(self._trainer.describe)
         return {
-            name: self._review(specs[name], versions.get(name), jobs.get(name, Job()), describe)
+            name: self._review(specs[name], standings.get(name, Standing()), jobs.get(name, Job()), describe)
             for name in (specs if names is None else specs.keys() & names)
         }
 
-    def _review(self, spec: MonitorSpec, version: VersionInfo | None, job: Job, describe: Describe) -> tuple[str, bool]:
+    def _review(self, spec: MonitorSpec, standing: Standing, job: Job, describe: Describe) -> tuple[str, bool]:
         if not is_trained(spec):
             return f"It needs none, because {why_untrained(spec)}.", False
         if job.state == pb.JOB_STATE_QUEUED:
             return "Training.", False
+        version, held_until = standing.version, standing.held_until
         current = version if version is not None and version.spec == spec else None
         try:
             lack, due = self._history_note(spec, current, describe)
         except (NotFound, Unavailable) as error:
             lack, due = str(error), False
-        if version is not None and current is None:
+        if held_until > self._clock():
+            until = format_time(held_until // SECOND * SECOND, zone_named(spec.timezone))
+            lack, due = f"Scheduled training is on hold until {until}.", False
+        elif version is not None and current is None:
             lack = f"Its spec has changed, and version {version.version} runs until the new one is trained. {lack}"
         if job.state == pb.JOB_STATE_FAILED and (due or not lack):
             return f"The last training failed: {job.error}", due

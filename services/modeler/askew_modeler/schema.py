@@ -33,6 +33,23 @@ PIECES = sa.Table(
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
 
+ROLLOUTS = sa.Table(
+    "rollouts",
+    _TABLES,
+    sa.Column("monitor", sa.Text, primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)
+
+CHANGES = sa.Table(
+    "changes",
+    _TABLES,
+    sa.Column("id", Serial, primary_key=True),
+    sa.Column("monitor", sa.Text, nullable=False, index=True),
+    sa.Column("request_id", sa.Text, nullable=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
+)
+
 JOBS = sa.Table(
     "jobs",
     _TABLES,
@@ -41,6 +58,8 @@ JOBS = sa.Table(
     sa.Column("state", sa.Integer, nullable=False, index=True),
     sa.Column("version", sa.Integer, nullable=False, default=0),
     sa.Column("error", sa.Text, nullable=False, default=""),
+    sa.Column("cause", sa.Integer, nullable=False),
+    sa.Column("actor", sa.Text, nullable=False),
     sqlite_autoincrement=True,
 )
 

@@ -18,6 +18,7 @@ from askew.v1 import modeler_pb2 as pb
 from askew.v1.modeler_pb2_grpc import ModelerServiceServicer, add_ModelerServiceServicer_to_server
 from askew.v1.spec_pb2 import MonitorSpec
 from askew_modeler.feedback import FeedbackStore
+from askew_modeler.imports import checked_import
 from askew_modeler.jobs import Jobs
 from askew_modeler.registry import Registry
 from askew_modeler.scheduler import Scheduler
@@ -35,26 +36,27 @@ class Modeler(ModelerServiceServicer):
         trainer: Trainer,
         jobs: Jobs,
         scheduler: Scheduler,
-        clock: Callable[[], int],
     ) -> None:
-        self._feedback, self._trainer, self._clock = feedback, trainer, clock
+        self._feedback, self._trainer = feedback, trainer
         self.registry, self._jobs, self._scheduler = registry, jobs, scheduler
 
     def ApplyMonitors(
         self, request: pb.ApplyMonitorsRequest, context: grpc.ServicerContext
     ) -> pb.ApplyMonitorsResponse:
-        return self.registry.apply(request.monitors, request.rules, self._clock())
+        return self.registry.apply(request.monitors, request.rules, request.actor)
 
     def ListMonitors(self, request: pb.ListMonitorsRequest, context: grpc.ServicerContext) -> pb.ListMonitorsResponse:
         skipped, size = page_bounds(request.page_size, request.page_token)
         page = list(self.registry.specs().values())[skipped : skipped + size]
-        live, notes = self.registry.newest(pb.VERSION_STATE_LIVE), self._scheduler.review([spec.name for spec in page])
+        live, notes = self.registry.live(), self._scheduler.review([spec.name for spec in page])
+        rollouts = self.registry.rollouts()
         monitors = [
             pb.MonitorInfo(
                 spec=spec,
                 live_version=live.get(spec.name, pb.VersionInfo()).version,
                 group_count=live.get(spec.name, pb.VersionInfo()).group_count,
                 note=notes[spec.name][0],
+                rollout=rollouts.get(spec.name),
             )
             for spec in page
             if spec.name in notes
@@ -62,7 +64,9 @@ class Modeler(ModelerServiceServicer):
         return pb.ListMonitorsResponse(monitors=monitors, next_page_token=next_token(page, size, skipped + size))
 
     def Train(self, request: pb.TrainRequest, context: grpc.ServicerContext) -> pb.TrainResponse:
-        return pb.TrainResponse(job=self._jobs.submit(self._trainable(request.monitor).name))
+        return pb.TrainResponse(
+            job=self._jobs.submit(self._trainable(request.monitor).name, pb.JOB_CAUSE_REQUEST, request.actor)
+        )
 
     def GetJob(self, request: pb.GetJobRequest, context: grpc.ServicerContext) -> pb.GetJobResponse:
         return pb.GetJobResponse(job=self._jobs.get(request.id))
@@ -80,6 +84,26 @@ class Modeler(ModelerServiceServicer):
         for piece in self.registry.pieces(request.monitor, request.version):
             yield pb.FetchVersionResponse(piece=piece)
 
+    def ImportVersion(
+        self, request: pb.ImportVersionRequest, context: grpc.ServicerContext
+    ) -> pb.ImportVersionResponse:
+        version, about = checked_import(request.exported, self._trainable(request.monitor))
+        return pb.ImportVersionResponse(version=self.registry.add_imported(version, about, request.actor))
+
+    def RollOut(self, request: pb.RollOutRequest, context: grpc.ServicerContext) -> pb.RollOutResponse:
+        self._trainable(request.monitor)
+        return pb.RollOutResponse(rollout=self.registry.roll_out(request))
+
+    def GetRollout(self, request: pb.GetRolloutRequest, context: grpc.ServicerContext) -> pb.GetRolloutResponse:
+        return pb.GetRolloutResponse(rollout=self.registry.rollout(request.monitor))
+
+    def ListChanges(self, request: pb.ListChangesRequest, context: grpc.ServicerContext) -> pb.ListChangesResponse:
+        after, size = page_bounds(request.page_size, request.page_token)
+        page = self.registry.changes(request.monitor, after, size)
+        return pb.ListChangesResponse(
+            changes=page.values(), next_page_token=next_token(page, size, max(page, default=0))
+        )
+
     def SyncDeployments(
         self, request: pb.SyncDeploymentsRequest, context: grpc.ServicerContext
     ) -> pb.SyncDeploymentsResponse:
@@ -90,7 +114,7 @@ class Modeler(ModelerServiceServicer):
 
     def AddFeedback(self, request: pb.AddFeedbackRequest, context: grpc.ServicerContext) -> pb.AddFeedbackResponse:
         stored = self._feedback.add(request.feedback, self._trainable(request.feedback.monitor))
-        self._jobs.submit(stored.monitor)
+        self._jobs.submit(stored.monitor, pb.JOB_CAUSE_FEEDBACK)
         return pb.AddFeedbackResponse(feedback=stored)
 
     def ListFeedback(self, request: pb.ListFeedbackRequest, context: grpc.ServicerContext) -> pb.ListFeedbackResponse:
@@ -104,7 +128,7 @@ class Modeler(ModelerServiceServicer):
         self, request: pb.RemoveFeedbackRequest, context: grpc.ServicerContext
     ) -> pb.RemoveFeedbackResponse:
         self._feedback.remove(self._trainable(request.monitor).name, request.id)
-        self._jobs.submit(request.monitor)
+        self._jobs.submit(request.monitor, pb.JOB_CAUSE_FEEDBACK)
         return pb.RemoveFeedbackResponse()
 
     def _trainable(self, name: str) -> MonitorSpec:
@@ -118,17 +142,17 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Modeler:
     settings = service.settings
     database = Database(service.own_folder() / "registry.db", MIGRATIONS)
     service.on_close(database.close)
-    registry, feedback = Registry(database), FeedbackStore(database)
+    registry, feedback = Registry(database, clock), FeedbackStore(database)
     if settings.config:
         config = load_config(settings.config)
-        registry.apply(config.monitors, config.rules, clock())
+        registry.apply(config.monitors, config.rules, "askew serve")
     ingest, detector, executor = Peer("ingest", settings.peers), Peer("detector", settings.peers), LocalExecutor()
     service.on_close(ingest.close)
     service.on_close(detector.close)
     trainer = Trainer(registry, feedback, executor, ingest, detector, clock)
     jobs = Jobs(database, trainer, service.stopping)
     scheduler = Scheduler(registry, jobs, trainer, clock)
-    modeler = Modeler(registry, feedback, trainer, jobs, scheduler, clock)
+    modeler = Modeler(registry, feedback, trainer, jobs, scheduler)
     service.repeat(jobs.work, wake=jobs.wake.set)
     service.on_close(executor.rest)
     service.repeat(scheduler.start_due_jobs, pause=1)

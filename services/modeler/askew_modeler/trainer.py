@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib import metadata
+from platform import python_version
 
-from askew.data.time import format_duration
+from askew.data.time import format_duration, stamp
 from askew.errors import NotFound, NotReady, Unavailable
 from askew.runtime.rpc import CALL_SECONDS, Peer
 from askew.specs.inputs import Source
@@ -14,7 +16,7 @@ from askew.training.versions import join_shares
 from askew.v1.detector_pb2 import ListOpenIncidentsRequest
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
 from askew.v1.model_pb2 import ModelVersion
-from askew.v1.modeler_pb2 import ForecastRequest, ForecastResponse
+from askew.v1.modeler_pb2 import ForecastRequest, ForecastResponse, Job, VersionInfo
 from askew.v1.spec_pb2 import MODEL_KIND_REGRESSION, MonitorSpec
 from askew.windows import Grid
 from askew.windows.groups import Key, key_of
@@ -25,6 +27,7 @@ from askew_modeler.registry import Registry
 from askew_modeler.shares import Span, fit_share, plan_shares
 
 _DESCRIPTIONS_SHOWN = 4
+_LIBRARIES = ("askew", "numba", "numpy", "scikit-learn", "scipy", "statsmodels")
 
 
 class Trainer:
@@ -55,8 +58,9 @@ class Trainer:
         span = self.span(spec, value_extent(spec, self.describe))
         return forecast(request, spec, span, self._feedback.of(spec.name), self._ingest)
 
-    def train(self, name: str, progress: Callable[[int, int], None]) -> int:
+    def train(self, job: Job, progress: Callable[[int, int], None]) -> int:
         """Store a new version and return its number. `progress` hears of groups done and groups in all."""
+        name = job.monitor
         spec = self._registry.spec(name)
         stored = {source: self.describe(source) for source in needed_sources(spec)}
         span = self.span(spec, value_extent(spec, stored.__getitem__))
@@ -80,10 +84,10 @@ class Trainer:
                 "Wait for more, or load the past with `askew import`."
             )
         version.feedback.extend(feedback)
-        summary = _summary(version, total)
+        about = VersionInfo(trained_from=stamp(span.start), summary=_summary(version, total), libraries=_libraries())
         for fit in version.fits:
             fit.ClearField("descriptions")
-        return self._registry.add(version, span.start, summary, self._clock())
+        return self._registry.add_trained(version, about, job)
 
     def _open_incidents(self, spec: MonitorSpec) -> dict[Key, int]:
         # Training goes on without the detector: the fits set a large departure aside by themselves.
@@ -94,6 +98,14 @@ class Trainer:
                 key_of(spec.by, one.labels): one.start.ToNanoseconds() for reply in replies for one in reply.incidents
             }
         return {}
+
+
+def _libraries() -> dict[str, str]:
+    releases = {"python": python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            releases[name] = metadata.version(name)
+    return releases
 
 
 def _summary(version: ModelVersion, group_total: int) -> str:

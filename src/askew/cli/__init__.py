@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from askew.cli import alerts, data, detect, feedback, forecast, monitors, rules, services
+from askew.cli import alerts, data, detect, feedback, forecast, monitors, rules, services, versions
 from askew.cli.common import say
 from askew.errors import AskewError
 
@@ -33,7 +33,8 @@ for command in (
 app.command("test")(rules.run_tests)
 app.command("import")(data.import_)
 app.add_typer(alerts.commands)
-app.add_typer(monitors.models, name="models")
+app.add_typer(versions.models, name="models")
+app.add_typer(versions.rollout, name="rollout")
 app.add_typer(feedback.feedback, name="feedback")
 
 

@@ -1,4 +1,4 @@
-"""`askew check`, `apply`, `train`, `models` and `findings`."""
+"""`askew check`, `apply`, `train` and `findings`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,8 +10,6 @@ from askew.data.words import counted
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="FILE")]
 Monitor = Annotated[str, typer.Argument(metavar="MONITOR")]
-
-models = typer.Typer(help="Look at a monitor's versions.", no_args_is_help=True)
 
 
 def check(file: ConfigFile = Path("askew.yml")) -> None:
@@ -42,27 +40,14 @@ def apply(file: ConfigFile = Path("askew.yml"), address: Address = None) -> None
 
 
 def train(monitor: Monitor, address: Address = None) -> None:
-    """Train a monitor now, and wait until the new version is live."""
+    """Train a monitor now, and wait. The first version for its spec goes live; any other is a candidate."""
     with connect(address, retry_seconds=5) as client, progress_bar("Training") as progress:
         version = client.train(monitor, progress=lambda done, total: progress(done / total))
-    state = "will go live when the detector is back" if version.state == "pending" else f"is {version.state}"
+    states = {"pending": "will go live when the detector is back", "candidate": "is a candidate"}
+    state = states.get(version.state, f"is {version.state}")
     say(f"Version {version.version} of {monitor} {state}. {counted(version.groups, 'group')}: {version.summary}.")
-
-
-@models.command("list")
-def list_versions(monitor: Monitor, json: Json = False, address: Address = None) -> None:
-    """List a monitor's versions, oldest first."""
-    from askew.client.results import to_json
-
-    with connect(address) as client:
-        versions = client.versions(monitor)
-    for one in versions:
-        span = f"{one.trained_from.isoformat()} to {one.trained_until.isoformat()}".replace("+00:00", "Z")
-        if one.summary == "rule":
-            span = f"applied {one.created.isoformat(timespec='seconds')}".replace("+00:00", "Z")
-        show(to_json(one) if json else f"{one.version:>4}  {one.state:<8} {span}  {one.refusal or one.summary}")
-    if not versions:
-        say(f"{monitor} has no version yet. `askew status` says what it lacks.")
+    if version.state == "candidate":
+        say(f"Try it with `askew rollout shadow {monitor} {version.version}`, or put it in force with `promote`.")
 
 
 def findings(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from askew.cli.alert_status import alerter_lines
 from askew.client.connection import Connection
+from askew.data.enums import word
 from askew.data.time import SECOND, WEEK, format_duration
 from askew.data.words import counted
 from askew.errors import Unavailable
@@ -12,6 +13,7 @@ from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import GetDetectorStatusRequest, MonitorStatus, RuleStatus
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from askew.v1.modeler_pb2 import ListMonitorsRequest, MonitorInfo
+from askew.v1.rollout_pb2 import COMPANION_ROLE_CANARY, COMPANION_ROLE_SHADOW, CompanionRole
 
 _NOTICEABLE_LAG = 5 * SECOND
 _LEFT_OUT = {
@@ -81,6 +83,8 @@ def _modeler(link: Connection) -> Iterator[str]:
     monitors = _monitors(link)
     for monitor in monitors:
         version = f"version {monitor.live_version} is live." if monitor.live_version else "no version."
+        if monitor.rollout.role in (COMPANION_ROLE_SHADOW, COMPANION_ROLE_CANARY):
+            version += f" Version {monitor.rollout.companion} is its {word(CompanionRole, monitor.rollout.role)}."
         yield f"{monitor.spec.name}: {version} {monitor.note}".rstrip()
     if not monitors:
         yield "No monitors. Add them with `askew apply askew.yml`."

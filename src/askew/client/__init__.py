@@ -2,6 +2,7 @@
 
 from askew.client.alert_results import Acknowledgement, Alert, Delivery, FailedMessage, Silence
 from askew.client.client import Client
+from askew.client.comparison import Comparison, Incident
 from askew.client.results import (
     Contributor,
     Crossing,
@@ -14,20 +15,23 @@ from askew.client.results import (
     Refusal,
     RefusedRowsWarning,
     RelatedIncident,
-    Version,
     WriteResult,
 )
+from askew.client.version_results import Change, Rollout, Version
 
 __all__ = [
     "Acknowledgement",
     "Alert",
+    "Change",
     "Client",
+    "Comparison",
     "Contributor",
     "Crossing",
     "Delivery",
     "FailedMessage",
     "Feedback",
     "Finding",
+    "Incident",
     "Judgement",
     "MatchedEvent",
     "Mover",
@@ -35,6 +39,7 @@ __all__ = [
     "Refusal",
     "RefusedRowsWarning",
     "RelatedIncident",
+    "Rollout",
     "Silence",
     "Version",
     "WriteResult",

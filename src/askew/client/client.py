@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from os import PathLike
@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from askew.client.alerts import AlertCalls
 from askew.client.connection import Connection
-from askew.client.results import Feedback, Finding, Judgement, RefusedRowsWarning, Version, WriteResult
+from askew.client.results import Feedback, Finding, Judgement, RefusedRowsWarning, WriteResult
+from askew.client.versions import VersionCalls, actor
 from askew.data.enums import number_of
 from askew.data.time import parse_time, stamp
-from askew.errors import InvalidInput, NotFound, NotReady, Unavailable
+from askew.errors import InvalidInput, NotFound, Unavailable
 from askew.v1 import detector_pb2, feedback_pb2, ingest_pb2, modeler_pb2
 
 if TYPE_CHECKING:
@@ -24,13 +25,11 @@ if TYPE_CHECKING:
 
 When = str | date
 
-_POLL_SECONDS = 0.05
-_GO_LIVE_SECONDS = 30
 # The first rule on a machine waits for its kernels to be compiled.
 _RULE_SECONDS = 180
 
 
-class Client(AlertCalls):
+class Client(AlertCalls, VersionCalls):
     """`address` is ingest's, and the other services are on the next ports. Threads may share a client.
 
     A call that finds its service down or overloaded is repeated for `retry_seconds`, then raises Unavailable.
@@ -131,46 +130,12 @@ class Client(AlertCalls):
         reply = link.call(
             "modeler",
             link.modeler.ApplyMonitors,
-            modeler_pb2.ApplyMonitorsRequest(monitors=config.monitors, rules=config.rules),
+            modeler_pb2.ApplyMonitorsRequest(monitors=config.monitors, rules=config.rules, actor=actor()),
         )
         for name in sorted({rule.name for rule in config.rules}.difference(reply.unchanged)):
             if self._await_live(name, self.versions(name)[-1].version, _RULE_SECONDS).state == "pending":
                 break
         return {field.name: list(getattr(reply, field.name)) for field in reply.DESCRIPTOR.fields}
-
-    def train(self, monitor: str, *, progress: Callable[[int, int], None] | None = None) -> Version:
-        """Train a version and wait until it is live. If the detector is down, it comes back as `pending`."""
-        link = self.connection
-        job = link.call("modeler", link.modeler.Train, modeler_pb2.TrainRequest(monitor=monitor)).job
-        while job.state in (modeler_pb2.JOB_STATE_QUEUED, modeler_pb2.JOB_STATE_RUNNING):
-            time.sleep(_POLL_SECONDS)
-            job = link.call("modeler", link.modeler.GetJob, modeler_pb2.GetJobRequest(id=job.id)).job
-            if progress and job.groups_total:
-                progress(job.groups_done, job.groups_total)
-        if job.state == modeler_pb2.JOB_STATE_FAILED:
-            raise NotReady(job.error)
-        return self._await_live(monitor, job.version, _GO_LIVE_SECONDS)
-
-    def _await_live(self, monitor: str, number: int, seconds: float) -> Version:
-        link = self.connection
-        request = modeler_pb2.ListVersionsRequest(monitor=monitor, page_size=1, page_token=str(number - 1))
-        deadline = time.monotonic() + seconds
-        while True:
-            version = Version.decode(link.call("modeler", link.modeler.ListVersions, request).versions[0])
-            if version.state == "refused":
-                raise NotReady(f"The detector refused version {version.version} of {monitor}: {version.refusal}")
-            if version.state != "pending" or time.monotonic() > deadline:
-                return version
-            try:
-                link.patiently("detector", link.peers["detector"].require_ready)
-            except Unavailable:
-                return version
-            time.sleep(_POLL_SECONDS)
-
-    def versions(self, monitor: str) -> list[Version]:
-        link = self.connection
-        pages = link.pages("modeler", link.modeler.ListVersions, modeler_pb2.ListVersionsRequest(monitor=monitor))
-        return [Version.decode(version) for page in pages for version in page.versions]
 
     def forecast(
         self, monitor: str, horizon: int, labels: Mapping[str, str] | None = None, *, probability: float | None = None
@@ -252,8 +217,7 @@ class Client(AlertCalls):
     def findings(self, monitor: str = "", *, since: When | None = None) -> Iterator[Finding]:
         """Give the findings that are kept, in the order in which they were made."""
         request = detector_pb2.ListFindingsRequest(monitor=monitor, **self._stamps_for(monitor, since=since))
-        for page in self.connection.pages("detector", self.connection.detector.ListFindings, request):
-            yield from map(Finding.decode, page.findings)
+        yield from self._findings(request)
 
     def watch_findings(self, monitor: str = "", *, after: str | None = None) -> Iterator[Finding]:
         """Give each finding made from this call on, or after a finding's `cursor`. Restarts lose and repeat none.

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from askew.data.enums import word
 from askew.data.time import to_datetime
-from askew.v1 import feedback_pb2, finding_pb2, ingest_pb2, match_pb2, modeler_pb2, spec_pb2
+from askew.v1 import feedback_pb2, finding_pb2, ingest_pb2, match_pb2, spec_pb2
 
 
 class RefusedRowsWarning(UserWarning):
@@ -200,37 +200,6 @@ class Finding:
             if message.HasField("crossing")
             else None,
             cursor=cursor,
-        )
-
-
-@dataclass(frozen=True)
-class Version:
-    monitor: str
-    version: int
-    state: str
-    summary: str
-    groups: int
-    created: datetime
-    trained_from: datetime
-    trained_until: datetime
-    sha256: str
-    refusal: str
-
-    @classmethod
-    def decode(cls, message: modeler_pb2.VersionInfo) -> Self:
-        times = (message.create_time, message.trained_from, message.trained_until)
-        created, trained_from, trained_until = (to_datetime(time.ToNanoseconds()) for time in times)
-        return cls(
-            monitor=message.monitor,
-            version=message.version,
-            state=word(modeler_pb2.VersionState, message.state),
-            summary=message.summary,
-            groups=message.group_count,
-            created=created,
-            trained_from=trained_from,
-            trained_until=trained_until,
-            sha256=message.sha256,
-            refusal=message.refusal,
         )
 
 

@@ -9,11 +9,12 @@ import numpy as np
 from askew.data.time import SECOND, format_duration
 from askew.engine.judge import Judge
 from askew.engine.leads import Leads
-from askew.engine.monitor import Monitor, same_windows
+from askew.engine.monitor import Monitor, Unheard, same_windows
 from askew.engine.scores import Scores
 from askew.errors import InvalidInput, NotFound, NotReady, suggest
 from askew.v1.detector_pb2 import MonitorStatus
 from askew.v1.finding_pb2 import Finding, Judgement
+from askew.v1.modeler_pb2 import Deployment
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Batch, lag_count
 from askew.windows.groups import key_of
@@ -62,6 +63,13 @@ class Engine:
         self.monitors[judge.spec.name] = Monitor([judge])
         return ended
 
+    def warm_judge(self, deployment: Deployment) -> Judge | None:
+        """Find a version among those that judge every window. Given another role, it keeps what it has learned."""
+        if not (monitor := self.monitors.get(deployment.spec.name)):
+            return None
+        judges = (monitor.judges[-1], monitor.companion.judge) if monitor.companion else monitor.judges[-1:]
+        return next((judge for judge in judges if judge.deployment == deployment), None)
+
     def remove(self, name: str) -> list[Finding]:
         self._readers = None
         return self.monitors.pop(name).withdraw(self.now) if name in self.monitors else []
@@ -76,16 +84,23 @@ class Engine:
         self._rules = self._rules or Rules()
         return self._rules.change(added, removed)
 
-    def step(self, batch: Batch, keep: Callable[[Scores], object], matched: "Matched | None" = None) -> list[Finding]:
+    def step(
+        self,
+        batch: Batch,
+        keep: Callable[[Scores], object],
+        matched: "Matched | None" = None,
+        unheard: Unheard | None = None,
+    ) -> list[Finding]:
         """Scores go to `keep` a piece at a time, since one batch can close more windows than fit in memory.
 
-        Matches go to `matched` as columns. Without it they are returned among the findings.
+        Matches go to `matched` as columns. Without it they are returned among the findings. What a shadow finds goes
+        to `unheard` and nowhere else.
         """
         # Wall time visits every group, so it has its say only once a second.
         tick = batch.after_downtime or batch.now // SECOND > self.now // SECOND
         self.now = batch.now
         names = self.monitors if tick else self._concerned(batch)
-        found = [finding for name in names for finding in self.monitors[name].step(batch, keep, tick=tick)]
+        found = [finding for name in names for finding in self.monitors[name].step(batch, keep, unheard, tick=tick)]
         if found:
             self.leads.add_to(found, {finding.name: self.monitors[finding.name].spec for finding in found})
         return found + self._rules.step_after(self.monitors, found, batch, matched, tick=tick) if self._rules else found

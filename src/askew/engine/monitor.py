@@ -1,47 +1,55 @@
 """One running monitor: its windows, the versions that judge them, and its incidents."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from askew.data.arrays import Array, Record
+from askew.data.arrays import Array, Ints, Record, Records
 from askew.data.enums import words
 from askew.data.state import Table, load_tables, record_type, save_tables
+from askew.data.time import stamp
 from askew.engine import findings
+from askew.engine.companion import Companion
 from askew.engine.judge import Judge
+from askew.engine.memory import Memory
 from askew.engine.scores import Scores, score_columns
 from askew.engine.watches import Watches
-from askew.scoring.checks import CHECK_STATE
-from askew.scoring.online import BASELINE
-from askew.scoring.policy import ESCALATED, INCIDENT
+from askew.scoring.policy import ESCALATED
 from askew.specs.inputs import INPUT_KEYS
 from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import MonitorStatus, WindowStatus
 from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, Finding, Mover
 from askew.v1.spec_pb2 import MonitorSpec, Severity
 from askew.windows import Batch, Windower, Windows
-from askew.windows.groups import key_of, labels_of
+from askew.windows.groups import Key, key_of, labels_of
 
 # Saved windows mean something only under these parts of a spec.
 _WINDOW_KEYS = (*INPUT_KEYS, "inputs", "value", "metrics", "by", "window", "drivers", "timezone", "close", "max_lag")
 _MOST_JUDGES = 4
 
+# Takes the findings that nobody is told.
+Unheard = Callable[[Iterable[Finding]], object]
+
+
+def window_differences(one: MonitorSpec, other: MonitorSpec) -> list[str]:
+    return [key for key in _WINDOW_KEYS if getattr(one, key) != getattr(other, key)]
+
 
 def same_windows(one: MonitorSpec, other: MonitorSpec) -> bool:
-    return all(getattr(one, key) == getattr(other, key) for key in _WINDOW_KEYS)
+    return not window_differences(one, other)
 
 
 class Monitor:
-    def __init__(self, judges: Sequence[Judge]) -> None:
+    def __init__(self, judges: Sequence[Judge], companion: Companion | None = None) -> None:
         # Oldest first. The last is in force; the others finish the windows that it was trained on.
         self.judges = list(judges)
         self.windower = Windower(self.spec)
-        self._incidents = Table(INCIDENT)
-        self._checks = Table(CHECK_STATE)
+        self._memory, self._watches = Memory(), Watches()
+        self._incidents = self._memory.incidents
         self._counts = Table(record_type(windows=np.int64), len(WindowStatus.values()))
-        self._tables = {"incidents": self._incidents, "checks": self._checks, "counts": self._counts}
-        self._baselines, self._watches = Table(BASELINE), Watches()
-        self._tables |= {"baselines": self._baselines} | self._watches.tables
+        self._tables = self._memory.tables | {"counts": self._counts} | self._watches.tables
+        self.companion: Companion | None = None
+        self.accompany(companion)
 
     @property
     def spec(self) -> MonitorSpec:
@@ -57,28 +65,41 @@ class Monitor:
             if judge.accepts(labels, start):
                 self._incidents.rows["accepted"][self.windower.target.keys.numbers[key]] = True
             else:
-                judge.inherit(self.judges[-1], key)
+                self._hand_over(key, judge)
         earlier = [old for old in self.judges if old.deployment.version and old.first_window < judge.first_window]
         # The oldest is the one that the slowest group still needs.
         self.judges = [*earlier[: _MOST_JUDGES - 1], judge]
+        if self.companion and self.companion.judge is judge:
+            self.companion = None
 
-    def step(self, batch: Batch, keep: Callable[[Scores], object], *, tick: bool) -> Iterator[Finding]:
+    def accompany(self, companion: Companion | None) -> None:
+        """Change what runs beside the live version. It starts from the incidents that are open, as if promoted."""
+        if companion:
+            # A version has one set of tracks, even while it has two jobs.
+            same = (judge for judge in self.judges if judge.deployment == companion.judge.deployment)
+            companion.judge = next(same, companion.judge)
+            companion.unheard.copy_from(self._memory)
+        for labels, _, _ in self.open_incidents():
+            for judge in (self.judges[-1], companion.judge) if companion else self.judges[-1:]:
+                self._hand_over(key_of(self.spec.by, labels), judge)
+        self.companion = companion
+
+    def step(
+        self, batch: Batch, keep: Callable[[Scores], object], unheard: Unheard | None = None, *, tick: bool
+    ) -> Iterator[Finding]:
         yield from (findings.about_metric(self.spec, notice) for notice in self.windower.step(batch, tick=tick))
         if tick and (self.judges[-1].deployment.version or not is_trained(self.spec)):
             for source in self.windower.inputs:
                 source.expect()
         for windows in self.windower.closed():
-            self._incidents.grow(len(self.windower.target.keys))
             yield from self._watches.silences(self.spec, self.windower, windows)
             if self.spec.HasField("forecast"):
                 yield from self._watches.crossings(self.spec, self.judges[-1], self.windower, windows)
-            if len(self.judges) == 1:
-                yield from self._judge(self.judges[0], windows, keep)
+            if self.companion:
+                yield from self._judge_in_company(self.companion, windows, keep, unheard)
                 continue
-            firsts = [judge.first_window for judge in self.judges[1:]]
-            turns = np.searchsorted(firsts, windows.windows, side="right")
-            for turn in np.unique(turns):
-                yield from self._judge(self.judges[turn], windows[turns == turn], keep)
+            for judge, own in self._turns(windows):
+                yield from self._judge(judge, own, keep)
         if tick and not self.spec.HasField("forecast"):
             yield from self._watches.withdraw(self.spec, self.windower, batch.now, CAUSE_FORECAST)
         if tick and len(self.judges) > 1:
@@ -113,6 +134,7 @@ class Monitor:
 
     def status(self) -> MonitorStatus:
         feeds = {source.metric: source.feed for source in self.windower.inputs}
+        since = self.companion.first_judged if self.companion else None
         return MonitorStatus(
             name=self.spec.name,
             version=self.judges[-1].deployment.version,
@@ -123,29 +145,60 @@ class Monitor:
             waiting_groups=int(self.windower.target.feed.state["queue_length"]),
             late_samples=sum(int(feed.state["late"]) for feed in feeds.values()),
             stalled_metrics=dict.fromkeys(one.source.name for one in self.windower.inputs if one.feed.stalled),
+            accompanied_since=None if since is None else stamp(self.windower.grid.start(since)),
         )
 
     def save(self) -> dict[str, Array]:
         saved = self.windower.save() | save_tables("monitor", self._tables)
         for position, judge in enumerate(self.judges):
             saved |= judge.save(f"judge{position}")
-        return saved
+        return saved | self.companion.save() if self.companion else saved
 
     def load(self, saved: Mapping[str, Array]) -> None:
         self.windower.load(saved)
         load_tables("monitor", self._tables, saved)
         for position, judge in enumerate(self.judges):
             judge.load(f"judge{position}", saved)
+        if self.companion:
+            self.companion.load(saved)
+
+    def _heard_for(self, key: Key) -> Judge:
+        return self.companion.judge if self.companion and self.companion.takes(key) else self.judges[-1]
+
+    def _hand_over(self, key: Key, judge: Judge) -> None:
+        if (earlier := self._heard_for(key)) is not judge:
+            judge.inherit(earlier, key)
+
+    def _turns(self, windows: Windows) -> Iterator[tuple[Judge, Windows]]:
+        """Give each window to the newest version that was not trained on it."""
+        if len(self.judges) == 1 and len(windows):
+            yield self.judges[0], windows
+            return
+        turns = np.searchsorted([judge.first_window for judge in self.judges[1:]], windows.windows, side="right")
+        for turn in np.unique(turns):
+            yield self.judges[turn], windows[turns == turn]
+
+    def _judge_in_company(
+        self, companion: Companion, windows: Windows, keep: Callable[[Scores], object], unheard: Unheard | None
+    ) -> Iterator[Finding]:
+        keys, own = self.windower.target.keys.keys, companion.judge
+        # While it finishes windows for the version that replaced it, those come to it in its turn.
+        successor = self.judges[self.judges.index(own) + 1] if own in self.judges else own
+        shared = windows.windows >= successor.first_window
+        taken = shared & companion.takes_groups(keys, windows.groups)
+        companion.note_judged(windows.windows[shared])
+        for judge, part in (*self._turns(windows[~taken]), (own, windows[taken])):
+            if len(part):
+                yield from self._judge(judge, part, keep)
+        for judge, part in (*self._turns(windows[taken]), (own, windows[shared & ~taken])):
+            if len(part):
+                members, verdicts = companion.unheard.verdicts(judge, keys, part)
+                if unheard and companion.makes_findings:
+                    unheard(self._findings(judge, members, part, verdicts))
 
     def _judge(self, judge: Judge, windows: Windows, keep: Callable[[Scores], object]) -> Iterator[Finding]:
         keys, grid = self.windower.target.keys.keys, self.windower.grid
-        members = judge.members_of(keys, windows.groups)
-        members[windows.windows < judge.first_window] = -1
-        self._checks.grow(len(keys) if judge.spec.checks else 0)
-        checks = self._checks.rows if judge.spec.checks else self._checks.rows[:0]
-        if len(self._baselines) or members.min() < 0:
-            self._baselines.grow(len(keys))
-        verdicts = judge.judge(members, windows, self._incidents.rows, checks, self._baselines.rows)
+        members, verdicts = self._memory.verdicts(judge, keys, windows)
         if windows.reasons is not None:
             unjudged = windows.reasons > 0
             verdicts["status"][unjudged] = windows.reasons[unjudged]
@@ -154,6 +207,10 @@ class Monitor:
         self._counts.rows["windows"] += np.bincount(verdicts["status"], minlength=len(self._counts))
         columns = score_columns(grid, windows, verdicts)
         keep(Scores(self.spec.name, self.spec.by, keys, windows.groups, columns))
+        return self._findings(judge, members, windows, verdicts)
+
+    def _findings(self, judge: Judge, members: Ints, windows: Windows, verdicts: Records) -> Iterator[Finding]:
+        keys, grid = self.windower.target.keys.keys, self.windower.grid
         for row in np.flatnonzero(verdicts["change"]).tolist():
             verdict = verdicts[row]
             yield (

@@ -195,11 +195,14 @@ class ListFindingsRequest(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    SHADOW_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
     """Empty: every monitor."""
     page_size: _builtins.int
     """Absent: 1,000."""
     page_token: _builtins.str
+    shadow: _builtins.bool
+    """List instead those that nobody was told: a shadow's, and the live version's for the groups of a canary."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
         """Only findings whose `time` is this or later."""
@@ -211,10 +214,11 @@ class ListFindingsRequest(_message.Message):
         since: _timestamp_pb2.Timestamp | None = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        shadow: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "page_size", b"page_size", "page_token", b"page_token", "since", b"since"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "page_size", b"page_size", "page_token", b"page_token", "shadow", b"shadow", "since", b"since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -792,6 +796,7 @@ class MonitorStatus(_message.Message):
     WAITING_GROUPS_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
     MISTYPED_FIELD_NUMBER: _builtins.int
+    ACCOMPANIED_SINCE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.int
     group_count: _builtins.int
@@ -813,6 +818,10 @@ class MonitorStatus(_message.Message):
 
     @_builtins.property
     def mistyped(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def accompanied_since(self) -> _timestamp_pb2.Timestamp:
+        """The start of the first window that both the live version and its present companion judged, if there is one."""
+
     def __init__(
         self,
         *,
@@ -827,10 +836,11 @@ class MonitorStatus(_message.Message):
         waiting_groups: _builtins.int = ...,
         missing: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         mistyped: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        accompanied_since: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accompanied_since", b"accompanied_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_count", b"group_count", "late_samples", b"late_samples", "missing", b"missing", "mistyped", b"mistyped", "name", b"name", "open_incidents", b"open_incidents", "stalled_metrics", b"stalled_metrics", "timezone", b"timezone", "version", b"version", "waiting_groups", b"waiting_groups", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accompanied_since", b"accompanied_since", "group_count", b"group_count", "late_samples", b"late_samples", "missing", b"missing", "mistyped", b"mistyped", "name", b"name", "open_incidents", b"open_incidents", "stalled_metrics", b"stalled_metrics", "timezone", b"timezone", "version", b"version", "waiting_groups", b"waiting_groups", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,10 +4,12 @@ isort:skip_file
 """
 
 from askew.v1 import feedback_pb2 as _feedback_pb2
+from askew.v1 import rollout_pb2 as _rollout_pb2
 from askew.v1 import rule_pb2 as _rule_pb2
 from askew.v1 import spec_pb2 as _spec_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -22,6 +24,25 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _JobCause:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _JobCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_JobCause.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    JOB_CAUSE_UNSPECIFIED: _JobCause.ValueType  # 0
+    JOB_CAUSE_REQUEST: _JobCause.ValueType  # 1
+    JOB_CAUSE_SCHEDULE: _JobCause.ValueType  # 2
+    JOB_CAUSE_FEEDBACK: _JobCause.ValueType  # 3
+
+class JobCause(_JobCause, metaclass=_JobCauseEnumTypeWrapper): ...
+
+JOB_CAUSE_UNSPECIFIED: JobCause.ValueType  # 0
+JOB_CAUSE_REQUEST: JobCause.ValueType  # 1
+JOB_CAUSE_SCHEDULE: JobCause.ValueType  # 2
+JOB_CAUSE_FEEDBACK: JobCause.ValueType  # 3
+Global___JobCause: _TypeAlias = JobCause  # noqa: Y015
 
 class _JobState:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -52,21 +73,29 @@ class _VersionStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_VersionS
     DESCRIPTOR: _descriptor.EnumDescriptor
     VERSION_STATE_UNSPECIFIED: _VersionState.ValueType  # 0
     VERSION_STATE_PENDING: _VersionState.ValueType  # 1
-    """Stored, and waiting for the detector to take it."""
+    """Chosen to be in force, and waiting for the detector to take it."""
     VERSION_STATE_LIVE: _VersionState.ValueType  # 2
     """The detector has reported that it is in force."""
     VERSION_STATE_RETIRED: _VersionState.ValueType  # 3
     VERSION_STATE_REFUSED: _VersionState.ValueType  # 4
+    VERSION_STATE_CANDIDATE: _VersionState.ValueType  # 5
+    """Stored, and not in use until someone rolls it out."""
+    VERSION_STATE_SHADOW: _VersionState.ValueType  # 6
+    VERSION_STATE_CANARY: _VersionState.ValueType  # 7
 
 class VersionState(_VersionState, metaclass=_VersionStateEnumTypeWrapper): ...
 
 VERSION_STATE_UNSPECIFIED: VersionState.ValueType  # 0
 VERSION_STATE_PENDING: VersionState.ValueType  # 1
-"""Stored, and waiting for the detector to take it."""
+"""Chosen to be in force, and waiting for the detector to take it."""
 VERSION_STATE_LIVE: VersionState.ValueType  # 2
 """The detector has reported that it is in force."""
 VERSION_STATE_RETIRED: VersionState.ValueType  # 3
 VERSION_STATE_REFUSED: VersionState.ValueType  # 4
+VERSION_STATE_CANDIDATE: VersionState.ValueType  # 5
+"""Stored, and not in use until someone rolls it out."""
+VERSION_STATE_SHADOW: VersionState.ValueType  # 6
+VERSION_STATE_CANARY: VersionState.ValueType  # 7
 Global___VersionState: _TypeAlias = VersionState  # noqa: Y015
 
 @_typing.final
@@ -75,6 +104,9 @@ class ApplyMonitorsRequest(_message.Message):
 
     MONITORS_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    actor: _builtins.str
+    """Who asks, for the history."""
     @_builtins.property
     def monitors(self) -> _containers.RepeatedCompositeFieldContainer[_spec_pb2.MonitorSpec]: ...
     @_builtins.property
@@ -84,10 +116,11 @@ class ApplyMonitorsRequest(_message.Message):
         *,
         monitors: _abc.Iterable[_spec_pb2.MonitorSpec] | None = ...,
         rules: _abc.Iterable[_rule_pb2.RuleSpec] | None = ...,
+        actor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitors", b"monitors", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "monitors", b"monitors", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -182,6 +215,7 @@ class MonitorInfo(_message.Message):
     LIVE_VERSION_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     GROUP_COUNT_FIELD_NUMBER: _builtins.int
+    ROLLOUT_FIELD_NUMBER: _builtins.int
     live_version: _builtins.int
     """0 until a version is live."""
     note: _builtins.str
@@ -190,6 +224,8 @@ class MonitorInfo(_message.Message):
     """Of the live version."""
     @_builtins.property
     def spec(self) -> _spec_pb2.MonitorSpec: ...
+    @_builtins.property
+    def rollout(self) -> _rollout_pb2.Rollout: ...
     def __init__(
         self,
         *,
@@ -197,10 +233,11 @@ class MonitorInfo(_message.Message):
         live_version: _builtins.int = ...,
         note: _builtins.str = ...,
         group_count: _builtins.int = ...,
+        rollout: _rollout_pb2.Rollout | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rollout", b"rollout", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_count", b"group_count", "live_version", b"live_version", "note", b"note", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_count", b"group_count", "live_version", b"live_version", "note", b"note", "rollout", b"rollout", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -211,15 +248,19 @@ class TrainRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MONITOR_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
+    actor: _builtins.str
+    """Who asks, for the history."""
     def __init__(
         self,
         *,
         monitor: _builtins.str = ...,
+        actor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "monitor", b"monitor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -297,6 +338,8 @@ class Job(_message.Message):
     GROUPS_TOTAL_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     monitor: _builtins.str
     state: Global___JobState.ValueType
@@ -306,6 +349,8 @@ class Job(_message.Message):
     """Set once it has succeeded."""
     error: _builtins.str
     """Set once it has failed."""
+    cause: Global___JobCause.ValueType
+    actor: _builtins.str
     def __init__(
         self,
         *,
@@ -316,10 +361,12 @@ class Job(_message.Message):
         groups_total: _builtins.int = ...,
         version: _builtins.int = ...,
         error: _builtins.str = ...,
+        cause: Global___JobCause.ValueType = ...,
+        actor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "groups_done", b"groups_done", "groups_total", b"groups_total", "id", b"id", "monitor", b"monitor", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "cause", b"cause", "error", b"error", "groups_done", b"groups_done", "groups_total", b"groups_total", "id", b"id", "monitor", b"monitor", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -379,6 +426,26 @@ Global___ListVersionsResponse: _TypeAlias = ListVersionsResponse  # noqa: Y015
 class VersionInfo(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LibrariesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MONITOR_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
@@ -393,6 +460,7 @@ class VersionInfo(_message.Message):
     MODEL_KINDS_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
     RULE_FIELD_NUMBER: _builtins.int
+    LIBRARIES_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
     version: _builtins.int
     """Counts up from 1 for each monitor."""
@@ -419,6 +487,10 @@ class VersionInfo(_message.Message):
     def rule(self) -> _rule_pb2.RuleSpec:
         """In place of `spec`, for a version of a rule."""
 
+    @_builtins.property
+    def libraries(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The releases that trained it, by library."""
+
     def __init__(
         self,
         *,
@@ -436,10 +508,11 @@ class VersionInfo(_message.Message):
         model_kinds: _abc.Iterable[_spec_pb2.ModelKind.ValueType] | None = ...,
         spec: _spec_pb2.MonitorSpec | None = ...,
         rule: _rule_pb2.RuleSpec | None = ...,
+        libraries: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "rule", b"rule", "spec", b"spec", "trained_from", b"trained_from", "trained_until", b"trained_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "format", b"format", "group_count", b"group_count", "model_kinds", b"model_kinds", "monitor", b"monitor", "refusal", b"refusal", "rule", b"rule", "sha256", b"sha256", "spec", b"spec", "state", b"state", "summary", b"summary", "trained_from", b"trained_from", "trained_until", b"trained_until", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "format", b"format", "group_count", b"group_count", "libraries", b"libraries", "model_kinds", b"model_kinds", "monitor", b"monitor", "refusal", b"refusal", "rule", b"rule", "sha256", b"sha256", "spec", b"spec", "state", b"state", "summary", b"summary", "trained_from", b"trained_from", "trained_until", b"trained_until", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -485,6 +558,233 @@ class FetchVersionResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FetchVersionResponse: _TypeAlias = FetchVersionResponse  # noqa: Y015
+
+@_typing.final
+class ExportedVersion(_message.Message):
+    """The whole of a file that `askew models export` writes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INFO_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.bytes
+    """The bytes of a ModelVersion."""
+    @_builtins.property
+    def info(self) -> Global___VersionInfo: ...
+    def __init__(
+        self,
+        *,
+        info: Global___VersionInfo | None = ...,
+        model: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["info", b"info", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportedVersion: _TypeAlias = ExportedVersion  # noqa: Y015
+
+@_typing.final
+class ImportVersionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MONITOR_FIELD_NUMBER: _builtins.int
+    EXPORTED_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
+    actor: _builtins.str
+    """Who asks, for the history."""
+    @_builtins.property
+    def exported(self) -> Global___ExportedVersion: ...
+    def __init__(
+        self,
+        *,
+        monitor: _builtins.str = ...,
+        exported: Global___ExportedVersion | None = ...,
+        actor: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exported", b"exported"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "exported", b"exported", "monitor", b"monitor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportVersionRequest: _TypeAlias = ImportVersionRequest  # noqa: Y015
+
+@_typing.final
+class ImportVersionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def version(self) -> Global___VersionInfo: ...
+    def __init__(
+        self,
+        *,
+        version: Global___VersionInfo | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportVersionResponse: _TypeAlias = ImportVersionResponse  # noqa: Y015
+
+@_typing.final
+class RollOutRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MONITOR_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    HOLD_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
+    kind: _rollout_pb2.ChangeKind.ValueType
+    """Shadow, canary, promote or rollback. A rollback ends a shadow or canary if there is one, and does no more."""
+    version: _builtins.int
+    """A rollback takes none."""
+    share: _builtins.float
+    """Of the groups, for a canary: above 0, and up to 1."""
+    actor: _builtins.str
+    """Who asks, for the history."""
+    request_id: _builtins.str
+    """A request with the id of an earlier one changes nothing."""
+    @_builtins.property
+    def hold(self) -> _duration_pb2.Duration:
+        """How long a promotion or rollback is safe from scheduled training. Absent: a day."""
+
+    def __init__(
+        self,
+        *,
+        monitor: _builtins.str = ...,
+        kind: _rollout_pb2.ChangeKind.ValueType = ...,
+        version: _builtins.int = ...,
+        share: _builtins.float = ...,
+        hold: _duration_pb2.Duration | None = ...,
+        actor: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["hold", b"hold"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "hold", b"hold", "kind", b"kind", "monitor", b"monitor", "request_id", b"request_id", "share", b"share", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RollOutRequest: _TypeAlias = RollOutRequest  # noqa: Y015
+
+@_typing.final
+class RollOutResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROLLOUT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rollout(self) -> _rollout_pb2.Rollout: ...
+    def __init__(
+        self,
+        *,
+        rollout: _rollout_pb2.Rollout | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rollout", b"rollout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rollout", b"rollout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RollOutResponse: _TypeAlias = RollOutResponse  # noqa: Y015
+
+@_typing.final
+class GetRolloutRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MONITOR_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
+    def __init__(
+        self,
+        *,
+        monitor: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRolloutRequest: _TypeAlias = GetRolloutRequest  # noqa: Y015
+
+@_typing.final
+class GetRolloutResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROLLOUT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rollout(self) -> _rollout_pb2.Rollout: ...
+    def __init__(
+        self,
+        *,
+        rollout: _rollout_pb2.Rollout | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rollout", b"rollout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rollout", b"rollout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRolloutResponse: _TypeAlias = GetRolloutResponse  # noqa: Y015
+
+@_typing.final
+class ListChangesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MONITOR_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
+    page_size: _builtins.int
+    """Absent: 1,000."""
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        monitor: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListChangesRequest: _TypeAlias = ListChangesRequest  # noqa: Y015
+
+@_typing.final
+class ListChangesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[_rollout_pb2.Change]: ...
+    def __init__(
+        self,
+        *,
+        changes: _abc.Iterable[_rollout_pb2.Change] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListChangesResponse: _TypeAlias = ListChangesResponse  # noqa: Y015
 
 @_typing.final
 class ForecastRequest(_message.Message):
@@ -762,6 +1062,35 @@ class Deployment(_message.Message):
 Global___Deployment: _TypeAlias = Deployment  # noqa: Y015
 
 @_typing.final
+class CompanionDeployment(_message.Message):
+    """A version that runs beside a monitor's live one, on the same windows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    role: _rollout_pb2.CompanionRole.ValueType
+    share: _builtins.float
+    """Of the groups, for a canary."""
+    @_builtins.property
+    def deployment(self) -> Global___Deployment: ...
+    def __init__(
+        self,
+        *,
+        deployment: Global___Deployment | None = ...,
+        role: _rollout_pb2.CompanionRole.ValueType = ...,
+        share: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "role", b"role", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompanionDeployment: _TypeAlias = CompanionDeployment  # noqa: Y015
+
+@_typing.final
 class SyncDeploymentsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -771,6 +1100,7 @@ class SyncDeploymentsRequest(_message.Message):
     REFUSALS_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     RUNNING_RULES_FIELD_NUMBER: _builtins.int
+    RUNNING_COMPANIONS_FIELD_NUMBER: _builtins.int
     newest_format: _builtins.int
     """The detector is offered only versions that stay within these two."""
     wait: _builtins.bool
@@ -785,6 +1115,8 @@ class SyncDeploymentsRequest(_message.Message):
 
     @_builtins.property
     def running_rules(self) -> _containers.RepeatedCompositeFieldContainer[_rule_pb2.RuleDeployment]: ...
+    @_builtins.property
+    def running_companions(self) -> _containers.RepeatedCompositeFieldContainer[Global___CompanionDeployment]: ...
     def __init__(
         self,
         *,
@@ -794,10 +1126,11 @@ class SyncDeploymentsRequest(_message.Message):
         refusals: _abc.Iterable[Global___VersionRefusal] | None = ...,
         wait: _builtins.bool = ...,
         running_rules: _abc.Iterable[_rule_pb2.RuleDeployment] | None = ...,
+        running_companions: _abc.Iterable[Global___CompanionDeployment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_kinds", b"model_kinds", "newest_format", b"newest_format", "refusals", b"refusals", "running", b"running", "running_rules", b"running_rules", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_kinds", b"model_kinds", "newest_format", b"newest_format", "refusals", b"refusals", "running", b"running", "running_companions", b"running_companions", "running_rules", b"running_rules", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -834,6 +1167,7 @@ class SyncDeploymentsResponse(_message.Message):
 
     DEPLOYMENTS_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
+    COMPANIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def deployments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Deployment]:
         """Every monitor. One that is absent has been removed."""
@@ -842,15 +1176,20 @@ class SyncDeploymentsResponse(_message.Message):
     def rules(self) -> _containers.RepeatedCompositeFieldContainer[_rule_pb2.RuleDeployment]:
         """Likewise every rule."""
 
+    @_builtins.property
+    def companions(self) -> _containers.RepeatedCompositeFieldContainer[Global___CompanionDeployment]:
+        """At most one for each monitor."""
+
     def __init__(
         self,
         *,
         deployments: _abc.Iterable[Global___Deployment] | None = ...,
         rules: _abc.Iterable[_rule_pb2.RuleDeployment] | None = ...,
+        companions: _abc.Iterable[Global___CompanionDeployment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["companions", b"companions", "deployments", b"deployments", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -65,6 +65,26 @@ class ModelerServiceStub:
                 request_serializer=askew_dot_v1_dot_modeler__pb2.FetchVersionRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_modeler__pb2.FetchVersionResponse.FromString,
                 _registered_method=True)
+        self.ImportVersion = channel.unary_unary(
+                '/askew.v1.ModelerService/ImportVersion',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.ImportVersionRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.ImportVersionResponse.FromString,
+                _registered_method=True)
+        self.RollOut = channel.unary_unary(
+                '/askew.v1.ModelerService/RollOut',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.RollOutRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.RollOutResponse.FromString,
+                _registered_method=True)
+        self.GetRollout = channel.unary_unary(
+                '/askew.v1.ModelerService/GetRollout',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.GetRolloutRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.GetRolloutResponse.FromString,
+                _registered_method=True)
+        self.ListChanges = channel.unary_unary(
+                '/askew.v1.ModelerService/ListChanges',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.ListChangesRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.ListChangesResponse.FromString,
+                _registered_method=True)
         self.Forecast = channel.unary_stream(
                 '/askew.v1.ModelerService/Forecast',
                 request_serializer=askew_dot_v1_dot_modeler__pb2.ForecastRequest.SerializeToString,
@@ -112,7 +132,8 @@ class ModelerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Train(self, request, context):
-        """Queues a training job and returns at once. If one is queued for the monitor already, it returns that one.
+        """Queues a training job and returns at once. If one that a user asked for is queued already, it returns that one.
+        The version is a candidate, unless it is the first for the monitor's spec.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -134,6 +155,34 @@ class ModelerServiceServicer:
 
     def FetchVersion(self, request, context):
         """Streams the bytes of a ModelVersion, in pieces.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportVersion(self, request, context):
+        """Stores an exported version as a candidate. If the monitor has it already, it returns that one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RollOut(self, request, context):
+        """Starts a shadow or a canary, promotes or rolls back. It returns before the detector has followed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRollout(self, request, context):
+        """Says where a monitor's versions stand.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListChanges(self, request, context):
+        """Lists who changed a monitor or rule, and when, oldest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -206,6 +255,26 @@ def add_ModelerServiceServicer_to_server(servicer, server):
                     servicer.FetchVersion,
                     request_deserializer=askew_dot_v1_dot_modeler__pb2.FetchVersionRequest.FromString,
                     response_serializer=askew_dot_v1_dot_modeler__pb2.FetchVersionResponse.SerializeToString,
+            ),
+            'ImportVersion': grpc.unary_unary_rpc_method_handler(
+                    servicer.ImportVersion,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.ImportVersionRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.ImportVersionResponse.SerializeToString,
+            ),
+            'RollOut': grpc.unary_unary_rpc_method_handler(
+                    servicer.RollOut,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.RollOutRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.RollOutResponse.SerializeToString,
+            ),
+            'GetRollout': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRollout,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.GetRolloutRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.GetRolloutResponse.SerializeToString,
+            ),
+            'ListChanges': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListChanges,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.ListChangesRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.ListChangesResponse.SerializeToString,
             ),
             'Forecast': grpc.unary_stream_rpc_method_handler(
                     servicer.Forecast,
@@ -396,6 +465,114 @@ class ModelerService:
             '/askew.v1.ModelerService/FetchVersion',
             askew_dot_v1_dot_modeler__pb2.FetchVersionRequest.SerializeToString,
             askew_dot_v1_dot_modeler__pb2.FetchVersionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportVersion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.ModelerService/ImportVersion',
+            askew_dot_v1_dot_modeler__pb2.ImportVersionRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.ImportVersionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RollOut(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.ModelerService/RollOut',
+            askew_dot_v1_dot_modeler__pb2.RollOutRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.RollOutResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRollout(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.ModelerService/GetRollout',
+            askew_dot_v1_dot_modeler__pb2.GetRolloutRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.GetRolloutResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListChanges(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.ModelerService/ListChanges',
+            askew_dot_v1_dot_modeler__pb2.ListChangesRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.ListChangesResponse.FromString,
             options,
             channel_credentials,
             insecure,

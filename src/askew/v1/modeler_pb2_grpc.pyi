@@ -40,13 +40,23 @@ class ModelerServiceStub:
     ListMonitors: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListMonitorsRequest, _modeler_pb2.ListMonitorsResponse]
     """Lists the monitors by name."""
     Train: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.TrainRequest, _modeler_pb2.TrainResponse]
-    """Queues a training job and returns at once. If one is queued for the monitor already, it returns that one."""
+    """Queues a training job and returns at once. If one that a user asked for is queued already, it returns that one.
+    The version is a candidate, unless it is the first for the monitor's spec.
+    """
     GetJob: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.GetJobRequest, _modeler_pb2.GetJobResponse]
     """Reports on a job."""
     ListVersions: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListVersionsRequest, _modeler_pb2.ListVersionsResponse]
     """Lists a monitor's or rule's versions, oldest first."""
     FetchVersion: _grpc.UnaryStreamMultiCallable[_modeler_pb2.FetchVersionRequest, _modeler_pb2.FetchVersionResponse]
     """Streams the bytes of a ModelVersion, in pieces."""
+    ImportVersion: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ImportVersionRequest, _modeler_pb2.ImportVersionResponse]
+    """Stores an exported version as a candidate. If the monitor has it already, it returns that one."""
+    RollOut: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.RollOutRequest, _modeler_pb2.RollOutResponse]
+    """Starts a shadow or a canary, promotes or rolls back. It returns before the detector has followed."""
+    GetRollout: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.GetRolloutRequest, _modeler_pb2.GetRolloutResponse]
+    """Says where a monitor's versions stand."""
+    ListChanges: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListChangesRequest, _modeler_pb2.ListChangesResponse]
+    """Lists who changed a monitor or rule, and when, oldest first."""
     Forecast: _grpc.UnaryStreamMultiCallable[_modeler_pb2.ForecastRequest, _modeler_pb2.ForecastResponse]
     """Forecasts a monitor's groups from their stored history. It needs no version, and does not use drivers."""
     AddFeedback: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.AddFeedbackRequest, _modeler_pb2.AddFeedbackResponse]
@@ -70,13 +80,23 @@ class ModelerServiceAsyncStub(ModelerServiceStub):
     ListMonitors: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListMonitorsRequest, _modeler_pb2.ListMonitorsResponse]  # type: ignore[assignment]
     """Lists the monitors by name."""
     Train: _aio.UnaryUnaryMultiCallable[_modeler_pb2.TrainRequest, _modeler_pb2.TrainResponse]  # type: ignore[assignment]
-    """Queues a training job and returns at once. If one is queued for the monitor already, it returns that one."""
+    """Queues a training job and returns at once. If one that a user asked for is queued already, it returns that one.
+    The version is a candidate, unless it is the first for the monitor's spec.
+    """
     GetJob: _aio.UnaryUnaryMultiCallable[_modeler_pb2.GetJobRequest, _modeler_pb2.GetJobResponse]  # type: ignore[assignment]
     """Reports on a job."""
     ListVersions: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListVersionsRequest, _modeler_pb2.ListVersionsResponse]  # type: ignore[assignment]
     """Lists a monitor's or rule's versions, oldest first."""
     FetchVersion: _aio.UnaryStreamMultiCallable[_modeler_pb2.FetchVersionRequest, _modeler_pb2.FetchVersionResponse]  # type: ignore[assignment]
     """Streams the bytes of a ModelVersion, in pieces."""
+    ImportVersion: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ImportVersionRequest, _modeler_pb2.ImportVersionResponse]  # type: ignore[assignment]
+    """Stores an exported version as a candidate. If the monitor has it already, it returns that one."""
+    RollOut: _aio.UnaryUnaryMultiCallable[_modeler_pb2.RollOutRequest, _modeler_pb2.RollOutResponse]  # type: ignore[assignment]
+    """Starts a shadow or a canary, promotes or rolls back. It returns before the detector has followed."""
+    GetRollout: _aio.UnaryUnaryMultiCallable[_modeler_pb2.GetRolloutRequest, _modeler_pb2.GetRolloutResponse]  # type: ignore[assignment]
+    """Says where a monitor's versions stand."""
+    ListChanges: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListChangesRequest, _modeler_pb2.ListChangesResponse]  # type: ignore[assignment]
+    """Lists who changed a monitor or rule, and when, oldest first."""
     Forecast: _aio.UnaryStreamMultiCallable[_modeler_pb2.ForecastRequest, _modeler_pb2.ForecastResponse]  # type: ignore[assignment]
     """Forecasts a monitor's groups from their stored history. It needs no version, and does not use drivers."""
     AddFeedback: _aio.UnaryUnaryMultiCallable[_modeler_pb2.AddFeedbackRequest, _modeler_pb2.AddFeedbackResponse]  # type: ignore[assignment]
@@ -115,7 +135,9 @@ class ModelerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _modeler_pb2.TrainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_modeler_pb2.TrainResponse, _abc.Awaitable[_modeler_pb2.TrainResponse]]:
-        """Queues a training job and returns at once. If one is queued for the monitor already, it returns that one."""
+        """Queues a training job and returns at once. If one that a user asked for is queued already, it returns that one.
+        The version is a candidate, unless it is the first for the monitor's spec.
+        """
 
     @_abc_1.abstractmethod
     def GetJob(
@@ -140,6 +162,38 @@ class ModelerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_modeler_pb2.FetchVersionResponse], _abc.AsyncIterator[_modeler_pb2.FetchVersionResponse]]:
         """Streams the bytes of a ModelVersion, in pieces."""
+
+    @_abc_1.abstractmethod
+    def ImportVersion(
+        self,
+        request: _modeler_pb2.ImportVersionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_modeler_pb2.ImportVersionResponse, _abc.Awaitable[_modeler_pb2.ImportVersionResponse]]:
+        """Stores an exported version as a candidate. If the monitor has it already, it returns that one."""
+
+    @_abc_1.abstractmethod
+    def RollOut(
+        self,
+        request: _modeler_pb2.RollOutRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_modeler_pb2.RollOutResponse, _abc.Awaitable[_modeler_pb2.RollOutResponse]]:
+        """Starts a shadow or a canary, promotes or rolls back. It returns before the detector has followed."""
+
+    @_abc_1.abstractmethod
+    def GetRollout(
+        self,
+        request: _modeler_pb2.GetRolloutRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_modeler_pb2.GetRolloutResponse, _abc.Awaitable[_modeler_pb2.GetRolloutResponse]]:
+        """Says where a monitor's versions stand."""
+
+    @_abc_1.abstractmethod
+    def ListChanges(
+        self,
+        request: _modeler_pb2.ListChangesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_modeler_pb2.ListChangesResponse, _abc.Awaitable[_modeler_pb2.ListChangesResponse]]:
+        """Lists who changed a monitor or rule, and when, oldest first."""
 
     @_abc_1.abstractmethod
     def Forecast(

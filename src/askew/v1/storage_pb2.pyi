@@ -151,21 +151,25 @@ class MonitorCheckpoint(_message.Message):
 
     DEPLOYMENTS_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
+    COMPANION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def deployments(self) -> _containers.RepeatedCompositeFieldContainer[_modeler_pb2.Deployment]:
         """Oldest first. The last is in force; the others finish the windows that it was trained on."""
 
     @_builtins.property
     def state(self) -> Global___Columns: ...
+    @_builtins.property
+    def companion(self) -> _modeler_pb2.CompanionDeployment: ...
     def __init__(
         self,
         *,
         deployments: _abc.Iterable[_modeler_pb2.Deployment] | None = ...,
         state: Global___Columns | None = ...,
+        companion: _modeler_pb2.CompanionDeployment | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["companion", b"companion", "state", b"state"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["companion", b"companion", "deployments", b"deployments", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -184,6 +188,8 @@ class Activation(_message.Message):
     RULES_FIELD_NUMBER: _builtins.int
     REMOVED_RULES_FIELD_NUMBER: _builtins.int
     WARMED_FIELD_NUMBER: _builtins.int
+    COMPANIONS_FIELD_NUMBER: _builtins.int
+    UNACCOMPANIED_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     after_offset: _builtins.int
     @_builtins.property
@@ -198,6 +204,12 @@ class Activation(_message.Message):
     def warmed(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleCheckpoint]:
         """What rules have learned from stored history."""
 
+    @_builtins.property
+    def companions(self) -> _containers.RepeatedCompositeFieldContainer[_modeler_pb2.CompanionDeployment]: ...
+    @_builtins.property
+    def unaccompanied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Monitors whose companion goes."""
+
     def __init__(
         self,
         *,
@@ -208,10 +220,12 @@ class Activation(_message.Message):
         rules: _abc.Iterable[_rule_pb2.RuleDeployment] | None = ...,
         removed_rules: _abc.Iterable[_builtins.str] | None = ...,
         warmed: _abc.Iterable[Global___RuleCheckpoint] | None = ...,
+        companions: _abc.Iterable[_modeler_pb2.CompanionDeployment] | None = ...,
+        unaccompanied: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_offset", b"after_offset", "deployments", b"deployments", "number", b"number", "removed", b"removed", "removed_rules", b"removed_rules", "rules", b"rules", "warmed", b"warmed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_offset", b"after_offset", "companions", b"companions", "deployments", b"deployments", "number", b"number", "removed", b"removed", "removed_rules", b"removed_rules", "rules", b"rules", "unaccompanied", b"unaccompanied", "warmed", b"warmed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

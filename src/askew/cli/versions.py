@@ -1,0 +1,187 @@
+"""`askew models` and `askew rollout`."""
+
+import json as json_text
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from askew.cli.common import Address, Json, connect, say, show
+from askew.cli.monitors import Monitor
+
+if TYPE_CHECKING:
+    from askew.client import Rollout, Version
+
+Number = Annotated[int, typer.Argument(metavar="VERSION")]
+Hold = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="How long no scheduled training replaces it. [default: 1d]")
+]
+
+models = typer.Typer(help="Look at a monitor's versions, and move them between servers.", no_args_is_help=True)
+rollout = typer.Typer(help="Try a version, put it in force, or take it back.", no_args_is_help=True)
+
+
+@models.command("list")
+def list_versions(monitor: Monitor, json: Json = False, address: Address = None) -> None:
+    """List a monitor's or rule's versions, oldest first."""
+    from askew.client.results import to_json
+
+    with connect(address) as client:
+        versions = client.versions(monitor)
+    for one in versions:
+        span = f"applied {_time(one.created)}" if one.summary == "rule" else _training_range(one)
+        show(to_json(one) if json else f"{one.version:>4}  {one.state:<9} {span}  {one.refusal or one.summary}")
+    if not versions:
+        say(f"{monitor} has no version yet. `askew status` says what it lacks.")
+
+
+@models.command("show")
+def show_version(monitor: Monitor, version: Number, json: Json = False, address: Address = None) -> None:
+    """Show a version's record and spec."""
+    from askew.client.results import to_json
+
+    with connect(address) as client:
+        found = client.version(monitor, version)
+    show(to_json(found) if json else "\n".join(f"{key}: {text}" for key, text in _record(found).items()))
+
+
+@models.command()
+def diff(monitor: Monitor, old: int, new: int, address: Address = None) -> None:
+    """Show where two versions' records and specs differ."""
+    with connect(address) as client:
+        before, after = (_record(client.version(monitor, number)) for number in (old, new))
+    for key in before | after:
+        if before.get(key) != after.get(key):
+            show(f"{key}: {before.get(key, '(none)')} -> {after.get(key, '(none)')}")
+
+
+@models.command()
+def history(monitor: Monitor, json: Json = False, address: Address = None) -> None:
+    """List who changed a monitor or rule, and when."""
+    from askew.client.results import to_json
+
+    with connect(address) as client:
+        changes = client.history(monitor)
+    for one in changes:
+        what = f"{one.kind} {one.version}" if one.version else one.kind
+        show(to_json(one) if json else f"{_time(one.time)}  {one.actor or 'unknown':<12} {what:<12} {one.detail}")
+
+
+@models.command("export")
+def export_version(
+    monitor: Monitor, version: Number, out: Annotated[Path, typer.Option(metavar="FILE")], address: Address = None
+) -> None:
+    """Write a version to a file."""
+    with connect(address) as client:
+        client.export_version(monitor, version, out)
+    say(f"Wrote version {version} of {monitor} to {out}.")
+
+
+@models.command("import")
+def import_version(
+    monitor: Monitor, file: Annotated[Path, typer.Argument(metavar="FILE")], address: Address = None
+) -> None:
+    """Store an exported version as a candidate."""
+    with connect(address) as client:
+        version = client.import_version(monitor, file)
+    say(f"{file} is version {version.version} of {monitor} ({version.state}).")
+
+
+@rollout.command()
+def shadow(monitor: Monitor, version: Number, address: Address = None) -> None:
+    """Have a version judge live data beside the live one, and tell nobody."""
+    with connect(address) as client:
+        say(_standing(client.shadow(monitor, version)))
+
+
+@rollout.command()
+def canary(
+    monitor: Monitor,
+    version: Number,
+    share: Annotated[float, typer.Option(help="Of the groups: above 0, and up to 1.")] = 0.1,
+    address: Address = None,
+) -> None:
+    """Give a version a share of the groups."""
+    with connect(address) as client:
+        say(_standing(client.canary(monitor, version, share)))
+
+
+@rollout.command()
+def promote(monitor: Monitor, version: Number, hold: Hold = None, address: Address = None) -> None:
+    """Put a version in force."""
+    with connect(address) as client:
+        say(_standing(client.promote(monitor, version, hold=hold)))
+
+
+@rollout.command()
+def rollback(monitor: Monitor, hold: Hold = None, address: Address = None) -> None:
+    """End a shadow or canary or, if there is none, go back to the version before."""
+    with connect(address) as client:
+        say(_standing(client.rollback(monitor, hold=hold)))
+
+
+@rollout.command()
+def status(monitor: Monitor, json: Json = False, address: Address = None) -> None:
+    """Say which versions run, and which a rollback would bring back."""
+    from askew.client.results import to_json
+
+    with connect(address) as client:
+        found = client.rollout(monitor)
+    show(to_json(found) if json else _standing(found))
+
+
+@rollout.command()
+def compare(monitor: Monitor, json: Json = False, address: Address = None) -> None:
+    """Compare the incidents of a shadow or canary with those of the live version."""
+    from askew.client.results import to_json
+
+    with connect(address) as client:
+        found = client.compare(monitor)
+    if json:
+        show(to_json(found))
+    elif found.since is None:
+        say(f"Version {found.version} of {monitor} has judged no window yet.")
+    else:
+        outcomes = {"gained": found.gained, "lost": found.lost, "the same": found.same}
+        counts = ", ".join(f"{len(incidents):,} {outcome}" for outcome, incidents in outcomes.items())
+        show(f"Incidents of version {found.version} of {monitor} since {_time(found.since)}: {counts}.")
+        for outcome, incidents in outcomes.items():
+            for one in incidents:
+                show(f"{outcome:<9} {_time(one.start)} ({one.severity}): {one.summary}")
+
+
+def _standing(found: "Rollout") -> str:
+    if not found.version:
+        return f"{found.monitor} has no version in force."
+    state = "is waiting for the detector" if found.pending else "is live"
+    sentences = [f"Version {found.version} of {found.monitor} {state}."]
+    if found.warm_until:
+        sentences.append(f"Version {found.companion} stays warm until {_time(found.warm_until)}.")
+    elif found.companion:
+        share = f", for {100 * found.share:g}% of the groups" if found.share else ""
+        sentences.append(f"Version {found.companion} is its {found.role}{share}. A rollback ends that.")
+    if found.earlier and found.role in (None, "standby"):
+        sentences.append(f"A rollback brings back version {found.earlier[0]}.")
+    if found.held_until and found.held_until > datetime.now(UTC):
+        sentences.append(f"Scheduled training is on hold until {_time(found.held_until)}.")
+    return " ".join(sentences)
+
+
+def _record(version: "Version") -> dict[str, str]:
+    record = {"version": str(version.version), "state": version.state, "created": _time(version.created)}
+    if version.summary != "rule":
+        record |= {"trained on": _training_range(version), "groups": f"{version.groups:,}", "models": version.summary}
+    record |= {"sha256": version.sha256} | ({"refusal": version.refusal} if version.refusal else {})
+    record |= {f"library.{name}": release for name, release in version.libraries.items()}
+    for key, value in version.spec.items():
+        record[f"spec.{key}"] = value if isinstance(value, str) else json_text.dumps(value, ensure_ascii=False)
+    return record
+
+
+def _training_range(version: "Version") -> str:
+    return f"{_time(version.trained_from)} to {_time(version.trained_until)}"
+
+
+def _time(when: datetime) -> str:
+    return when.isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -1,0 +1,76 @@
+"""Sets the incidents of a version on trial beside those of the live one."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Self
+
+from askew.client.results import Finding
+
+
+@dataclass(frozen=True)
+class Incident:
+    labels: dict[str, str]
+    start: datetime
+    # None while it is open.
+    end: datetime | None
+    severity: str
+    summary: str
+
+    def overlaps(self, other: Self) -> bool:
+        return (self.end is None or other.start < self.end) and (other.end is None or self.start < other.end)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two incidents are the same if they are of one group and overlap in time."""
+
+    monitor: str
+    version: int
+    # The start of the first window that both judged. None until there is one.
+    since: datetime | None
+    # Opened by the version on trial alone, by the live one alone, and by both.
+    gained: list[Incident]
+    lost: list[Incident]
+    same: list[Incident]
+
+
+def compare(
+    monitor: str, version: int, since: datetime, heard: Iterable[Finding], unheard: Iterable[Finding]
+) -> Comparison:
+    """`heard` are all the monitor's findings, and `unheard` those of this trial that nobody was told."""
+    on_trial: list[Finding] = []
+    live: list[Finding] = []
+    for finding in sorted((*heard, *unheard), key=lambda one: one.time):
+        if finding.cause == "anomaly":
+            # Both sides start from the incidents that were open.
+            shared = finding.time <= since
+            for side in (on_trial, live) if shared else (on_trial if finding.version == version else live,):
+                side.append(finding)
+    ours, theirs = _incidents(on_trial), _incidents(live)
+    gained, same = _split(ours, theirs, since)
+    return Comparison(monitor, version, since, gained, _split(theirs, ours, since)[0], same)
+
+
+def _incidents(findings: list[Finding]) -> list[Incident]:
+    incidents: dict[str, Incident] = {}
+    for one in findings:
+        known = incidents.get(one.incident) or Incident(one.labels, one.start, None, one.severity, one.summary)
+        incidents[one.incident] = replace(
+            known, severity=one.severity, end=one.time if one.kind == "resolved" else None
+        )
+    return list(incidents.values())
+
+
+def _split(own: list[Incident], others: list[Incident], since: datetime) -> tuple[list[Incident], list[Incident]]:
+    """Part the incidents that began in the trial into those that the other side lacks, and those that it has."""
+    by_group = defaultdict(list)
+    for other in others:
+        by_group[frozenset(other.labels.items())].append(other)
+    alone: list[Incident] = []
+    shared: list[Incident] = []
+    for one in own:
+        if one.start >= since:
+            (shared if any(map(one.overlaps, by_group[frozenset(one.labels.items())])) else alone).append(one)
+    return alone, shared

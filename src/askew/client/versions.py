@@ -1,0 +1,198 @@
+"""The client's calls about versions: training, the registry and rollouts."""
+
+import getpass
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import timedelta
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from google.protobuf.message import DecodeError
+
+from askew.client.comparison import Comparison, compare
+from askew.client.connection import Connection
+from askew.client.results import Finding
+from askew.client.version_results import Change, Rollout, Version
+from askew.data.time import parse_duration, to_datetime
+from askew.errors import InvalidInput, NotFound, NotReady, Unavailable
+from askew.runtime.rpc import LARGEST_MESSAGE
+from askew.v1 import detector_pb2, rollout_pb2
+from askew.v1 import modeler_pb2 as pb
+
+Hold = str | timedelta | None
+
+USUAL_SHARE = 0.1
+_POLL_SECONDS = 0.05
+_GO_LIVE_SECONDS = 30
+_LARGEST_IMPORT = LARGEST_MESSAGE - (1 << 16)
+
+
+def actor() -> str:
+    """Name the caller, for the history."""
+    with suppress(KeyError, OSError):
+        return os.environ.get("ASKEW_USER") or getpass.getuser()
+    return ""
+
+
+class VersionCalls:
+    """A step of a rollout returns once the detector has followed. If that is down, it comes back as `pending`."""
+
+    connection: Connection
+
+    def train(self, monitor: str, *, progress: Callable[[int, int], None] | None = None) -> Version:
+        """Train a version. The first for the monitor's spec goes live; any other is a `candidate`."""
+        link = self.connection
+        job = link.call("modeler", link.modeler.Train, pb.TrainRequest(monitor=monitor, actor=actor())).job
+        while job.state in (pb.JOB_STATE_QUEUED, pb.JOB_STATE_RUNNING):
+            time.sleep(_POLL_SECONDS)
+            job = link.call("modeler", link.modeler.GetJob, pb.GetJobRequest(id=job.id)).job
+            if progress and job.groups_total:
+                progress(job.groups_done, job.groups_total)
+        if job.state == pb.JOB_STATE_FAILED:
+            raise NotReady(job.error)
+        return self._await_live(monitor, job.version, _GO_LIVE_SECONDS)
+
+    def versions(self, monitor: str) -> list[Version]:
+        link = self.connection
+        pages = link.pages("modeler", link.modeler.ListVersions, pb.ListVersionsRequest(monitor=monitor))
+        return [Version.decode(version) for page in pages for version in page.versions]
+
+    def version(self, monitor: str, number: int) -> Version:
+        return Version.decode(self._info(monitor, number))
+
+    def history(self, monitor: str) -> list[Change]:
+        """Say who changed a monitor or rule, and when, oldest first."""
+        link = self.connection
+        pages = link.pages("modeler", link.modeler.ListChanges, pb.ListChangesRequest(monitor=monitor))
+        return [Change.decode(change) for page in pages for change in page.changes]
+
+    def export_version(self, monitor: str, number: int, path: str | PathLike[str]) -> None:
+        """A failure leaves `path` as it was."""
+        link, info = self.connection, self._info(monitor, number)
+        replies = link.stream(
+            "modeler", link.modeler.FetchVersion, pb.FetchVersionRequest(monitor=monitor, version=number)
+        )
+        exported = pb.ExportedVersion(info=info, model=b"".join(reply.piece for reply in replies))
+        try:
+            target = Path(path).resolve()
+            with TemporaryDirectory(prefix=".askew-", dir=target.parent) as folder:
+                Path(folder, "draft").write_bytes(exported.SerializeToString())
+                Path(folder, "draft").replace(target)
+        except OSError as error:
+            raise InvalidInput(f"Cannot write {path}: {error.strerror}.") from None
+
+    def import_version(self, monitor: str, path: str | PathLike[str]) -> Version:
+        """Store an exported version as a candidate. One that the monitor has already is returned as it is."""
+        request = pb.ImportVersionRequest(monitor=monitor, exported=_read_export(Path(path)), actor=actor())
+        return Version.decode(self.connection.call("modeler", self.connection.modeler.ImportVersion, request).version)
+
+    def shadow(self, monitor: str, version: int) -> Rollout:
+        """Have a version judge live data beside the live one, and tell nobody."""
+        return self._roll_out(monitor, rollout_pb2.CHANGE_KIND_SHADOW, version)
+
+    def canary(self, monitor: str, version: int, share: float = USUAL_SHARE) -> Rollout:
+        """Give a version this share of the groups, and have it shadow the others."""
+        return self._roll_out(monitor, rollout_pb2.CHANGE_KIND_CANARY, version, share=share)
+
+    def promote(self, monitor: str, version: int, *, hold: Hold = None) -> Rollout:
+        """Put a version in force. No scheduled training replaces it for `hold`, a day by default."""
+        return self._roll_out(monitor, rollout_pb2.CHANGE_KIND_PROMOTE, version, hold=hold)
+
+    def rollback(self, monitor: str, *, hold: Hold = None) -> Rollout:
+        """End a shadow or canary or, if there is none, go back to the version before. `hold` is as for `promote`."""
+        return self._roll_out(monitor, rollout_pb2.CHANGE_KIND_ROLLBACK, None, hold=hold)
+
+    def rollout(self, monitor: str) -> Rollout:
+        link = self.connection
+        return Rollout.decode(
+            link.call("modeler", link.modeler.GetRollout, pb.GetRolloutRequest(monitor=monitor)).rollout
+        )
+
+    def compare(self, monitor: str) -> Comparison:
+        """Compare the incidents of a shadow or canary with the live version's, since the rollout's last step."""
+        link, rollout = self.connection, self.rollout(monitor)
+        if rollout.companion is None or rollout.role == "standby":
+            raise NotReady(f"{monitor} has no shadow or canary. Start one with `askew rollout shadow`.")
+        status = link.call("detector", link.detector.GetDetectorStatus, detector_pb2.GetDetectorStatusRequest())
+        own = next((one for one in status.monitors if one.name == monitor), detector_pb2.MonitorStatus())
+        if rollout.pending or not own.HasField("accompanied_since"):
+            return Comparison(monitor, rollout.companion, None, [], [], [])
+        since = to_datetime(own.accompanied_since.ToNanoseconds())
+        heard = self._findings(detector_pb2.ListFindingsRequest(monitor=monitor))
+        unheard = self._findings(
+            detector_pb2.ListFindingsRequest(monitor=monitor, since=own.accompanied_since, shadow=True)
+        )
+        return compare(monitor, rollout.companion, since, heard, (one for one in unheard if one.time > since))
+
+    def _findings(self, request: detector_pb2.ListFindingsRequest) -> Iterator[Finding]:
+        for page in self.connection.pages("detector", self.connection.detector.ListFindings, request):
+            yield from map(Finding.decode, page.findings)
+
+    def _roll_out(
+        self,
+        monitor: str,
+        kind: rollout_pb2.ChangeKind.ValueType,
+        version: int | None,
+        share: float = 0,
+        hold: Hold = None,
+    ) -> Rollout:
+        request = pb.RollOutRequest(
+            monitor=monitor, kind=kind, share=share, actor=actor(), request_id=secrets.token_hex(16)
+        )
+        if version is not None:
+            request.version = self._info(monitor, version).version
+        if isinstance(hold, timedelta):
+            request.hold.FromTimedelta(hold)
+        elif hold is not None:
+            request.hold.FromNanoseconds(parse_duration(hold))
+        wanted = self.connection.call("modeler", self.connection.modeler.RollOut, request).rollout
+        self._wait_while(lambda: self.rollout(monitor).pending, _GO_LIVE_SECONDS)
+        self._unless_refused(monitor, request.version or wanted.version)
+        return self.rollout(monitor)
+
+    def _info(self, monitor: str, number: int) -> pb.VersionInfo:
+        link, after = self.connection, number - 1 if isinstance(number, int) and 0 < number < 1 << 31 else 0
+        request = pb.ListVersionsRequest(monitor=monitor, page_size=1, page_token=str(after))
+        for info in link.call("modeler", link.modeler.ListVersions, request).versions:
+            if info.version == number:
+                return info
+        known = ", ".join(str(one.version) for one in self.versions(monitor)[-25:])
+        raise NotFound(f"{monitor} has no version {number!r}. It has {known or 'none yet'}.")
+
+    def _await_live(self, monitor: str, number: int, seconds: float) -> Version:
+        self._wait_while(lambda: self.version(monitor, number).state == "pending", seconds)
+        return self._unless_refused(monitor, number)
+
+    def _unless_refused(self, monitor: str, number: int) -> Version:
+        version = self.version(monitor, number)
+        if version.state == "refused":
+            raise NotReady(f"The detector refused version {number} of {monitor}: {version.refusal}")
+        return version
+
+    def _wait_while(self, is_pending: Callable[[], bool], seconds: float) -> None:
+        """Give up at the deadline, or if the detector is down."""
+        link, deadline = self.connection, time.monotonic() + seconds
+        while is_pending() and time.monotonic() < deadline:
+            try:
+                link.patiently("detector", link.peers["detector"].require_ready)
+            except Unavailable:
+                return
+            time.sleep(_POLL_SECONDS)
+
+
+def _read_export(path: Path) -> pb.ExportedVersion:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_IMPORT + 1)
+    except OSError as error:
+        raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > _LARGEST_IMPORT:
+        raise InvalidInput(f"{path} is too large to import: the limit is {LARGEST_MESSAGE >> 20} MiB.")
+    with suppress(DecodeError):
+        if (exported := pb.ExportedVersion.FromString(data)).model:
+            return exported
+    raise InvalidInput(f"{path} is not a file that `askew models export` wrote, or it is cut short.")
