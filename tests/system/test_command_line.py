@@ -161,6 +161,10 @@ def test_a_rollout_from_the_command_line(stack, run):
     stack.catch_up()
     assert "version 1 is live. Version 2 is its canary." in run("status").stdout
     assert "0 gained, 0 lost, 1 the same" in run("rollout compare cpu").stdout
+    assert (
+        "Running: version 1. Incidents a week: 604.8"
+        in run(f"backtest cpu 2 --since {story.time(400).isoformat()}").stdout
+    )
     assert "A rollback brings back version 1" in run("rollout promote cpu 2 --hold 2h").stderr
     assert "state: retired -> live" in run("models diff cpu 1 2").stdout
     assert "spec.window: 10s" in run("models show cpu 2").stdout

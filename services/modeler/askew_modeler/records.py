@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from askew.data.time import stamp
-from askew.errors import NotFound, suggest
+from askew.errors import InvalidInput, NotFound, suggest
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.modeler_pb2 import VersionInfo
 from askew.v1.rollout_pb2 import Change, ChangeKind, Rollout
@@ -57,6 +57,11 @@ class Records:
         if not found:
             raise NotFound(f"{monitor!r} has no version {number}. `askew models list {monitor}` shows those it has.")
         return found[0]
+
+    def fitted_version(self, monitor: str, number: int) -> VersionInfo:
+        if (info := self.version(monitor, number)).HasField("rule"):
+            raise InvalidInput(f"Version {number} of {monitor} is a rule, and no more than its part of askew.yml.")
+        return info
 
     def in_state(self, *states: int) -> list[VersionInfo]:
         return self._versions(VERSIONS.c.state.in_(states))

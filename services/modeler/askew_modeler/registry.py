@@ -42,24 +42,29 @@ class Registry:
         self._changed = threading.Condition()
         self._revision = 0
 
-    def apply(self, given: Sequence[MonitorSpec], given_rules: Sequence[RuleSpec], actor: str) -> ApplyMonitorsResponse:
+    def apply(
+        self, given: Sequence[MonitorSpec], given_rules: Sequence[RuleSpec], actor: str, *, dry_run: bool = False
+    ) -> ApplyMonitorsResponse:
         specs, changes = complete_monitors(given), ApplyMonitorsResponse()
         rules = complete_rules(given_rules, specs)
-        with self._change() as records:
+        with self._read() if dry_run else self._change() as records:
             old_specs, old_rules = records.specs(), records.rules()
+            spec_details = [_sort_change(changes, old_specs.pop(spec.name, None), spec) for spec in specs]
+            rule_details = [_sort_change(changes, old_rules.pop(rule.name, None), rule) for rule in rules]
+            changes.removed.extend([*old_specs, *old_rules])
+            if dry_run:
+                return changes
             records.replace_specs(specs)
-            changes.removed.extend(sorted(old_specs.keys() - {spec.name for spec in specs}))
-            changes.removed.extend(sorted(old_rules.keys() - {rule.name for rule in rules}))
             for name in changes.removed:
                 Steps(records, name).abandon()
                 records.note(name, actor, CHANGE_KIND_APPLY, 0, "removed")
-            for spec in specs:
-                if detail := _sort_change(changes, old_specs.get(spec.name), spec):
+            for spec, detail in zip(specs, spec_details, strict=True):
+                if detail:
                     steps = Steps(records, spec.name)
                     (steps.end_hold if is_trained(spec) else steps.abandon)()
                     records.note(spec.name, actor, CHANGE_KIND_APPLY, 0, detail)
-            for rule in rules:
-                if detail := _sort_change(changes, old_rules.get(rule.name), rule):
+            for rule, detail in zip(rules, rule_details, strict=True):
+                if detail:
                     records.note(rule.name, actor, CHANGE_KIND_APPLY, _add_rule(records, rule), detail)
         return changes
 
@@ -76,6 +81,10 @@ class Registry:
             if not (found := records.versions(monitor, after, most)) and not after:
                 records.spec(monitor)
         return found
+
+    def version(self, monitor: str, number: int) -> VersionInfo:
+        with self._read() as records:
+            return records.fitted_version(monitor, number)
 
     def changes(self, monitor: str, after: int, most: int) -> dict[int, Change]:
         with self._read() as records:
@@ -140,8 +149,7 @@ class Registry:
 
     def pieces(self, monitor: str, version: int) -> Iterator[bytes]:
         with self._read() as records:
-            if records.version(monitor, version).HasField("rule"):
-                raise InvalidInput(f"{monitor} is a rule, whose version is no more than its part of askew.yml.")
+            records.fitted_version(monitor, version)
             yield from records.pieces(monitor, version)
 
     def sync(self, report: SyncDeploymentsRequest, seconds: float) -> pb.SyncDeploymentsResponse:

@@ -99,10 +99,7 @@ class Steps:
         return self.rollout.role in (kinds.COMPANION_ROLE_SHADOW, kinds.COMPANION_ROLE_CANARY)
 
     def _version(self, number: int) -> VersionInfo:
-        info = self._records.version(self._name, number)
-        if info.HasField("rule"):
-            raise InvalidInput(f"Version {number} of {self._name} is from when it was a rule.")
-        return info
+        return self._records.fitted_version(self._name, number)
 
     def _in_force(self) -> VersionInfo | None:
         return self._version(self.rollout.version) if self.rollout.version else None

@@ -17,6 +17,7 @@ from askew.training.executor import LocalExecutor
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.modeler_pb2_grpc import ModelerServiceServicer, add_ModelerServiceServicer_to_server
 from askew.v1.spec_pb2 import MonitorSpec
+from askew_modeler.backtests import Backtests
 from askew_modeler.feedback import FeedbackStore
 from askew_modeler.imports import checked_import
 from askew_modeler.jobs import Jobs
@@ -36,14 +37,15 @@ class Modeler(ModelerServiceServicer):
         trainer: Trainer,
         jobs: Jobs,
         scheduler: Scheduler,
+        backtests: Backtests,
     ) -> None:
-        self._feedback, self._trainer = feedback, trainer
+        self._feedback, self._trainer, self._backtests = feedback, trainer, backtests
         self.registry, self._jobs, self._scheduler = registry, jobs, scheduler
 
     def ApplyMonitors(
         self, request: pb.ApplyMonitorsRequest, context: grpc.ServicerContext
     ) -> pb.ApplyMonitorsResponse:
-        return self.registry.apply(request.monitors, request.rules, request.actor)
+        return self.registry.apply(request.monitors, request.rules, request.actor, dry_run=request.dry_run)
 
     def ListMonitors(self, request: pb.ListMonitorsRequest, context: grpc.ServicerContext) -> pb.ListMonitorsResponse:
         skipped, size = page_bounds(request.page_size, request.page_token)
@@ -109,6 +111,9 @@ class Modeler(ModelerServiceServicer):
     ) -> pb.SyncDeploymentsResponse:
         return self.registry.sync(request, _SYNC_SECONDS if request.wait else 0)
 
+    def Backtest(self, request: pb.BacktestRequest, context: grpc.ServicerContext) -> Iterator[pb.BacktestResponse]:
+        return self._backtests.run(request)
+
     def Forecast(self, request: pb.ForecastRequest, context: grpc.ServicerContext) -> Iterator[pb.ForecastResponse]:
         return self._trainer.forecast(request)
 
@@ -152,7 +157,9 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Modeler:
     trainer = Trainer(registry, feedback, executor, ingest, detector, clock)
     jobs = Jobs(database, trainer, service.stopping)
     scheduler = Scheduler(registry, jobs, trainer, clock)
-    modeler = Modeler(registry, feedback, trainer, jobs, scheduler)
+    backtests = Backtests(registry, feedback, trainer, ingest)
+    service.on_close(backtests.close)
+    modeler = Modeler(registry, feedback, trainer, jobs, scheduler, backtests)
     service.repeat(jobs.work, wake=jobs.wake.set)
     service.on_close(executor.rest)
     service.repeat(scheduler.start_due_jobs, pause=1)

@@ -105,10 +105,13 @@ def plan_shares(
     return shares
 
 
-def read_share(share: Share) -> tuple[list[Key], Windows]:
-    spec = MonitorSpec.FromString(share.spec)
+def read_batches(share: Share) -> Iterator[Batch]:
     with closing(Peer("ingest", share.ingest_address)) as ingest, ingest.errors():
-        return stored_windows(spec, _batches(ingest, spec, share), share.span.complete, share.keys)
+        yield from _batches(ingest, MonitorSpec.FromString(share.spec), share)
+
+
+def read_share(share: Share) -> tuple[list[Key], Windows]:
+    return stored_windows(MonitorSpec.FromString(share.spec), read_batches(share), share.span.complete, share.keys)
 
 
 def fit_share(share: Share) -> bytes:

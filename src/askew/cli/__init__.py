@@ -26,6 +26,7 @@ for command in (
     monitors.check,
     monitors.apply,
     monitors.train,
+    versions.backtest,
     monitors.findings,
     data.export,
 ):

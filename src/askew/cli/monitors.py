@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from askew.cli.common import Address, Json, connect, finding_line, progress_bar, say, show
+from askew.cli.comparisons import backtest_lines
 from askew.data.words import counted
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="FILE")]
@@ -26,17 +27,39 @@ def check(file: ConfigFile = Path("askew.yml")) -> None:
             say(f"No route leads to the receiver {receiver.name!r}, so it will be told nothing.")
 
 
-def apply(file: ConfigFile = Path("askew.yml"), address: Address = None) -> None:
+def apply(
+    file: ConfigFile = Path("askew.yml"),
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Change nothing, and backtest new and changed monitors.")
+    ] = False,
+    address: Address = None,
+) -> None:
     """Put a configuration file in force, in place of the present one."""
     from askew.cli.status import false_alarms_to_expect
 
+    if dry_run:
+        _preview(file, address)
+        return
     with connect(address) as client:
         changes = client.apply(file)
         expectations = list(false_alarms_to_expect(client.connection))
-    described = "; ".join(f"{change} {', '.join(names)}" for change, names in changes.items() if names)
-    say(f"Applied {file}. Monitors and rules: {described or 'none'}.")
+    say(f"Applied {file}. Monitors and rules: {_described(changes)}.")
     for line in expectations:
         say(f"  {line}")
+
+
+def _preview(file: Path, address: str | None) -> None:
+    with connect(address) as client:
+        preview = client.preview(file)
+    say(f"Nothing was applied. Monitors and rules would be: {_described(preview.changes)}.")
+    for found in preview.backtests:
+        show("\n".join(backtest_lines(found)))
+    for name, reason in preview.untested.items():
+        show(f"{name} could not be backtested. {reason}")
+
+
+def _described(changes: dict[str, list[str]]) -> str:
+    return "; ".join(f"{change} {', '.join(names)}" for change, names in changes.items() if names) or "none"
 
 
 def train(monitor: Monitor, address: Address = None) -> None:

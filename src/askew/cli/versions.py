@@ -1,4 +1,4 @@
-"""`askew models` and `askew rollout`."""
+"""`askew models`, `rollout` and `backtest`."""
 
 import json as json_text
 from datetime import UTC, datetime
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from askew.cli.common import Address, Json, connect, say, show
+from askew.cli.comparisons import backtest_lines, outcome_lines, short_time
 from askew.cli.monitors import Monitor
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def list_versions(monitor: Monitor, json: Json = False, address: Address = None)
     with connect(address) as client:
         versions = client.versions(monitor)
     for one in versions:
-        span = f"applied {_time(one.created)}" if one.summary == "rule" else _training_range(one)
+        span = f"applied {short_time(one.created)}" if one.summary == "rule" else _training_range(one)
         show(to_json(one) if json else f"{one.version:>4}  {one.state:<9} {span}  {one.refusal or one.summary}")
     if not versions:
         say(f"{monitor} has no version yet. `askew status` says what it lacks.")
@@ -65,7 +66,7 @@ def history(monitor: Monitor, json: Json = False, address: Address = None) -> No
         changes = client.history(monitor)
     for one in changes:
         what = f"{one.kind} {one.version}" if one.version else one.kind
-        show(to_json(one) if json else f"{_time(one.time)}  {one.actor or 'unknown':<12} {what:<12} {one.detail}")
+        show(to_json(one) if json else f"{short_time(one.time)}  {one.actor or 'unknown':<12} {what:<12} {one.detail}")
 
 
 @models.command("export")
@@ -143,12 +144,25 @@ def compare(monitor: Monitor, json: Json = False, address: Address = None) -> No
     elif found.since is None:
         say(f"Version {found.version} of {monitor} has judged no window yet.")
     else:
-        outcomes = {"gained": found.gained, "lost": found.lost, "the same": found.same}
-        counts = ", ".join(f"{len(incidents):,} {outcome}" for outcome, incidents in outcomes.items())
-        show(f"Incidents of version {found.version} of {monitor} since {_time(found.since)}: {counts}.")
-        for outcome, incidents in outcomes.items():
-            for one in incidents:
-                show(f"{outcome:<9} {_time(one.start)} ({one.severity}): {one.summary}")
+        show(f"Incidents of version {found.version} of {monitor} since {short_time(found.since)}:")
+        show("\n".join(outcome_lines(found)))
+
+
+def backtest(
+    monitor: Monitor,
+    version: Annotated[int | None, typer.Argument(metavar="[VERSION]")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Where to start. [default: a week back at most]")
+    ] = None,
+    json: Json = False,
+    address: Address = None,
+) -> None:
+    """Replay stored history, and compare the incidents of a version with those of the live one."""
+    from askew.client.results import to_json
+
+    with connect(address) as client:
+        found = client.backtest(monitor, version, since=since)
+    show(to_json(found) if json else "\n".join(backtest_lines(found)))
 
 
 def _standing(found: "Rollout") -> str:
@@ -157,19 +171,19 @@ def _standing(found: "Rollout") -> str:
     state = "is waiting for the detector" if found.pending else "is live"
     sentences = [f"Version {found.version} of {found.monitor} {state}."]
     if found.warm_until:
-        sentences.append(f"Version {found.companion} stays warm until {_time(found.warm_until)}.")
+        sentences.append(f"Version {found.companion} stays warm until {short_time(found.warm_until)}.")
     elif found.companion:
         share = f", for {100 * found.share:g}% of the groups" if found.share else ""
         sentences.append(f"Version {found.companion} is its {found.role}{share}. A rollback ends that.")
     if found.earlier and found.role in (None, "standby"):
         sentences.append(f"A rollback brings back version {found.earlier[0]}.")
     if found.held_until and found.held_until > datetime.now(UTC):
-        sentences.append(f"Scheduled training is on hold until {_time(found.held_until)}.")
+        sentences.append(f"Scheduled training is on hold until {short_time(found.held_until)}.")
     return " ".join(sentences)
 
 
 def _record(version: "Version") -> dict[str, str]:
-    record = {"version": str(version.version), "state": version.state, "created": _time(version.created)}
+    record = {"version": str(version.version), "state": version.state, "created": short_time(version.created)}
     if version.summary != "rule":
         record |= {"trained on": _training_range(version), "groups": f"{version.groups:,}", "models": version.summary}
     record |= {"sha256": version.sha256} | ({"refusal": version.refusal} if version.refusal else {})
@@ -180,8 +194,4 @@ def _record(version: "Version") -> dict[str, str]:
 
 
 def _training_range(version: "Version") -> str:
-    return f"{_time(version.trained_from)} to {_time(version.trained_until)}"
-
-
-def _time(when: datetime) -> str:
-    return when.isoformat(timespec="seconds").replace("+00:00", "Z")
+    return f"{short_time(version.trained_from)} to {short_time(version.trained_until)}"

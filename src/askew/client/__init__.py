@@ -2,7 +2,7 @@
 
 from askew.client.alert_results import Acknowledgement, Alert, Delivery, FailedMessage, Silence
 from askew.client.client import Client
-from askew.client.comparison import Comparison, Incident
+from askew.client.comparison import Backtest, Comparison, Incident, Preview
 from askew.client.results import (
     Contributor,
     Crossing,
@@ -22,6 +22,7 @@ from askew.client.version_results import Change, Rollout, Version
 __all__ = [
     "Acknowledgement",
     "Alert",
+    "Backtest",
     "Change",
     "Client",
     "Comparison",
@@ -36,6 +37,7 @@ __all__ = [
     "MatchedEvent",
     "Mover",
     "Part",
+    "Preview",
     "Refusal",
     "RefusedRowsWarning",
     "RelatedIncident",

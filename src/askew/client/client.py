@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from askew.client.alerts import AlertCalls
+from askew.client.comparison import Backtest, Preview
 from askew.client.connection import Connection
 from askew.client.results import Feedback, Finding, Judgement, RefusedRowsWarning, WriteResult
 from askew.client.versions import VersionCalls, actor
 from askew.data.enums import number_of
 from askew.data.time import parse_time, stamp
-from askew.errors import InvalidInput, NotFound, Unavailable
+from askew.errors import InvalidInput, NotFound, NotReady, Unavailable
 from askew.v1 import detector_pb2, feedback_pb2, ingest_pb2, modeler_pb2
 
 if TYPE_CHECKING:
@@ -135,7 +136,32 @@ class Client(AlertCalls, VersionCalls):
         for name in sorted({rule.name for rule in config.rules}.difference(reply.unchanged)):
             if self._await_live(name, self.versions(name)[-1].version, _RULE_SECONDS).state == "pending":
                 break
-        return {field.name: list(getattr(reply, field.name)) for field in reply.DESCRIPTOR.fields}
+        return _by_change(reply)
+
+    def preview(self, path: str | PathLike[str]) -> Preview:
+        """Say what `apply` would change, and backtest the monitors that it would add or change."""
+        from askew.specs.load import load_config
+
+        config, link = load_config(Path(path)), self.connection
+        request = modeler_pb2.ApplyMonitorsRequest(monitors=config.monitors, rules=config.rules, dry_run=True)
+        preview = Preview(_by_change(link.call("modeler", link.modeler.ApplyMonitors, request)), [], {})
+        for spec in config.monitors:
+            if spec.name not in preview.changes["unchanged"]:
+                try:
+                    preview.backtests.append(self._backtest(modeler_pb2.BacktestRequest(monitor=spec.name, spec=spec)))
+                except (InvalidInput, NotFound, NotReady) as error:
+                    preview.untested[spec.name] = str(error)
+        return preview
+
+    def backtest(self, monitor: str, version: int | None = None, *, since: When | None = None) -> Backtest:
+        """Replay stored history with a version, and with the live one. Nothing is sent."""
+        number = 0 if version is None else self.version(monitor, version).version
+        span = self._stamps_for(monitor, since=since)
+        return self._backtest(modeler_pb2.BacktestRequest(monitor=monitor, version=number, **span))
+
+    def _backtest(self, request: modeler_pb2.BacktestRequest) -> Backtest:
+        link = self.connection
+        return Backtest.decode(request.monitor, list(link.stream("modeler", link.modeler.Backtest, request)))
 
     def forecast(
         self, monitor: str, horizon: int, labels: Mapping[str, str] | None = None, *, probability: float | None = None
@@ -264,6 +290,10 @@ class Client(AlertCalls, VersionCalls):
         from askew.client.writing import SampleWriter
 
         return SampleWriter(self.connection)
+
+
+def _by_change(reply: modeler_pb2.ApplyMonitorsResponse) -> dict[str, list[str]]:
+    return {field.name: list(getattr(reply, field.name)) for field in reply.DESCRIPTOR.fields}
 
 
 def _warned(result: WriteResult) -> WriteResult:

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Self
 
 from askew.client.results import Finding
+from askew.data.time import to_datetime
+from askew.v1.modeler_pb2 import BacktestResponse
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,53 @@ class Comparison:
     gained: list[Incident]
     lost: list[Incident]
     same: list[Incident]
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """The incidents are as in a Comparison. With no baseline, all are gained."""
+
+    monitor: str
+    since: datetime
+    until: datetime
+    # What judged the windows, for people, and how many incidents it opens in a week.
+    tried: str
+    weekly: float
+    baseline: str | None
+    baseline_weekly: float | None
+    gained: list[Incident]
+    lost: list[Incident]
+    same: list[Incident]
+
+    @classmethod
+    def decode(cls, monitor: str, replies: list[BacktestResponse]) -> Self:
+        since, until = (to_datetime(time.ToNanoseconds()) for time in (replies[0].since, replies[0].until))
+        sides = [[reply for reply in replies if reply.is_baseline == is_baseline] for is_baseline in (False, True)]
+        ours, theirs = (_incidents([Finding.decode(one) for reply in side for one in reply.findings]) for side in sides)
+        (gained, same), (lost, kept) = _split(ours, theirs, since), _split(theirs, ours, since)
+        weeks = (until - since) / timedelta(weeks=1)
+        return cls(
+            monitor=monitor,
+            since=since,
+            until=until,
+            tried=replies[0].judged_by,
+            weekly=len(gained + same) / weeks,
+            baseline=sides[1][0].judged_by if sides[1] else None,
+            baseline_weekly=len(lost + kept) / weeks if sides[1] else None,
+            gained=gained,
+            lost=lost,
+            same=same,
+        )
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What applying a file would do."""
+
+    changes: dict[str, list[str]]
+    # Of the monitors that are added or changed. Those that could not be backtested have a reason instead.
+    backtests: list[Backtest]
+    untested: dict[str, str]
 
 
 def compare(

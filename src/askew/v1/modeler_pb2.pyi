@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from askew.v1 import feedback_pb2 as _feedback_pb2
+from askew.v1 import finding_pb2 as _finding_pb2
 from askew.v1 import rollout_pb2 as _rollout_pb2
 from askew.v1 import rule_pb2 as _rule_pb2
 from askew.v1 import spec_pb2 as _spec_pb2
@@ -104,7 +105,10 @@ class ApplyMonitorsRequest(_message.Message):
 
     MONITORS_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
+    dry_run: _builtins.bool
+    """Only say what would change."""
     actor: _builtins.str
     """Who asks, for the history."""
     @_builtins.property
@@ -116,11 +120,12 @@ class ApplyMonitorsRequest(_message.Message):
         *,
         monitors: _abc.Iterable[_spec_pb2.MonitorSpec] | None = ...,
         rules: _abc.Iterable[_rule_pb2.RuleSpec] | None = ...,
+        dry_run: _builtins.bool = ...,
         actor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "monitors", b"monitors", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "dry_run", b"dry_run", "monitors", b"monitors", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -785,6 +790,79 @@ class ListChangesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListChangesResponse: _TypeAlias = ListChangesResponse  # noqa: Y015
+
+@_typing.final
+class BacktestRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MONITOR_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
+    version: _builtins.int
+    """0: what runs now, with no baseline."""
+    @_builtins.property
+    def spec(self) -> _spec_pb2.MonitorSpec:
+        """In place of those two, a spec that need not have been applied."""
+
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """Absent: the last quarter of the monitor's history, and at most a week."""
+
+    def __init__(
+        self,
+        *,
+        monitor: _builtins.str = ...,
+        version: _builtins.int = ...,
+        spec: _spec_pb2.MonitorSpec | None = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "since", b"since", "spec", b"spec", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BacktestRequest: _TypeAlias = BacktestRequest  # noqa: Y015
+
+@_typing.final
+class BacktestResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    IS_BASELINE_FIELD_NUMBER: _builtins.int
+    JUDGED_BY_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    is_baseline: _builtins.bool
+    """This reply is about what runs now, not what is tried."""
+    judged_by: _builtins.str
+    """In the first reply about each, for people. A version that was trained on the span gives way to a new fit of its spec."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[_finding_pb2.Finding]:
+        """Of anomalies. Some may be from before `since`."""
+
+    def __init__(
+        self,
+        *,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        is_baseline: _builtins.bool = ...,
+        judged_by: _builtins.str = ...,
+        findings: _abc.Iterable[_finding_pb2.Finding] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "is_baseline", b"is_baseline", "judged_by", b"judged_by", "since", b"since", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BacktestResponse: _TypeAlias = BacktestResponse  # noqa: Y015
 
 @_typing.final
 class ForecastRequest(_message.Message):

@@ -85,6 +85,11 @@ class ModelerServiceStub:
                 request_serializer=askew_dot_v1_dot_modeler__pb2.ListChangesRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_modeler__pb2.ListChangesResponse.FromString,
                 _registered_method=True)
+        self.Backtest = channel.unary_stream(
+                '/askew.v1.ModelerService/Backtest',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.BacktestRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.BacktestResponse.FromString,
+                _registered_method=True)
         self.Forecast = channel.unary_stream(
                 '/askew.v1.ModelerService/Forecast',
                 request_serializer=askew_dot_v1_dot_modeler__pb2.ForecastRequest.SerializeToString,
@@ -188,6 +193,13 @@ class ModelerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Backtest(self, request, context):
+        """Replays stored history with a version or a spec, and with what runs now. It changes and sends nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Forecast(self, request, context):
         """Forecasts a monitor's groups from their stored history. It needs no version, and does not use drivers.
         """
@@ -275,6 +287,11 @@ def add_ModelerServiceServicer_to_server(servicer, server):
                     servicer.ListChanges,
                     request_deserializer=askew_dot_v1_dot_modeler__pb2.ListChangesRequest.FromString,
                     response_serializer=askew_dot_v1_dot_modeler__pb2.ListChangesResponse.SerializeToString,
+            ),
+            'Backtest': grpc.unary_stream_rpc_method_handler(
+                    servicer.Backtest,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.BacktestRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.BacktestResponse.SerializeToString,
             ),
             'Forecast': grpc.unary_stream_rpc_method_handler(
                     servicer.Forecast,
@@ -573,6 +590,33 @@ class ModelerService:
             '/askew.v1.ModelerService/ListChanges',
             askew_dot_v1_dot_modeler__pb2.ListChangesRequest.SerializeToString,
             askew_dot_v1_dot_modeler__pb2.ListChangesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Backtest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/askew.v1.ModelerService/Backtest',
+            askew_dot_v1_dot_modeler__pb2.BacktestRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.BacktestResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -57,6 +57,8 @@ class ModelerServiceStub:
     """Says where a monitor's versions stand."""
     ListChanges: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListChangesRequest, _modeler_pb2.ListChangesResponse]
     """Lists who changed a monitor or rule, and when, oldest first."""
+    Backtest: _grpc.UnaryStreamMultiCallable[_modeler_pb2.BacktestRequest, _modeler_pb2.BacktestResponse]
+    """Replays stored history with a version or a spec, and with what runs now. It changes and sends nothing."""
     Forecast: _grpc.UnaryStreamMultiCallable[_modeler_pb2.ForecastRequest, _modeler_pb2.ForecastResponse]
     """Forecasts a monitor's groups from their stored history. It needs no version, and does not use drivers."""
     AddFeedback: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.AddFeedbackRequest, _modeler_pb2.AddFeedbackResponse]
@@ -97,6 +99,8 @@ class ModelerServiceAsyncStub(ModelerServiceStub):
     """Says where a monitor's versions stand."""
     ListChanges: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListChangesRequest, _modeler_pb2.ListChangesResponse]  # type: ignore[assignment]
     """Lists who changed a monitor or rule, and when, oldest first."""
+    Backtest: _aio.UnaryStreamMultiCallable[_modeler_pb2.BacktestRequest, _modeler_pb2.BacktestResponse]  # type: ignore[assignment]
+    """Replays stored history with a version or a spec, and with what runs now. It changes and sends nothing."""
     Forecast: _aio.UnaryStreamMultiCallable[_modeler_pb2.ForecastRequest, _modeler_pb2.ForecastResponse]  # type: ignore[assignment]
     """Forecasts a monitor's groups from their stored history. It needs no version, and does not use drivers."""
     AddFeedback: _aio.UnaryUnaryMultiCallable[_modeler_pb2.AddFeedbackRequest, _modeler_pb2.AddFeedbackResponse]  # type: ignore[assignment]
@@ -194,6 +198,14 @@ class ModelerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_modeler_pb2.ListChangesResponse, _abc.Awaitable[_modeler_pb2.ListChangesResponse]]:
         """Lists who changed a monitor or rule, and when, oldest first."""
+
+    @_abc_1.abstractmethod
+    def Backtest(
+        self,
+        request: _modeler_pb2.BacktestRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_modeler_pb2.BacktestResponse], _abc.AsyncIterator[_modeler_pb2.BacktestResponse]]:
+        """Replays stored history with a version or a spec, and with what runs now. It changes and sends nothing."""
 
     @_abc_1.abstractmethod
     def Forecast(
