@@ -89,9 +89,20 @@ class _Play:
         self._play(range(story.CALM.start, story.LULL.stop))
         say(f"   Incidents: {len(list(self._client.findings()))}. Orders explain the load, so nobody needs to be told.")
 
-        say(f"\n3. {host} starts to burn CPU: {levels(story.FAULT)}.")
+        candidate = self._client.train(_MONITOR).version
+        self._client.shadow(_MONITOR, candidate)
+        say(f"\n3. Version {candidate} has learned from the surge too. It runs as a shadow, and tells nobody.")
+
+        say(f"\n4. {host} starts to burn CPU: {levels(story.FAULT)}.")
         self._play_until_told(story.FAULT)
-        say(f"\n4. It recovers: {levels(story.RECOVERY)}.")
+
+        found = self._client.compare(_MONITOR)
+        counts = f"{len(found.same)} the same, {len(found.gained)} gained, {len(found.lost)} lost"
+        say(f"\n5. The shadow's incidents: {counts}.")
+        rollout = self._client.promote(_MONITOR, candidate)
+        say(f"   Version {rollout.version} is promoted, and version {rollout.companion} stays warm for a rollback.")
+
+        say(f"\n6. {host} recovers: {levels(story.RECOVERY)}.")
         self._play_until_told(story.RECOVERY)
 
     def _play(self, span: range) -> None:
