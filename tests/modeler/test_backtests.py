@@ -1,3 +1,4 @@
+import polars as pl
 import pytest
 
 from askew.errors import InvalidInput, NotReady
@@ -42,3 +43,13 @@ def test_a_dry_run_shows_what_a_change_gains_and_loses_and_changes_nothing(stack
     assert "No samples of 'disk_usage'" in preview.untested["disk"]
     assert (stack.client.history("cpu"), stack.timeline()) == before
     assert stack.monitor().live_version == 1
+
+
+def test_a_group_whose_driver_never_came_is_backtested_too(stack):
+    story = Story()
+    stack.start().apply(f"monitors: [{story.MONITOR.replace('close: writer', 'idle: 5m, driver_wait: 1m')}]")
+    rows = story.rows(0, 500).with_columns(pl.col("host").fill_null("web-a"))
+    # Only web-a has orders, and the surge that they would explain is left out.
+    stack.client.write_samples(rows.filter((pl.col("metric") == "openCount") | (pl.col("value") < 45)), backfill=True)
+    found = stack.client.backtest("cpu", since=story.time(450))
+    assert {one.labels["host"] for one in found.gained} == {"web-b"}

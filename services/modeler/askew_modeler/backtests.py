@@ -11,6 +11,7 @@ from askew.runtime.rpc import Peer
 from askew.specs import complete_monitor
 from askew.specs.monitors import is_trained
 from askew.training.executor import LocalExecutor
+from askew.training.history import at_rest
 from askew.training.versions import join_shares
 from askew.v1.finding_pb2 import CAUSE_ANOMALY
 from askew.v1.model_pb2 import ModelVersion
@@ -109,7 +110,7 @@ class Backtests:
 def _replay_share(task: tuple[Share, bytes]) -> bytes:
     share, data = task
     spec, engine, keys = MonitorSpec.FromString(share.spec), Engine(), set(share.keys)
-    engine.deploy(Judge(Deployment(spec=spec), ModelVersion.FromString(data)))
+    engine.deploy(Judge(Deployment(spec=at_rest(spec)), ModelVersion.FromString(data)))
     for source in engine.monitor(spec.name).windower.inputs:
         if source.reader:
             source.reader.confine(share.keys)
