@@ -32,6 +32,7 @@ from askew.windows import Grid, Windows, lag_count
 from askew.windows.groups import Key
 
 _MOVING = (*TRACKS, "spread_floor", "spread_base", "dispersion", "held_level", "held_error", "held", "beat_record")
+_ALWAYS_MOVING = ("used", "level", "near", "last_value", "held_level", "held_error", "held")
 _MOST_FITS = 64
 
 
@@ -157,16 +158,22 @@ class Judge:
         return judgement
 
     def save(self, prefix: str) -> dict[str, Array]:
-        return {f"{prefix}.{name}": column.flatten() for name, column in self._moving().items()}
+        saved = {f"{prefix}.{name}": self._trackers[name].flatten() for name in _ALWAYS_MOVING}
+        used = self._trackers["used"]
+        return saved | {f"{prefix}.{name}": column[used].ravel() for name, column in self._moving_in_use().items()}
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
-        for name, column in self._moving().items():
-            column[:] = saved[f"{prefix}.{name}"].reshape(column.shape)
+        for name in _ALWAYS_MOVING:
+            self._trackers[name] = saved[f"{prefix}.{name}"].reshape(self._trackers.shape)
+        for name, column in self._moving_in_use().items():
+            column[self._trackers["used"]] = saved[f"{prefix}.{name}"].reshape(-1, *column.shape[2:])
 
-    def _moving(self) -> dict[str, Array]:
+    def _moving_in_use(self) -> dict[str, Array]:
+        """A fit that has only stood by for a member still has these as the version gave them."""
         limits = {name: self._limits[name] for name in ("record", "pending")}
         fall_edges = self._limits["edge"][:, :, FALL, BELOW]
-        return {name: self._trackers[name] for name in _MOVING} | limits | {"fall_edge": fall_edges}
+        tracks = {name: self._trackers[name] for name in _MOVING if name not in _ALWAYS_MOVING}
+        return tracks | limits | {"fall_edge": fall_edges}
 
     def _calibrate(self, position: int, fit: Fit) -> None:
         members = np.asarray(fit.groups, np.int64)

@@ -51,5 +51,11 @@ def score_columns(grid: Grid, windows: Windows, verdicts: Records) -> dict[str, 
         "severity",
         "status",
     )
+    # Scores wait in memory, where a view would keep the rest of each verdict too.
+    large = len(verdicts) > 1000
     columns = {"start_unix_nano": grid.starts(windows.windows)}
-    return columns | {name: verdicts[name] for name in copied} | {"alert": verdicts["change"] == OPENED}
+    return (
+        columns
+        | {name: verdicts[name].copy() if large else verdicts[name] for name in copied}
+        | {"alert": verdicts["change"] == OPENED}
+    )

@@ -37,6 +37,7 @@ TRACKER = record_type(
     **SETTINGS,
     held=np.int32,  # for how many windows
     beat_record=np.bool_,
+    used=np.bool_,  # it has judged a window, or seen an incident end
 )
 
 _LARGEST_PULL = 3.0  # in spreads

@@ -129,7 +129,7 @@ def judge(
             fall_below = max(usual / 2, usual - _PLAIN_DEPARTURE * spread) if noisy else math.inf
             signals[FALL] *= value < fall_below
             signals[HEIGHT] *= not noisy or abs(signals[DEPARTURE]) > _PLAIN_DEPARTURE
-            verdict.fit, verdict.z = fit, signals[DEPARTURE]
+            verdict.fit, verdict.z, state.used = fit, signals[DEPARTURE], True
             verdict.status = WINDOW_STATUS_DRIVER_MISSING if lacks_driver[row] else WINDOW_STATUS_SCORED
             _draw_band(policy, state, own_limits, rarity, output, near, spread, scale, widening, fall_below, verdict)
             _weigh(policy, state, own_limits, rarity, incident, value, output, signals, verdict)
@@ -297,7 +297,7 @@ def _learn(state: Record, limits: Records, incident: Record, value: float, outpu
             state.dispersion, state.spread_base = -1.0, 0.0
         limits[FALL, BELOW].edge *= widening if state.dispersion < 0 else 1.0
     if change >= RECOVERED:
-        state.held = 0
+        state.held, state.used = 0, True
         put_behind(state, value, output)
     if state.beat_record and (incident.severity == 0 or change >= RECOVERED):
         state.beat_record = False
