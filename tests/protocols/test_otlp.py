@@ -4,6 +4,7 @@ import time
 from itertools import pairwise
 
 import grpc
+import numpy as np
 import polars as pl
 import pytest
 from google.rpc.status_pb2 import Status
@@ -23,10 +24,12 @@ from opentelemetry.sdk.metrics.export import AggregationTemporality, PeriodicExp
 from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
 from opentelemetry.sdk.resources import Resource
 
-from askew.data.time import DAY, SECOND
+from askew.data.time import DAY, MINUTE, SECOND
 from askew.errors import Unavailable
 from askew.runtime.settings import http_address
 from askew_ingest import writer
+from askew_modeler import shares
+from tests.support.timeline import make_spec
 
 T = 1_772_442_000 * SECOND
 DELTA, CUMULATIVE = 1, 2
@@ -267,3 +270,19 @@ def test_negative_buckets_and_summaries(stack):
     assert last_buckets(stack, "gt", "le") == [(-4, -2, 2), (-0.25, 0.25, 1), (0.5, 1, 3)]
     assert stack.samples("size").select("quantile", "value").rows() == [("0.5", 2)]
     assert values(stack, "size_count") == [4]
+
+
+@pytest.mark.parametrize("temporality", [AggregationTemporality.CUMULATIVE, AggregationTemporality.DELTA])
+def test_a_percentile_monitor_reads_the_sdks_exponential_histogram(stack, temporality):
+    stack.start("ingest")
+    options = {"preferred_aggregation": {Histogram: ExponentialBucketHistogramAggregation()}}
+    provider = provider_for(exporter(stack, "http", preferred_temporality={Histogram: temporality}, **options))
+    waits = np.random.default_rng(1).lognormal(3, 0.5, 2001)
+    for wait in waits:
+        provider.get_meter("till").create_histogram("wait").record(wait)
+    provider.force_flush(120_000)
+    provider.shutdown()
+    spec, now = make_spec(metric="wait_bucket", aggregate="p95"), time.time_ns()
+    span = shares.Span(now - 10 * MINUTE, now + MINUTE, now + MINUTE)
+    _, windows = shares.read_share(*shares.plan_shares(stack.link.peers["ingest"], spec, span, {}, []))
+    assert np.nanmax(windows.values) == pytest.approx(np.quantile(waits, 0.95), rel=0.01)

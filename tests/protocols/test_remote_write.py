@@ -4,9 +4,11 @@ import re
 import shutil
 import struct
 import time
+from datetime import UTC, datetime
 
 import cramjam
 import httpx
+import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
@@ -79,6 +81,29 @@ def test_what_is_not_remote_write_1_is_refused(stack, http):
     assert stack.ingest_status().series_count == 0
     named = REMOTE_WRITE | {"Content-Type": "application/x-protobuf; proto=prometheus.WriteRequest"}
     assert http.post("/api/v1/write", content=snappy(body), headers=named).status_code == 204
+
+
+def test_a_percentile_monitor_learns_a_classic_histogram_and_sees_it_slow_down(stack, http):
+    stack.start("modeler", "detector", "alerter")
+    stack.apply("monitors: [{name: cpu, metric: wait_bucket, aggregate: p90, by: [host], window: 1m, close: writer}]")
+    waits, bounds = np.random.default_rng(1).exponential(1, (420, 200)), [0.5, 1, 2, 4, 8, 16, math.inf]
+    waits[410:] *= 4
+    totals = (waits[:, :, None] <= bounds).sum(axis=1).cumsum(axis=0)
+    times = (int(time.time()) // 60 - 421 + np.arange(420)) * 60_000
+
+    def scrape(part):
+        columns = zip(bounds, totals.T, strict=True)
+        rows = {str(le): zip(times[part].tolist(), column[part].tolist(), strict=True) for le, column in columns}
+        send(http, *(series("wait_bucket", samples, host="a", le=le) for le, samples in rows.items()))
+
+    scrape(slice(400))
+    stack.client.train("cpu")
+    scrape(slice(400, None))
+    stack.client.complete("wait_bucket", datetime.now(UTC))
+    stack.catch_up()
+    assert stack.timeline()[0] == ("opened", "a", 1)
+    found = stack.scores()["value"].drop_nulls().drop_nans().tail(15).to_list()
+    assert found == pytest.approx(np.quantile(waits[-15:], 0.9, axis=1), rel=0.35)
 
 
 class Target(WebInbox):

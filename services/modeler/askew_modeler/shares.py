@@ -18,6 +18,7 @@ from askew.specs.inputs import (
     InputSpec,
     all_inputs,
     field_of,
+    is_bucketed,
     is_sketched,
     may_be_silent,
     own_inputs,
@@ -67,6 +68,7 @@ class Share:
 class _Listing(NamedTuple):
     handles: dict[Key, list[int]]
     labels: set[str]  # the names of all that the metric has
+    buckets: dict[int, Labels]  # by handle. A histogram's series need every label, and others only those of `by`
 
 
 def plan_shares(
@@ -93,8 +95,9 @@ def plan_shares(
     def series_of(metric: str, own: Sequence[Key]) -> dict[int, Labels]:
         joined = spec.inputs or metric != spec.metric
         wanted = {project(key, shape) for key in own for shape in shapes[metric]} if joined else own
-        handles = listings[metric].handles
-        return dict(sorted((handle, labels_of(spec.by, key)) for key in wanted for handle in handles.get(key, ())))
+        handles, _, buckets = listings[metric]
+        found = sorted((handle, key) for key in wanted for handle in handles.get(key, ()))
+        return {handle: buckets.get(handle) or labels_of(spec.by, key) for handle, key in found}
 
     shares, remarks = [], [one.SerializeToString() for one in feedback]
     for first in range(0, len(keys), size):
@@ -128,6 +131,8 @@ def fit_share(share: Share) -> bytes:
 
 def _list_series(ingest: Peer, spec: MonitorSpec, metric: str) -> _Listing:
     labels: set[str] = set()
+    buckets: dict[int, Labels] = {}
+    bucketed = any(one.metric == metric and is_bucketed(one) for one in all_inputs(spec))
     handles, by = defaultdict(list), list(spec.by)
     with ingest.errors():
         for reply in IngestServiceStub(ingest.channel).ListSeries(
@@ -136,7 +141,9 @@ def _list_series(ingest: Peer, spec: MonitorSpec, metric: str) -> _Listing:
             for handle, series in zip(reply.table.handles, reply.table.series, strict=True):
                 handles[key_of(by, series.labels)].append(handle)
                 labels.update(series.labels)
-    return _Listing(dict(handles), labels)
+                if bucketed:
+                    buckets[handle] = dict(series.labels)
+    return _Listing(dict(handles), labels, buckets)
 
 
 def _group_keys(ingest: Peer, spec: MonitorSpec, span: Span, listings: Mapping[str, _Listing]) -> list[Key]:

@@ -22,6 +22,7 @@ SPELLINGS = {"p1": "p01", "p5": "p05", "p99.9": "p999"}
 # These are 0 in an empty window.
 TOTALS = (pb.AGGREGATE_SUM, pb.AGGREGATE_COUNT, pb.AGGREGATE_DISTINCT)
 INPUT_KEYS = ("metric", "events", "where", "field", "aggregate", "across")
+BUCKET_LABELS = ("gt", "le")
 _LONGEST_NAME = 120
 
 _ACROSS = {
@@ -63,13 +64,18 @@ def may_be_silent(spec: InputSpec) -> bool:
     return isinstance(spec, DriverSpec) and spec.missing == pb.MISSING_ZERO
 
 
+def is_bucketed(spec: InputSpec) -> bool:
+    """Say whether it is a percentile of a histogram, whose samples count measurements."""
+    return spec.aggregate in PERCENTILES and not spec.events and spec.metric.endswith("_bucket")
+
+
 def is_sketched(spec: InputSpec) -> bool:
-    return spec.aggregate in PERCENTILES or spec.aggregate == pb.AGGREGATE_DISTINCT
+    return (spec.aggregate in PERCENTILES and not is_bucketed(spec)) or spec.aggregate == pb.AGGREGATE_DISTINCT
 
 
 def is_pooled(spec: InputSpec) -> bool:
     """Say whether all rows of a group are taken together, and not series by series."""
-    return bool(spec.events) or is_sketched(spec)
+    return bool(spec.events) or is_sketched(spec) or is_bucketed(spec)
 
 
 def condition_of(spec: InputSpec) -> Node | None:
@@ -100,6 +106,8 @@ def complete_inputs(spec: MonitorSpec) -> None:
     countable = spec.aggregate != pb.AGGREGATE_LAST
     require(countable or not spec.min_samples, "min_samples", "means nothing for `last`, which takes one sample.")
     _complete_drivers(spec)
+    split = any(map(is_bucketed, all_inputs(spec))) and set(spec.by) & set(BUCKET_LABELS)
+    require(not split, "by", "cannot name a histogram's bounds: a percentile is taken over all its buckets.")
 
 
 def _complete_input(spec: InputSpec) -> None:

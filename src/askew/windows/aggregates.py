@@ -230,13 +230,19 @@ def _take_rate(group: Record, lane: Record, cells: Records, end: int) -> float:
     while lane.head != NONE and cells[lane.head].key < end:
         reading = cells[lane.head]
         if lane.counter_time != LOWEST:
-            increase += reading.value - lane.counter_value if reading.value >= lane.counter_value else reading.value
+            increase += counter_increase(lane.counter_value, reading.value)
             elapsed += reading.key - lane.counter_time
         lane.counter_time, lane.counter_value = reading.key, reading.value
         group.taken += 1
         drop_first(cells, lane)
         group.cell_count -= 1
     return increase / (elapsed / SECOND) if elapsed else np.nan
+
+
+@kernel
+def counter_increase(earlier: float, later: float) -> float:
+    """A counter that fell has started again from zero."""
+    return later - earlier if later >= earlier else later
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 from askew.data.arrays import Array, Floats, Ints
 from askew.data.samples import MetricSamples
 from askew.data.state import Table, record_type
-from askew.specs.inputs import PERCENTILES, InputSpec, is_pooled, is_sketched, may_be_silent, source_of
+from askew.specs.inputs import PERCENTILES, InputSpec, is_bucketed, is_pooled, is_sketched, may_be_silent, source_of
 from askew.v1.spec_pb2 import CLOSE_CLOCK, MonitorSpec
 from askew.windows import aggregates, clocks
 from askew.windows.batch import Batch
@@ -16,6 +16,8 @@ from askew.windows.closed import Notice
 from askew.windows.feed import Feed
 from askew.windows.grid import Grid
 from askew.windows.groups import key_of
+from askew.windows.histograms import Histograms
+from askew.windows.lanes import NONE
 from askew.windows.open import OpenWindows
 from askew.windows.records import rules_for
 from askew.windows.sketches import Sketches
@@ -41,6 +43,7 @@ class Input(OpenWindows):
         if self._pooled:
             self._placed = self._tables["placed"] = Table(record_type(group=np.int32), group=-1)
         self._sketches = Sketches(PERCENTILES.get(spec.aggregate)) if is_sketched(spec) else None
+        self._histograms = Histograms(PERCENTILES[spec.aggregate]) if is_bucketed(spec) else None
         self.reader: EventReader | None = None
         if spec.events:
             # Only a monitor over events pays for loading polars.
@@ -78,20 +81,24 @@ class Input(OpenWindows):
             self.feed.expect()
 
     def piece_sizes(self) -> Iterator[int]:
-        if self._sketches and (queued := self.feed.state["queue_length"]):
-            self._sketches.settle(self.groups.rows, self.queue.rows[:queued], self._series.rows, self._cells.rows)
+        if (self._sketches or self._histograms) and (queued := self.feed.state["queue_length"]):
+            windows = self.groups.rows, self.queue.rows[:queued], self._series.rows, self._cells.rows
+            if self._sketches:
+                self._sketches.settle(*windows)
+            if self._histograms:
+                self._histograms.settle(self._grid.edges, *windows)
         return super().piece_sizes()
 
     def save(self, prefix: str) -> dict[str, Array]:
         saved = super().save(prefix)
-        for part in (self._sketches, self.reader):
+        for part in (self._sketches, self._histograms, self.reader):
             saved |= part.save(prefix) if part else {}
         return saved
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
         super().load(prefix, saved)
         self._placed_count = int(np.count_nonzero(self._placed.rows["group"] >= 0))
-        for part in (self._sketches, self.reader):
+        for part in (self._sketches, self._histograms, self.reader):
             if part:
                 part.load(prefix, saved)
 
@@ -103,7 +110,10 @@ class Input(OpenWindows):
             if ungrouped.any():
                 self._group(rows, samples.series[ungrouped])
         lanes = self._placed.rows["group"][samples.series].astype(np.int64) if self._pooled else samples.series
-        self.feed.count(len(samples), self._accept(lanes, samples.times, samples.values))
+        late, taken_by = self._accept(lanes, samples.times, samples.values)
+        if self._histograms:
+            self._histograms.add(samples[taken_by != NONE])
+        self.feed.count(len(samples), late)
 
     def _take_events(self, events: "Events") -> None:
         assert self.reader is not None
@@ -111,15 +121,17 @@ class Input(OpenWindows):
         state["oldest"], state["newest"] = min(state["oldest"], times.min()), max(state["newest"], times.max())
         rows = self.reader.read(events, times)
         self._start_groups(pooled=True)
-        late = self._accept(rows.series, rows.times, rows.values)
+        late, _ = self._accept(rows.series, rows.times, rows.values)
         self.feed.count(int(np.count_nonzero(~np.isnan(rows.values))), late)
 
-    def _accept(self, lanes: Ints, times: Ints, values: Floats) -> int:
-        cells, taken_by = self._cells.reserve(len(lanes)), np.zeros_like(lanes) if self._sketches else _NO_CELLS
+    def _accept(self, lanes: Ints, times: Ints, values: Floats) -> tuple[int, Ints]:
+        """Return the number of late rows and, where it is needed, the cell that took each row."""
+        cells = self._cells.reserve(len(lanes))
+        taken_by = np.zeros_like(lanes) if self._sketches or self._histograms else _NO_CELLS
         late = aggregates.accept(*self._arrays(), cells, lanes, times, values, taken_by)
         if self._sketches:
             self._sketches.add(taken_by, values)
-        return late
+        return late, taken_by
 
     def _group(self, rows: MetricSamples, positions: Ints) -> None:
         # In order of first appearance, so that sums across series round alike at any batch size.
@@ -130,6 +142,8 @@ class Input(OpenWindows):
         self._start_groups(pooled=self._pooled)
         self._placed.rows["group"][new] = numbers
         self._placed_count += len(new)
+        if self._histograms:
+            self._histograms.place(new, rows.labels, self._placed.rows["group"])
         if self._pooled:
             return
         series = self._series.rows
