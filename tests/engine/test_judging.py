@@ -87,6 +87,18 @@ def test_a_stuck_value_is_found_only_if_its_check_is_on():
     assert "stuck" in watching.findings[0].summary
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_record_surge_that_the_driver_explains_is_no_incident(seed):
+    orders = np.append(100 + 5 * noise(PAST, seed + 9), np.full(300, 130))
+    rows = sorted(
+        minutes("orders", orders, 0) + minutes("cpu", orders + noise(PAST + 300, seed), 0), key=lambda row: row[1]
+    )
+    watching = Watching(drivers=["orders"])
+    watching.train(rows[: 2 * PAST], 60 * PAST)
+    watching.write(rows[2 * PAST :], complete=60 * (PAST + 300))
+    assert watching.timeline() == []
+
+
 def test_the_users_own_expected_value_is_judged_against():
     planned = np.random.default_rng(2).uniform(0, 1000, PAST + 3)
     rows = sorted(minutes("plan", planned, 0) + minutes("cpu", planned + noise(PAST + 3), 0), key=lambda row: row[1])

@@ -31,7 +31,7 @@ def test_killed_services_come_back_and_nothing_is_lost_or_sent_twice(tmp_path, s
             for one in child.net_connections()
             if one.status == "LISTEN"
         ]
-        assert [ip.removeprefix("::ffff:") for ip in listening] == [LOOPBACK] * 4
+        assert [ip.removeprefix("::ffff:") for ip in listening] == [LOOPBACK] * 5
         story.train(stack, slack.url)
         for first, end, messages in ((400, 440, 0), (440, 470, 1), (470, 500, 2)):
             story.play(stack, first, end)

@@ -76,6 +76,7 @@ VERDICT = record_type(
 # How much a new record in each signal says. A departure is often only the season being a little off.
 _RECORD_WEIGHTS = (1.25, 1.5, 2.5, 0.72, 1.1, 0.83, 2.1, 0.7)
 _HIGHEST = 1e30
+_EXPECTED_HEIGHT = 0.8  # of its edge
 _NOISY_HOUR, _PLAIN_DEPARTURE = 1.5, 4.0
 _AS_IF_INCIDENTS = 12.0  # Edges learned on far less noise are not to be trusted until the next training.
 _BEYOND_THE_LAW = 1.5  # times the noise that a count would have
@@ -217,6 +218,9 @@ def _weigh(
         if size > limit.record:
             limit.pending, state.beat_record = max(limit.pending, min(size, _HIGHEST)), True
     discount(signals)
+    # A new height is no news where a trend or a holiday leads there.
+    expected_height = abs(usual - state.middle) / state.spread_floor
+    signals[HEIGHT] *= expected_height < _EXPECTED_HEIGHT * limits[HEIGHT, int(usual < state.middle)].edge
     signals[ROUGHNESS] *= policy.direction == DIRECTION_BOTH
     watched = policy.direction != (DIRECTION_DOWN if value > usual else DIRECTION_UP)
     if not watched and abs(signals[DEPARTURE]) > limits[DEPARTURE, int(value < usual)].edge:

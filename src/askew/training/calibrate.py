@@ -18,8 +18,11 @@ from askew.scoring.signals import (
     BELOW,
     DEPARTURE,
     FALL,
+    HEIGHT,
+    JUMP,
     SETTINGS,
     SIGNAL_COUNT,
+    SWING,
     TRACKER,
     TRACKS,
     accept_held,
@@ -65,7 +68,7 @@ class Calibrated:
         fill(into, usual_rows=self.scales.usual_rows[chosen] if self.scales.usual_rows.size else [])
 
 
-def calibrate(history: History, outputs: Floats, marks: Array, *, hindsight: bool) -> Calibrated:
+def calibrate(history: History, outputs: Floats, marks: Array, *, driven: bool, hindsight: bool) -> Calibrated:
     """`marks` are each window's kind of feedback. In hindsight the tracks are kept as at the start, not the end."""
     spec, values = history.spec, history.values
     counts = np.count_nonzero(~np.isnan(values - outputs), axis=1)
@@ -107,6 +110,9 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, hindsight: boo
     edges[lawful, FALL, BELOW] = np.maximum(by_law, routine_falls[lawful])
     # Evidence grows as the square of a departure, so it takes more of it to make the same score.
     records[lawful, FALL, BELOW] = 3 * edges[lawful, FALL, BELOW]
+    if driven:
+        # These look at the value itself, which a driver may rightly take where it has never been.
+        edges[:, [JUMP, HEIGHT, SWING]] = np.inf
     edges[:, FALL, ABOVE] = np.inf
     edges[np.isinf(states["fall_from"]) & ~lawful, FALL] = np.inf
 

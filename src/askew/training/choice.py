@@ -50,7 +50,13 @@ def choose(history: History, marks: Array, *, hindsight: bool) -> list[Candidate
         fitted = models.fitter(kind)(history)
         # Of several metrics, what is judged is their distance.
         judged = replace(history, values=fitted.held_out) if spec.metrics else history
-        calibrated = calibrate(judged, fitted.held_out * (not spec.metrics), marks, hindsight=hindsight)
+        calibrated = calibrate(
+            judged,
+            fitted.held_out * (not spec.metrics),
+            marks,
+            driven=kind in ("regression", "external"),
+            hindsight=hindsight,
+        )
         return Candidate(
             kind, fitted, calibrated, np.asarray(~np.isnan(calibrated.errors).all(axis=1)), fitted.descriptions
         )
