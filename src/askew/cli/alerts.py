@@ -1,8 +1,6 @@
 """`askew alerts` and `askew silence`."""
 
-import getpass
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -217,9 +215,9 @@ def _labels(pairs: list[str] | None) -> dict[str, str]:
 
 
 def _login() -> str:
-    with suppress(KeyError, OSError):
-        return getpass.getuser()
-    return ""
+    from askew.client.versions import actor
+
+    return actor()
 
 
 def _clock(time: datetime) -> str:
