@@ -1,12 +1,9 @@
 """Routes, groups, reminders and acknowledgement, as timelines."""
 
 import pytest
-import sqlalchemy as sa
 
 from askew.data.time import DAY, MINUTE, SECOND
 from askew.errors import InvalidInput, NotFound, NotReady
-from askew_alerter import incidents
-from askew_alerter.schema import FINDINGS
 from askew_alerter.upkeep import expire
 from tests.alerter.office import finding, incident_of
 from tests.alerter.stand_ins import Slack
@@ -226,29 +223,6 @@ def test_an_incident_is_found_by_the_start_of_its_id_or_of_a_findings(office):
         office.call("GetAlert", id=max(starts, key=starts.count))
     with pytest.raises(NotFound, match="no incident or finding"):
         office.call("GetAlert", id="nothing")
-
-
-def test_finding_one_by_a_findings_id_reads_no_other_incident(office):
-    office.take(*(finding(f"u{number}") for number in range(50)))
-    office.take(finding("u7", "escalated"))
-    with office.store.read() as connection:
-        steps = []
-        connection.connection.set_progress_handler(lambda: steps.append(1), 1)
-        assert incidents.find(connection, finding("u7", "escalated").id[:8]).id == incident_of("u7")
-        connection.connection.set_progress_handler(None, 1)
-    assert len(steps) < 150
-
-
-def test_the_ids_of_findings_are_indexed_in_an_older_store_and_expire_with_their_incident(office):
-    office.take(finding(), finding("open"), finding(kind="resolved"))
-    with office.store.write() as connection:
-        FINDINGS.drop(connection)
-        connection.execute(sa.text("UPDATE store SET format = 1"))
-    office.restart()
-    assert office.call("GetAlert", id=finding(kind="resolved").id).alert.incident == incident_of("web-b")
-    expire(office.store, office.now + DAY)
-    with office.store.read() as connection:
-        assert connection.scalars(sa.select(FINDINGS.c.id)).all() == [finding("open").id]
 
 
 def test_only_what_has_ended_and_is_owed_to_nobody_expires(office, chat):

@@ -1,7 +1,7 @@
 """The writes that keep deliveries in line with incidents and routes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,7 +18,6 @@ from askew_alerter.schema import (
     DELIVERIES,
     FAILED,
     FAULTS,
-    FINDINGS,
     HELD,
     INCIDENTS,
     LARGEST_BUNDLE,
@@ -107,28 +106,22 @@ class Change:
                 fates[targets_of(finding), hold, (finding.name, finding.severity)].append(incident)
             else:
                 fates[targets_of(incident.latest_alarm), None, None].append(incident)
-        first, stories, runs, ids = self._connection.execute(_LAST_NUMBER).scalar_one() + 1, [], [], []
+        first, stories, runs = self._connection.execute(_LAST_NUMBER).scalar_one() + 1, [], []
         for (targets, hold, match), alike in fates.items():
             for number, incident in enumerate(alike, first):
                 shelf = incidents.shelf_of(incident.latest) if match else 0
                 stories.append(self._story(incident, number=number, id=incident.id, shelf=shelf))
-                if not match:
-                    ids += incidents.finding_rows(incident, number)
             for target in targets:
                 singly = self._router.kinds[target.receiver] in ITEMISED and not hold
                 size = LARGEST_BUNDLE if match and len(alike) >= _SMALLEST_BUNDLE and not singly else 1
                 runs.append(self._run(target, first, len(alike), size, hold))
             first += len(alike)
         self._execute_many(INCIDENTS.insert(), stories)
-        self._execute_many(FINDINGS.insert(), ids)
         self._execute_many(_DELIVER, runs)
         self._connection.execute(STATE.update(), {"last_incident": first - 1})
 
-    def update(self, changed: Sequence[Incident], known: Mapping[str, int]) -> None:
-        """`known` says how many findings each had before."""
+    def update(self, changed: Sequence[Incident]) -> None:
         self._rewrite(changed)
-        ids = [row for one in changed for row in incidents.finding_rows(one, one.number, known[one.id])]
-        self._execute_many(FINDINGS.insert(), ids)
         news, ended, worsened = [], [], []
         for incident in changed:
             taken = incident.record.taken_unix_nano

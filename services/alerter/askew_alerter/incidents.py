@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from askew.errors import InvalidInput, NotFound
 from askew.v1.alerter_pb2 import AlertState, IncidentRecord
 from askew.v1.finding_pb2 import FINDING_KIND_MATCH, FINDING_KIND_RESOLVED, Finding
-from askew_alerter.schema import ACKNOWLEDGED, FINDINGS, FIRING, INCIDENTS, MATCH, OPEN, RESOLVED
+from askew_alerter.schema import ACKNOWLEDGED, FIRING, INCIDENTS, MATCH, OPEN, RESOLVED
 from askew_alerter.store import in_parts
 
 STORIES = sa.select(INCIDENTS.c.number, INCIDENTS.c.id, INCIDENTS.c.record)
@@ -84,11 +84,9 @@ def find(connection: sa.Connection, id: str) -> Incident:
     """Look one up by the start of its id, or of the id of one of its findings."""
     if len(id) < _SHORTEST_ID:
         raise InvalidInput(f"{id!r} is too short. Give at least {_SHORTEST_ID} characters of the id.")
-    alike = sa.select(INCIDENTS.c.number).where(_starts(INCIDENTS.c.id, id)).limit(2)
-    holding = sa.select(FINDINGS.c.incident).where(_starts(FINDINGS.c.id, id)).distinct().limit(2)
-    # Matches come last, since only a pass over the whole index of ids can find one.
-    searches = (connection.scalars(one).all() for one in (alike.where(INCIDENTS.c.shelf == 0), holding, alike))
-    found = by_number(connection, next(filter(None, searches), []))
+    alike = sa.select(INCIDENTS.c.number).where(INCIDENTS.c.id >= id, INCIDENTS.c.id < f"{id}\U0010ffff").limit(2)
+    numbers = connection.scalars(alike.where(INCIDENTS.c.shelf == 0)).all() or connection.scalars(alike).all()
+    found = by_number(connection, numbers) or _holding_finding(connection, id)
     if not found:
         raise NotFound(f"The alerter has no incident or finding whose id starts with {id!r}. Try `askew alerts --all`.")
     if len(found) > 1:
@@ -96,10 +94,14 @@ def find(connection: sa.Connection, id: str) -> Incident:
     return found[0]
 
 
-def _starts(column: sa.Column[str], start: str) -> sa.ColumnElement[bool]:
-    return (column >= start) & (column < f"{start}\U0010ffff")
-
-
-def finding_rows(incident: Incident, number: int, known: int = 0) -> list[dict[str, object]]:
-    """Give its rows of FINDINGS, without the first few that are `known`."""
-    return [{"id": one.id, "incident": number} for one in incident.record.findings[known:]]
+def _holding_finding(connection: sa.Connection, id: str) -> list[Incident]:
+    # A scan, since an index of random ids would slow every finding down for the sake of a rare question.
+    # It skips matches, whose findings have their incidents' ids.
+    found = []
+    with connection.execute(STORIES.where(INCIDENTS.c.shelf == 0).order_by(INCIDENTS.c.number.desc())) as rows:
+        for incident in (decode(*row) for row in rows if id.encode() in row[2]):
+            ids = [finding.id for finding in incident.record.findings]
+            if id in ids:
+                return [incident]
+            found += [incident] * any(one.startswith(id) for one in ids)
+    return found

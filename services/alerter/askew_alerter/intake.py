@@ -56,11 +56,10 @@ class Intake:
             new = [Incident(0, id, IncidentRecord()) for id in by_incident if id not in known]
             for incident in new:
                 _extend(incident, by_incident[incident.id], revision)
-            lengths = {id: len(one.record.findings) for id, one in known.items()}
             changed = [one for id, one in known.items() if _extend(one, by_incident[id], revision)]
             self._holds.follow(connection, [*new, *changed])
             change.add(new, self._holds)
-            change.update(changed, lengths)
+            change.update(changed)
             if place:
                 connection.execute(STATE.update(), {"findings_store": place[0], "sequence": place[1]})
 

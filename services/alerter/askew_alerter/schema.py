@@ -57,14 +57,6 @@ INCIDENTS = sa.Table(
     sa.Index("incidents_by_id", "shelf", "id", unique=True),
     sa.Index("incidents_by_state", "state", "updated"),
 )
-# The findings of the incidents that last. A match has the same id as its incident.
-FINDINGS = sa.Table(
-    "findings",
-    _TABLES,
-    _text("id", primary_key=True),
-    _number("incident", primary_key=True),
-    sqlite_with_rowid=False,
-)
 # Where a receiver stands with an incident. It is told the story so far, so findings cannot overtake each other.
 DELIVERIES = sa.Table(
     "deliveries",

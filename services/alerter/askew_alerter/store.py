@@ -9,10 +9,9 @@ import sqlalchemy as sa
 
 from askew.runtime.database import Database
 from askew.specs import complete_routing
-from askew.v1.alerter_pb2 import IncidentRecord
 from askew.v1.config_pb2 import Config
 from askew_alerter.router import Router
-from askew_alerter.schema import FINDINGS, INCIDENTS, STATE, create
+from askew_alerter.schema import STATE, create
 
 Item = TypeVar("Item")
 
@@ -23,7 +22,7 @@ _VALUES_AT_ONCE = 5000
 
 class Store(Database):
     def __init__(self, path: Path, clock: Callable[[], int]) -> None:
-        super().__init__(path, [create, _index_findings])
+        super().__init__(path, [create])
         self.clock = clock
         with self.read() as connection:
             state = connection.execute(STATE.select()).one()
@@ -56,14 +55,6 @@ class Store(Database):
             self.router = router
         finally:
             self.is_rerouting = False
-
-
-def _index_findings(connection: sa.Connection) -> None:
-    FINDINGS.create(connection, checkfirst=True)
-    lasting = sa.select(INCIDENTS.c.number, INCIDENTS.c.record).where(INCIDENTS.c.shelf == 0)
-    for number, record in connection.execute(lasting):
-        ids = [{"id": one.id, "incident": number} for one in IncidentRecord.FromString(record).findings]
-        connection.execute(FINDINGS.insert(), ids)
 
 
 def in_parts(items: Sequence[Item]) -> Iterator[Sequence[Item]]:

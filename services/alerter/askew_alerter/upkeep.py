@@ -2,13 +2,11 @@
 
 import sqlalchemy as sa
 
-from askew_alerter import incidents
-from askew_alerter.schema import DELIVERIES, FAILED, FINDINGS, INCIDENTS, LETTERS, MATCH, RESOLVED, WAITING, unindexed
+from askew_alerter.schema import DELIVERIES, FAILED, INCIDENTS, LETTERS, MATCH, RESOLVED, WAITING
 from askew_alerter.store import Store
 
 # Few enough that a finding does not wait long for the commit.
 _AT_ONCE = 2000
-_FORGET = FINDINGS.delete().where(FINDINGS.c.id == sa.bindparam("id"), FINDINGS.c.incident == sa.bindparam("incident"))
 
 
 def expire(store: Store, ended_before: int) -> None:
@@ -25,8 +23,5 @@ def expire(store: Store, ended_before: int) -> None:
             if not numbers:
                 connection.execute(LETTERS.delete().where(LETTERS.c.state == FAILED, LETTERS.c.queued < ended_before))
                 return
-            lasting = incidents.read(connection, INCIDENTS.c.number.in_(numbers), unindexed(INCIDENTS.c.shelf) == 0)
-            if ids := [row for one in lasting for row in incidents.finding_rows(one, one.number)]:
-                connection.execute(_FORGET, ids)
             connection.execute(DELIVERIES.delete().where(DELIVERIES.c.incident.in_(numbers)))
             connection.execute(INCIDENTS.delete().where(INCIDENTS.c.number.in_(numbers)))

@@ -42,6 +42,7 @@ MOST_WAITING_ROWS = 600_000
 _PLACES_PER_ENTRY = 1 << 22
 _ROWS_PER_CHUNK = 1 << 18
 _ROWS_PER_REPLY = 20_000
+_ROWS_WORTH_A_COPY = 1000
 _BOUNDS = ("lower_bound", "upper_bound")
 
 
@@ -66,7 +67,7 @@ class ScoreStore:
             if (place := next(places)) <= self._stored_place:
                 return
             with self._lock:
-                self._waiting.append((place, piece))
+                self._waiting.append((place, piece.detached() if len(piece.groups) > _ROWS_WORTH_A_COPY else piece))
                 self.waiting_rows += len(piece.groups)
             if self.waiting_rows > MOST_WAITING_ROWS:
                 try:

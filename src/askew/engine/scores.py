@@ -32,6 +32,10 @@ class Scores:
         columns = {name: np.concatenate([piece.columns[name] for piece in pieces]) for name in pieces[0].columns}
         return replace(pieces[0], groups=np.concatenate([piece.groups for piece in pieces]), columns=columns)
 
+    def detached(self) -> Self:
+        """Copy the columns, which as views keep the rest of each verdict in memory."""
+        return replace(self, columns={name: np.ascontiguousarray(column) for name, column in self.columns.items()})
+
     def compacted(self) -> Self:
         """Keep only the keys that the rows use."""
         used = np.bincount(self.groups) > 0
@@ -51,11 +55,5 @@ def score_columns(grid: Grid, windows: Windows, verdicts: Records) -> dict[str, 
         "severity",
         "status",
     )
-    # Scores wait in memory, where a view would keep the rest of each verdict too.
-    large = len(verdicts) > 1000
     columns = {"start_unix_nano": grid.starts(windows.windows)}
-    return (
-        columns
-        | {name: verdicts[name].copy() if large else verdicts[name] for name in copied}
-        | {"alert": verdicts["change"] == OPENED}
-    )
+    return columns | {name: verdicts[name] for name in copied} | {"alert": verdicts["change"] == OPENED}
