@@ -146,10 +146,9 @@ class Judge:
         if fit < 0:
             judgement.model = MODEL_KIND_THRESHOLD
             return judgement
-        scorer, place = self._scorers[fit], self._places[fit, member]
+        scorer, place, circumstances = self._scorers[fit], self._places[fit, member], self._circumstances(window)
         if isinstance(scorer, CombinationScorer):
-            judgement.contributors.extend(scorer.contributors(place, self._circumstances(window)))
-        circumstances = self._circumstances(window)
+            judgement.contributors.extend(scorer.contributors(place, circumstances))
         parts = scorer.parts(place, self._sized(fit, circumstances, self._size(fit, place[None], circumstances)))
         level = Part(name="level", contribution=verdict["expected"] - sum(part.contribution for part in parts))
         unknown = np.isnan(window.drivers[0]).any(axis=1) & (verdict["status"] == WINDOW_STATUS_DRIVER_MISSING)
@@ -261,5 +260,4 @@ def _sizes_of(fit: Fit) -> Sizes:
 
 def _distances(windows: Windows, outputs: Floats) -> Floats:
     """What is judged of several metrics is their distance. Zero stands for one that no fit knows how to measure."""
-    complete = ~np.isnan(windows.values + windows.drivers.sum(axis=(1, 2)))
-    return np.where(complete, np.fmax.reduce(outputs, axis=0, initial=0), np.nan)
+    return np.where(windows.lacks_any(), np.nan, np.fmax.reduce(outputs, axis=0, initial=0))

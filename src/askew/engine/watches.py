@@ -24,7 +24,7 @@ class Watches:
     def silences(self, spec: MonitorSpec, windower: Windower, windows: Windows) -> Iterator[Finding]:
         keys, grid = windower.target.keys.keys, windower.grid
         self._silences.grow(len(keys))
-        values = windows.values + 0 * windows.drivers.sum(axis=(1, 2)) if spec.metrics else windows.values
+        values = np.where(windows.lacks_any(), np.nan, windows.values) if spec.metrics else windows.values
         if windows.reasons is not None:
             # Too few samples, or nothing to divide by, is no silence.
             values = np.where((windows.reasons == 0) | (windows.reasons == WINDOW_STATUS_INPUT_MISSING), values, 0.0)

@@ -98,8 +98,8 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, driven: bool, 
 
     peaks = Peaks.among(noted[..., : places.max() + 3])
     grains = (whole & (states["dispersion"] < 0)) / states["spread_floor"]
-    # In hindsight the strangest window is among those to judge, and must not be its own precedent.
     sharpness = np.clip(states["usual_noise"] / _MEAN_ERROR, _SHARPEST, 1)
+    # In hindsight the strangest window is among those to judge, and must not be its own precedent.
     edges, records = fit_edges(
         peaks.without_records() if hindsight else peaks, np.maximum(counts, 1), grains, sharpness, spec
     )

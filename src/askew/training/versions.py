@@ -36,7 +36,7 @@ def fit_groups(
     grid = Grid(spec)
     marks = Marks(spec, keys, feedback)
     rows = marks.strike(rows, open_incidents)
-    known = ~np.isnan(rows.values + rows.drivers.sum(axis=(1, 2)) if spec.metrics else rows.values)
+    known = ~(rows.lacks_any() if spec.metrics else np.isnan(rows.values))
     counts = np.bincount(rows.groups[known], minlength=len(keys))
     # Beside mature groups, a newcomer waits until it has seen a fair part of what the monitor needed.
     fewest = max(FEWEST_WINDOWS, WINDOWS_PER_METRIC * len(spec.metrics))

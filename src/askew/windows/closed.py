@@ -33,6 +33,10 @@ class Windows:
         columns = (getattr(self, name) for name in self.__slots__)
         return type(self)(*(None if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
 
+    def lacks_any(self) -> Flags:
+        """Say which windows lack their value or a driver's, and so make no whole combination of metrics."""
+        return np.asarray(np.isnan(self.values + self.drivers.sum(axis=(1, 2))))
+
     def without_fewer_than(self, min_samples: int) -> Self:
         assert self.counts is not None
         few = ~np.isnan(self.values) & ~(self.counts >= min_samples)
