@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from askew.cli import alerts, data, detect, feedback, forecast, monitors, rules, services, versions
+from askew.cli import alerts, data, detect, feedback, forecast, monitors, rules, services, sources, versions
 from askew.cli.common import say
 from askew.errors import AskewError
 
@@ -33,6 +33,7 @@ for command in (
     app.command()(command)
 app.command("test")(rules.run_tests)
 app.command("import")(data.import_)
+app.add_typer(sources.commands)
 app.add_typer(alerts.commands)
 app.add_typer(versions.models, name="models")
 app.add_typer(versions.rollout, name="rollout")

@@ -13,6 +13,7 @@ from askew.client.alerts import AlertCalls
 from askew.client.comparison import Backtest, Preview
 from askew.client.connection import Connection
 from askew.client.results import Feedback, Finding, Judgement, RefusedRowsWarning, WriteResult
+from askew.client.sources import SourceCalls
 from askew.client.versions import VersionCalls, actor
 from askew.data.enums import number_of
 from askew.data.time import parse_time, stamp
@@ -30,7 +31,7 @@ When = str | date
 _RULE_SECONDS = 180
 
 
-class Client(AlertCalls, VersionCalls):
+class Client(AlertCalls, SourceCalls, VersionCalls):
     """`address` is ingest's, and the other services are on the next ports. Threads may share a client.
 
     A call that finds its service down or overloaded is repeated for `retry_seconds`, then raises Unavailable.

@@ -1,0 +1,5 @@
+"""Commands that look at what has arrived."""
+
+import typer
+
+commands = typer.Typer()
