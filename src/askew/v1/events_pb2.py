@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x61skew/v1/events.proto\x12\x08\x61skew.v1\"B\n\x06\x45vents\x12\x17\n\x0ftimes_unix_nano\x18\x01 \x03(\x10\x12\x1f\n\x06\x66ields\x18\x02 \x03(\x0b\x32\x0f.askew.v1.Field\"l\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07numbers\x18\x02 \x03(\x01\x12\x10\n\x08integers\x18\x03 \x03(\x10\x12\r\n\x05texts\x18\x04 \x03(\t\x12\r\n\x05\x63odes\x18\x05 \x03(\x0f\x12\x14\n\x0cjoined_texts\x18\x06 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x61skew/v1/events.proto\x12\x08\x61skew.v1\"B\n\x06\x45vents\x12\x17\n\x0ftimes_unix_nano\x18\x01 \x03(\x10\x12\x1f\n\x06\x66ields\x18\x02 \x03(\x0b\x32\x0f.askew.v1.Field\"l\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07numbers\x18\x02 \x03(\x01\x12\x10\n\x08integers\x18\x03 \x03(\x10\x12\r\n\x05texts\x18\x04 \x03(\t\x12\r\n\x05\x63odes\x18\x05 \x03(\x0f\x12\x14\n\x0cjoined_texts\x18\x06 \x01(\t\":\n\x07Origins\x12\x0f\n\x07sources\x18\x01 \x03(\t\x12\r\n\x05\x63odes\x18\x02 \x03(\x0f\x12\x0f\n\x07offsets\x18\x03 \x03(\x10\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,4 +35,6 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EVENTS']._serialized_end=101
   _globals['_FIELD']._serialized_start=103
   _globals['_FIELD']._serialized_end=211
+  _globals['_ORIGINS']._serialized_start=213
+  _globals['_ORIGINS']._serialized_end=271
 # @@protoc_insertion_point(module_scope)

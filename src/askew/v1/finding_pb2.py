@@ -28,7 +28,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/finding.proto\x12\x08\x61skew.v1\x1a\x14\x61skew/v1/match.proto\x1a\x13\x61skew/v1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc0\x04\n\x07\x46inding\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08incident\x18\x02 \x01(\t\x12#\n\x04kind\x18\x03 \x01(\x0e\x32\x15.askew.v1.FindingKind\x12\x0c\n\x04name\x18\x04 \x01(\t\x12-\n\x06labels\x18\x05 \x03(\x0b\x32\x1d.askew.v1.Finding.LabelsEntry\x12)\n\x05start\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x04time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07version\x18\x08 \x01(\r\x12$\n\x08severity\x18\t \x01(\x0e\x32\x12.askew.v1.Severity\x12\x0f\n\x07summary\x18\n \x01(\t\x12\x1e\n\x05\x63\x61use\x18\x0b \x01(\x0e\x32\x0f.askew.v1.Cause\x12\x0e\n\x06metric\x18\x0c \x01(\t\x12&\n\tjudgement\x18\r \x01(\x0b\x32\x13.askew.v1.Judgement\x12\x1e\n\x05match\x18\x0e \x01(\x0b\x32\x0f.askew.v1.Match\x12\x1f\n\x06movers\x18\x0f \x03(\x0b\x32\x0f.askew.v1.Mover\x12*\n\x07related\x18\x10 \x03(\x0b\x32\x19.askew.v1.RelatedIncident\x12$\n\x08\x63rossing\x18\x11 \x01(\x0b\x32\x12.askew.v1.Crossing\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"q\n\x05Mover\x12+\n\x06labels\x18\x01 \x03(\x0b\x32\x1b.askew.v1.Mover.LabelsEntry\x12\x0c\n\x04move\x18\x02 \x01(\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc8\x01\n\x0fRelatedIncident\x12\x10\n\x08incident\x18\x01 \x01(\t\x12\x0e\n\x06metric\x18\x02 \x01(\t\x12\x35\n\x06labels\x18\x03 \x03(\x0b\x32%.askew.v1.RelatedIncident.LabelsEntry\x12-\n\nearlier_by\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"F\n\x08\x43rossing\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x66orecast\x18\x02 \x01(\x01\"\xff\x02\n\tJudgement\x12\x12\n\x05value\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08\x65xpected\x18\x02 \x01(\x01\x12\x13\n\x0blower_bound\x18\x03 \x01(\x01\x12\x13\n\x0bupper_bound\x18\x04 \x01(\x01\x12\x12\n\x05score\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12 \n\x13\x61nomaly_probability\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12\x17\n\nis_anomaly\x18\x07 \x01(\x08H\x03\x88\x01\x01\x12\"\n\x05model\x18\x08 \x01(\x0e\x32\x13.askew.v1.ModelKind\x12\x1d\n\x05parts\x18\t \x03(\x0b\x32\x0e.askew.v1.Part\x12\x17\n\x0fmissing_drivers\x18\n \x03(\t\x12\x0f\n\x07pattern\x18\x0b \x01(\t\x12+\n\x0c\x63ontributors\x18\x0c \x03(\x0b\x32\x15.askew.v1.ContributorB\x08\n\x06_valueB\x08\n\x06_scoreB\x16\n\x14_anomaly_probabilityB\r\n\x0b_is_anomaly\"J\n\x0b\x43ontributor\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\x12\r\n\x05usual\x18\x03 \x01(\x01\x12\r\n\x05share\x18\x04 \x01(\x01\"~\n\x04Part\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x63ontribution\x18\x02 \x01(\x01\x12\x19\n\x0c\x64river_value\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12&\n\x03lag\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationB\x0f\n\r_driver_value*\xad\x01\n\x0b\x46indingKind\x12\x1c\n\x18\x46INDING_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13\x46INDING_KIND_OPENED\x10\x01\x12\x1a\n\x16\x46INDING_KIND_ESCALATED\x10\x02\x12\x19\n\x15\x46INDING_KIND_RESOLVED\x10\x03\x12\x18\n\x14\x46INDING_KIND_NO_DATA\x10\x04\x12\x16\n\x12\x46INDING_KIND_MATCH\x10\x05*\x8d\x01\n\x05\x43\x61use\x12\x15\n\x11\x43\x41USE_UNSPECIFIED\x10\x00\x12\x11\n\rCAUSE_ANOMALY\x10\x01\x12\x0f\n\x0b\x43\x41USE_STALL\x10\x02\x12\x12\n\x0e\x43\x41USE_LATENESS\x10\x03\x12\x0e\n\nCAUSE_RULE\x10\x04\x12\x11\n\rCAUSE_SILENCE\x10\x05\x12\x12\n\x0e\x43\x41USE_FORECAST\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/finding.proto\x12\x08\x61skew.v1\x1a\x14\x61skew/v1/match.proto\x1a\x13\x61skew/v1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x04\n\x07\x46inding\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08incident\x18\x02 \x01(\t\x12#\n\x04kind\x18\x03 \x01(\x0e\x32\x15.askew.v1.FindingKind\x12\x0c\n\x04name\x18\x04 \x01(\t\x12-\n\x06labels\x18\x05 \x03(\x0b\x32\x1d.askew.v1.Finding.LabelsEntry\x12)\n\x05start\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x04time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07version\x18\x08 \x01(\r\x12$\n\x08severity\x18\t \x01(\x0e\x32\x12.askew.v1.Severity\x12\x0f\n\x07summary\x18\n \x01(\t\x12\x1e\n\x05\x63\x61use\x18\x0b \x01(\x0e\x32\x0f.askew.v1.Cause\x12\x0e\n\x06metric\x18\x0c \x01(\t\x12&\n\tjudgement\x18\r \x01(\x0b\x32\x13.askew.v1.Judgement\x12\x1e\n\x05match\x18\x0e \x01(\x0b\x32\x0f.askew.v1.Match\x12\x1f\n\x06movers\x18\x0f \x03(\x0b\x32\x0f.askew.v1.Mover\x12*\n\x07related\x18\x10 \x03(\x0b\x32\x19.askew.v1.RelatedIncident\x12$\n\x08\x63rossing\x18\x11 \x01(\x0b\x32\x12.askew.v1.Crossing\x12\x13\n\x0btraceparent\x18\x12 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"q\n\x05Mover\x12+\n\x06labels\x18\x01 \x03(\x0b\x32\x1b.askew.v1.Mover.LabelsEntry\x12\x0c\n\x04move\x18\x02 \x01(\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc8\x01\n\x0fRelatedIncident\x12\x10\n\x08incident\x18\x01 \x01(\t\x12\x0e\n\x06metric\x18\x02 \x01(\t\x12\x35\n\x06labels\x18\x03 \x03(\x0b\x32%.askew.v1.RelatedIncident.LabelsEntry\x12-\n\nearlier_by\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"F\n\x08\x43rossing\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x66orecast\x18\x02 \x01(\x01\"\xff\x02\n\tJudgement\x12\x12\n\x05value\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08\x65xpected\x18\x02 \x01(\x01\x12\x13\n\x0blower_bound\x18\x03 \x01(\x01\x12\x13\n\x0bupper_bound\x18\x04 \x01(\x01\x12\x12\n\x05score\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12 \n\x13\x61nomaly_probability\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12\x17\n\nis_anomaly\x18\x07 \x01(\x08H\x03\x88\x01\x01\x12\"\n\x05model\x18\x08 \x01(\x0e\x32\x13.askew.v1.ModelKind\x12\x1d\n\x05parts\x18\t \x03(\x0b\x32\x0e.askew.v1.Part\x12\x17\n\x0fmissing_drivers\x18\n \x03(\t\x12\x0f\n\x07pattern\x18\x0b \x01(\t\x12+\n\x0c\x63ontributors\x18\x0c \x03(\x0b\x32\x15.askew.v1.ContributorB\x08\n\x06_valueB\x08\n\x06_scoreB\x16\n\x14_anomaly_probabilityB\r\n\x0b_is_anomaly\"J\n\x0b\x43ontributor\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\x12\r\n\x05usual\x18\x03 \x01(\x01\x12\r\n\x05share\x18\x04 \x01(\x01\"~\n\x04Part\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x63ontribution\x18\x02 \x01(\x01\x12\x19\n\x0c\x64river_value\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12&\n\x03lag\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationB\x0f\n\r_driver_value*\xad\x01\n\x0b\x46indingKind\x12\x1c\n\x18\x46INDING_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13\x46INDING_KIND_OPENED\x10\x01\x12\x1a\n\x16\x46INDING_KIND_ESCALATED\x10\x02\x12\x19\n\x15\x46INDING_KIND_RESOLVED\x10\x03\x12\x18\n\x14\x46INDING_KIND_NO_DATA\x10\x04\x12\x16\n\x12\x46INDING_KIND_MATCH\x10\x05*\x8d\x01\n\x05\x43\x61use\x12\x15\n\x11\x43\x41USE_UNSPECIFIED\x10\x00\x12\x11\n\rCAUSE_ANOMALY\x10\x01\x12\x0f\n\x0b\x43\x41USE_STALL\x10\x02\x12\x12\n\x0e\x43\x41USE_LATENESS\x10\x03\x12\x0e\n\nCAUSE_RULE\x10\x04\x12\x11\n\rCAUSE_SILENCE\x10\x05\x12\x12\n\x0e\x43\x41USE_FORECAST\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,28 +41,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MOVER_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_RELATEDINCIDENT_LABELSENTRY']._loaded_options = None
   _globals['_RELATEDINCIDENT_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_FINDINGKIND']._serialized_start=1704
-  _globals['_FINDINGKIND']._serialized_end=1877
-  _globals['_CAUSE']._serialized_start=1880
-  _globals['_CAUSE']._serialized_end=2021
+  _globals['_FINDINGKIND']._serialized_start=1725
+  _globals['_FINDINGKIND']._serialized_end=1898
+  _globals['_CAUSE']._serialized_start=1901
+  _globals['_CAUSE']._serialized_end=2042
   _globals['_FINDING']._serialized_start=145
-  _globals['_FINDING']._serialized_end=721
-  _globals['_FINDING_LABELSENTRY']._serialized_start=676
-  _globals['_FINDING_LABELSENTRY']._serialized_end=721
-  _globals['_MOVER']._serialized_start=723
-  _globals['_MOVER']._serialized_end=836
-  _globals['_MOVER_LABELSENTRY']._serialized_start=676
-  _globals['_MOVER_LABELSENTRY']._serialized_end=721
-  _globals['_RELATEDINCIDENT']._serialized_start=839
-  _globals['_RELATEDINCIDENT']._serialized_end=1039
-  _globals['_RELATEDINCIDENT_LABELSENTRY']._serialized_start=676
-  _globals['_RELATEDINCIDENT_LABELSENTRY']._serialized_end=721
-  _globals['_CROSSING']._serialized_start=1041
-  _globals['_CROSSING']._serialized_end=1111
-  _globals['_JUDGEMENT']._serialized_start=1114
-  _globals['_JUDGEMENT']._serialized_end=1497
-  _globals['_CONTRIBUTOR']._serialized_start=1499
-  _globals['_CONTRIBUTOR']._serialized_end=1573
-  _globals['_PART']._serialized_start=1575
-  _globals['_PART']._serialized_end=1701
+  _globals['_FINDING']._serialized_end=742
+  _globals['_FINDING_LABELSENTRY']._serialized_start=697
+  _globals['_FINDING_LABELSENTRY']._serialized_end=742
+  _globals['_MOVER']._serialized_start=744
+  _globals['_MOVER']._serialized_end=857
+  _globals['_MOVER_LABELSENTRY']._serialized_start=697
+  _globals['_MOVER_LABELSENTRY']._serialized_end=742
+  _globals['_RELATEDINCIDENT']._serialized_start=860
+  _globals['_RELATEDINCIDENT']._serialized_end=1060
+  _globals['_RELATEDINCIDENT_LABELSENTRY']._serialized_start=697
+  _globals['_RELATEDINCIDENT_LABELSENTRY']._serialized_end=742
+  _globals['_CROSSING']._serialized_start=1062
+  _globals['_CROSSING']._serialized_end=1132
+  _globals['_JUDGEMENT']._serialized_start=1135
+  _globals['_JUDGEMENT']._serialized_end=1518
+  _globals['_CONTRIBUTOR']._serialized_start=1520
+  _globals['_CONTRIBUTOR']._serialized_end=1594
+  _globals['_PART']._serialized_start=1596
+  _globals['_PART']._serialized_end=1722
 # @@protoc_insertion_point(module_scope)

@@ -130,6 +130,7 @@ class Finding(_message.Message):
     MOVERS_FIELD_NUMBER: _builtins.int
     RELATED_FIELD_NUMBER: _builtins.int
     CROSSING_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The same finding has the same id, however often it is replayed or delivered."""
     incident: _builtins.str
@@ -145,6 +146,8 @@ class Finding(_message.Message):
     """What was seen, what was expected and why, as plain text."""
     cause: Global___Cause.ValueType
     metric: _builtins.str
+    traceparent: _builtins.str
+    """The W3C trace context in which it was stored, if the detector was tracing. It is no part of what was found."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The group. Empty for a finding about a whole metric."""
@@ -195,10 +198,11 @@ class Finding(_message.Message):
         movers: _abc.Iterable[Global___Mover] | None = ...,
         related: _abc.Iterable[Global___RelatedIncident] | None = ...,
         crossing: Global___Crossing | None = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["crossing", b"crossing", "judgement", b"judgement", "match", b"match", "start", b"start", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "crossing", b"crossing", "id", b"id", "incident", b"incident", "judgement", b"judgement", "kind", b"kind", "labels", b"labels", "match", b"match", "metric", b"metric", "movers", b"movers", "name", b"name", "related", b"related", "severity", b"severity", "start", b"start", "summary", b"summary", "time", b"time", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "crossing", b"crossing", "id", b"id", "incident", b"incident", "judgement", b"judgement", "kind", b"kind", "labels", b"labels", "match", b"match", "metric", b"metric", "movers", b"movers", "name", b"name", "related", b"related", "severity", b"severity", "start", b"start", "summary", b"summary", "time", b"time", "traceparent", b"traceparent", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
