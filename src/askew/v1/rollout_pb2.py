@@ -22,22 +22,35 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/rollout.proto\x12\x08\x61skew.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x87\x02\n\x07Rollout\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0f\n\x07\x65\x61rlier\x18\x03 \x03(\r\x12\x11\n\tcompanion\x18\x04 \x01(\r\x12%\n\x04role\x18\x05 \x01(\x0e\x32\x17.askew.v1.CompanionRole\x12\r\n\x05share\x18\x06 \x01(\x01\x12.\n\nwarm_until\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nheld_until\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07pending\x18\t \x01(\x08\x12\x0f\n\x07refused\x18\n \x01(\r\"\x86\x01\n\x06\x43hange\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\"\n\x04kind\x18\x03 \x01(\x0e\x32\x14.askew.v1.ChangeKind\x12\x0f\n\x07version\x18\x04 \x01(\r\x12\x0e\n\x06\x64\x65tail\x18\x05 \x01(\t*\x81\x01\n\rCompanionRole\x12\x1e\n\x1a\x43OMPANION_ROLE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x43OMPANION_ROLE_SHADOW\x10\x01\x12\x19\n\x15\x43OMPANION_ROLE_CANARY\x10\x02\x12\x1a\n\x16\x43OMPANION_ROLE_STANDBY\x10\x03*\x81\x02\n\nChangeKind\x12\x1b\n\x17\x43HANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43HANGE_KIND_APPLY\x10\x01\x12\x15\n\x11\x43HANGE_KIND_TRAIN\x10\x02\x12\x16\n\x12\x43HANGE_KIND_IMPORT\x10\x03\x12\x16\n\x12\x43HANGE_KIND_SHADOW\x10\x04\x12\x16\n\x12\x43HANGE_KIND_CANARY\x10\x05\x12\x17\n\x13\x43HANGE_KIND_PROMOTE\x10\x06\x12\x18\n\x14\x43HANGE_KIND_ROLLBACK\x10\x07\x12\x16\n\x12\x43HANGE_KIND_REFUSE\x10\x08\x12\x15\n\x11\x43HANGE_KIND_PRUNE\x10\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/rollout.proto\x12\x08\x61skew.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa8\x01\n\rRolloutPolicy\x12)\n\x06shadow\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05guard\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04\x64\x61ys\x18\x03 \x03(\t\x12\n\n\x02\x61t\x18\x04 \x01(\t\x12(\n\x05lasts\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xcf\x03\n\x07Rollout\x12\x0f\n\x07monitor\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0f\n\x07\x65\x61rlier\x18\x03 \x03(\r\x12\x11\n\tcompanion\x18\x04 \x01(\r\x12%\n\x04role\x18\x05 \x01(\x0e\x32\x17.askew.v1.CompanionRole\x12\r\n\x05share\x18\x06 \x01(\x01\x12.\n\nwarm_until\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nheld_until\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07pending\x18\t \x01(\x08\x12\x0f\n\x07refused\x18\n \x01(\r\x12\x11\n\tcandidate\x18\x0b \x01(\r\x12/\n\x0b\x64\x65\x63ide_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bpassed_over\x18\r \x01(\r\x12\x10\n\x08\x66\x61ilures\x18\x0e \x01(\r\x12\x0f\n\x07guarded\x18\x0f \x01(\x08\x12%\n\nwithdrawal\x18\x10 \x01(\x0b\x32\x11.askew.v1.Verdict\x12#\n\x08verdicts\x18\x11 \x03(\x0b\x32\x11.askew.v1.Verdict\"\xc7\x02\n\x07Verdict\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x10\n\x08\x62\x61seline\x18\x02 \x01(\r\x12\x1e\n\x05stage\x18\x03 \x01(\x0e\x32\x0f.askew.v1.Stage\x12\"\n\x07outcome\x18\x04 \x01(\x0e\x32\x11.askew.v1.Outcome\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12(\n\x04time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x08\x65vidence\x18\x07 \x01(\x0b\x32\x12.askew.v1.Evidence\x12\x1a\n\x12\x65xpected_incidents\x18\x08 \x01(\x01\x12*\n\x0etried_accuracy\x18\t \x01(\x0b\x32\x12.askew.v1.Accuracy\x12-\n\x11\x62\x61seline_accuracy\x18\n \x01(\x0b\x32\x12.askew.v1.Accuracy\"\x85\x03\n\x08\x45vidence\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07windows\x18\x03 \x01(\x04\x12\x17\n\x0ftried_incidents\x18\x04 \x01(\x04\x12\x1a\n\x12\x62\x61seline_incidents\x18\x05 \x01(\x04\x12\x14\n\x0clone_windows\x18\x06 \x01(\x04\x12\x13\n\x0bunexplained\x18\x07 \x01(\x04\x12\x35\n\x11unexplained_since\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rrecent_groups\x18\t \x01(\x04\x12\x30\n\x0crecent_since\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0erecorded_until\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xa4\x01\n\x08\x41\x63\x63uracy\x12\x13\n\x0bmarked_real\x18\x01 \x01(\r\x12\x14\n\x0cmarked_false\x18\x02 \x01(\r\x12\x12\n\nfound_real\x18\x03 \x01(\r\x12\x13\n\x0b\x66ound_false\x18\x04 \x01(\r\x12\x16\n\tprecision\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06recall\x18\x06 \x01(\x01H\x01\x88\x01\x01\x42\x0c\n\n_precisionB\t\n\x07_recall\"\x86\x01\n\x06\x43hange\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\"\n\x04kind\x18\x03 \x01(\x0e\x32\x14.askew.v1.ChangeKind\x12\x0f\n\x07version\x18\x04 \x01(\r\x12\x0e\n\x06\x64\x65tail\x18\x05 \x01(\t*g\n\x05Stage\x12\x15\n\x11STAGE_UNSPECIFIED\x10\x00\x12\x12\n\x0eSTAGE_BACKTEST\x10\x01\x12\x10\n\x0cSTAGE_SHADOW\x10\x02\x12\x10\n\x0cSTAGE_CANARY\x10\x03\x12\x0f\n\x0bSTAGE_GUARD\x10\x04*`\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x10\n\x0cOUTCOME_PASS\x10\x01\x12\x10\n\x0cOUTCOME_FAIL\x10\x02\x12\x18\n\x14OUTCOME_INCONCLUSIVE\x10\x03*\x81\x01\n\rCompanionRole\x12\x1e\n\x1a\x43OMPANION_ROLE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x43OMPANION_ROLE_SHADOW\x10\x01\x12\x19\n\x15\x43OMPANION_ROLE_CANARY\x10\x02\x12\x1a\n\x16\x43OMPANION_ROLE_STANDBY\x10\x03*\x99\x02\n\nChangeKind\x12\x1b\n\x17\x43HANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43HANGE_KIND_APPLY\x10\x01\x12\x15\n\x11\x43HANGE_KIND_TRAIN\x10\x02\x12\x16\n\x12\x43HANGE_KIND_IMPORT\x10\x03\x12\x16\n\x12\x43HANGE_KIND_SHADOW\x10\x04\x12\x16\n\x12\x43HANGE_KIND_CANARY\x10\x05\x12\x17\n\x13\x43HANGE_KIND_PROMOTE\x10\x06\x12\x18\n\x14\x43HANGE_KIND_ROLLBACK\x10\x07\x12\x16\n\x12\x43HANGE_KIND_REFUSE\x10\x08\x12\x15\n\x11\x43HANGE_KIND_PRUNE\x10\t\x12\x16\n\x12\x43HANGE_KIND_REJECT\x10\nb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'askew.v1.rollout_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_COMPANIONROLE']._serialized_start=473
-  _globals['_COMPANIONROLE']._serialized_end=602
-  _globals['_CHANGEKIND']._serialized_start=605
-  _globals['_CHANGEKIND']._serialized_end=862
-  _globals['_ROLLOUT']._serialized_start=70
-  _globals['_ROLLOUT']._serialized_end=333
-  _globals['_CHANGE']._serialized_start=336
-  _globals['_CHANGE']._serialized_end=470
+  _globals['_STAGE']._serialized_start=1764
+  _globals['_STAGE']._serialized_end=1867
+  _globals['_OUTCOME']._serialized_start=1869
+  _globals['_OUTCOME']._serialized_end=1965
+  _globals['_COMPANIONROLE']._serialized_start=1968
+  _globals['_COMPANIONROLE']._serialized_end=2097
+  _globals['_CHANGEKIND']._serialized_start=2100
+  _globals['_CHANGEKIND']._serialized_end=2381
+  _globals['_ROLLOUTPOLICY']._serialized_start=102
+  _globals['_ROLLOUTPOLICY']._serialized_end=270
+  _globals['_ROLLOUT']._serialized_start=273
+  _globals['_ROLLOUT']._serialized_end=736
+  _globals['_VERDICT']._serialized_start=739
+  _globals['_VERDICT']._serialized_end=1066
+  _globals['_EVIDENCE']._serialized_start=1069
+  _globals['_EVIDENCE']._serialized_end=1458
+  _globals['_ACCURACY']._serialized_start=1461
+  _globals['_ACCURACY']._serialized_end=1625
+  _globals['_CHANGE']._serialized_start=1628
+  _globals['_CHANGE']._serialized_end=1762
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -20,6 +21,48 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Stage:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Stage.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STAGE_UNSPECIFIED: _Stage.ValueType  # 0
+    STAGE_BACKTEST: _Stage.ValueType  # 1
+    STAGE_SHADOW: _Stage.ValueType  # 2
+    STAGE_CANARY: _Stage.ValueType  # 3
+    STAGE_GUARD: _Stage.ValueType  # 4
+    """In force, and watched against the version before."""
+
+class Stage(_Stage, metaclass=_StageEnumTypeWrapper): ...
+
+STAGE_UNSPECIFIED: Stage.ValueType  # 0
+STAGE_BACKTEST: Stage.ValueType  # 1
+STAGE_SHADOW: Stage.ValueType  # 2
+STAGE_CANARY: Stage.ValueType  # 3
+STAGE_GUARD: Stage.ValueType  # 4
+"""In force, and watched against the version before."""
+Global___Stage: _TypeAlias = Stage  # noqa: Y015
+
+class _Outcome:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    OUTCOME_UNSPECIFIED: _Outcome.ValueType  # 0
+    OUTCOME_PASS: _Outcome.ValueType  # 1
+    OUTCOME_FAIL: _Outcome.ValueType  # 2
+    OUTCOME_INCONCLUSIVE: _Outcome.ValueType  # 3
+
+class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper): ...
+
+OUTCOME_UNSPECIFIED: Outcome.ValueType  # 0
+OUTCOME_PASS: Outcome.ValueType  # 1
+OUTCOME_FAIL: Outcome.ValueType  # 2
+OUTCOME_INCONCLUSIVE: Outcome.ValueType  # 3
+Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
+
 class _CompanionRole:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -32,7 +75,7 @@ class _CompanionRoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Compani
     COMPANION_ROLE_CANARY: _CompanionRole.ValueType  # 2
     """A shadow that changes places with the live version for a share of the groups."""
     COMPANION_ROLE_STANDBY: _CompanionRole.ValueType  # 3
-    """It judges every window only so as to be up to date for a rollback."""
+    """It judges every window so as to be up to date for a rollback, and to tell a flood from an outage."""
 
 class CompanionRole(_CompanionRole, metaclass=_CompanionRoleEnumTypeWrapper): ...
 
@@ -42,7 +85,7 @@ COMPANION_ROLE_SHADOW: CompanionRole.ValueType  # 1
 COMPANION_ROLE_CANARY: CompanionRole.ValueType  # 2
 """A shadow that changes places with the live version for a share of the groups."""
 COMPANION_ROLE_STANDBY: CompanionRole.ValueType  # 3
-"""It judges every window only so as to be up to date for a rollback."""
+"""It judges every window so as to be up to date for a rollback, and to tell a flood from an outage."""
 Global___CompanionRole: _TypeAlias = CompanionRole  # noqa: Y015
 
 class _ChangeKind:
@@ -61,6 +104,8 @@ class _ChangeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ChangeKind
     CHANGE_KIND_ROLLBACK: _ChangeKind.ValueType  # 7
     CHANGE_KIND_REFUSE: _ChangeKind.ValueType  # 8
     CHANGE_KIND_PRUNE: _ChangeKind.ValueType  # 9
+    CHANGE_KIND_REJECT: _ChangeKind.ValueType  # 10
+    """A scheduled version failed its backtest or its shadow."""
 
 class ChangeKind(_ChangeKind, metaclass=_ChangeKindEnumTypeWrapper): ...
 
@@ -74,11 +119,56 @@ CHANGE_KIND_PROMOTE: ChangeKind.ValueType  # 6
 CHANGE_KIND_ROLLBACK: ChangeKind.ValueType  # 7
 CHANGE_KIND_REFUSE: ChangeKind.ValueType  # 8
 CHANGE_KIND_PRUNE: ChangeKind.ValueType  # 9
+CHANGE_KIND_REJECT: ChangeKind.ValueType  # 10
+"""A scheduled version failed its backtest or its shadow."""
 Global___ChangeKind: _TypeAlias = ChangeKind  # noqa: Y015
 
 @_typing.final
+class RolloutPolicy(_message.Message):
+    """How the versions of a monitor's scheduled training come into force."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHADOW_FIELD_NUMBER: _builtins.int
+    GUARD_FIELD_NUMBER: _builtins.int
+    DAYS_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    LASTS_FIELD_NUMBER: _builtins.int
+    at: _builtins.str
+    @_builtins.property
+    def shadow(self) -> _duration_pb2.Duration:
+        """How long each runs as a shadow first. Absent: a quarter of `retrain`, and at most 6 hours."""
+
+    @_builtins.property
+    def guard(self) -> _duration_pb2.Duration:
+        """How long after a promotion the version before stays warm, and a flood brings it back. Absent: a day."""
+
+    @_builtins.property
+    def days(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The hours in which they may be promoted, in the monitor's zone, written as for maintenance. Absent: any."""
+
+    @_builtins.property
+    def lasts(self) -> _duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        shadow: _duration_pb2.Duration | None = ...,
+        guard: _duration_pb2.Duration | None = ...,
+        days: _abc.Iterable[_builtins.str] | None = ...,
+        at: _builtins.str = ...,
+        lasts: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "lasts", b"lasts", "shadow", b"shadow"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "days", b"days", "guard", b"guard", "lasts", b"lasts", "shadow", b"shadow"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RolloutPolicy: _TypeAlias = RolloutPolicy  # noqa: Y015
+
+@_typing.final
 class Rollout(_message.Message):
-    """Where a monitor's versions stand."""
+    """Where a monitor's or rule's versions stand."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -92,6 +182,13 @@ class Rollout(_message.Message):
     HELD_UNTIL_FIELD_NUMBER: _builtins.int
     PENDING_FIELD_NUMBER: _builtins.int
     REFUSED_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    DECIDE_TIME_FIELD_NUMBER: _builtins.int
+    PASSED_OVER_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    GUARDED_FIELD_NUMBER: _builtins.int
+    WITHDRAWAL_FIELD_NUMBER: _builtins.int
+    VERDICTS_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
     version: _builtins.int
     """The version that should be in force. 0: there is none."""
@@ -104,6 +201,14 @@ class Rollout(_message.Message):
     """The detector has not yet reported that it runs all this."""
     refused: _builtins.int
     """The version that was last chosen to be in force, if the detector refused it."""
+    candidate: _builtins.int
+    """The version of a scheduled training that is on its way into force."""
+    passed_over: _builtins.int
+    """The latest version that did not get into force, or did not stay. The next training is timed from it."""
+    failures: _builtins.int
+    """How many scheduled versions in a row have failed."""
+    guarded: _builtins.bool
+    """A flood ends the canary, or brings back the standby."""
     @_builtins.property
     def earlier(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Those that were in force before it, oldest first. A rollback takes the last."""
@@ -115,6 +220,18 @@ class Rollout(_message.Message):
     @_builtins.property
     def held_until(self) -> _timestamp_pb2.Timestamp:
         """No scheduled training replaces the version before this."""
+
+    @_builtins.property
+    def decide_time(self) -> _timestamp_pb2.Timestamp:
+        """When that one stops waiting for evidence."""
+
+    @_builtins.property
+    def withdrawal(self) -> Global___Verdict:
+        """Why a version was last withdrawn for a flood. The next step of anyone's clears it."""
+
+    @_builtins.property
+    def verdicts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Verdict]:
+        """In order of stage: of the version on its way or on trial, or else of the one passed over, or of the one in force."""
 
     def __init__(
         self,
@@ -129,14 +246,189 @@ class Rollout(_message.Message):
         held_until: _timestamp_pb2.Timestamp | None = ...,
         pending: _builtins.bool = ...,
         refused: _builtins.int = ...,
+        candidate: _builtins.int = ...,
+        decide_time: _timestamp_pb2.Timestamp | None = ...,
+        passed_over: _builtins.int = ...,
+        failures: _builtins.int = ...,
+        guarded: _builtins.bool = ...,
+        withdrawal: Global___Verdict | None = ...,
+        verdicts: _abc.Iterable[Global___Verdict] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["held_until", b"held_until", "warm_until", b"warm_until"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["decide_time", b"decide_time", "held_until", b"held_until", "warm_until", b"warm_until", "withdrawal", b"withdrawal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["companion", b"companion", "earlier", b"earlier", "held_until", b"held_until", "monitor", b"monitor", "pending", b"pending", "refused", b"refused", "role", b"role", "share", b"share", "version", b"version", "warm_until", b"warm_until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "companion", b"companion", "decide_time", b"decide_time", "earlier", b"earlier", "failures", b"failures", "guarded", b"guarded", "held_until", b"held_until", "monitor", b"monitor", "passed_over", b"passed_over", "pending", b"pending", "refused", b"refused", "role", b"role", "share", b"share", "verdicts", b"verdicts", "version", b"version", "warm_until", b"warm_until", "withdrawal", b"withdrawal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Rollout: _TypeAlias = Rollout  # noqa: Y015
+
+@_typing.final
+class Verdict(_message.Message):
+    """How a version fared against another on the same data. It is renewed for as long as its stage lasts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    EXPECTED_INCIDENTS_FIELD_NUMBER: _builtins.int
+    TRIED_ACCURACY_FIELD_NUMBER: _builtins.int
+    BASELINE_ACCURACY_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    baseline: _builtins.int
+    """The version that it was set against."""
+    stage: Global___Stage.ValueType
+    outcome: Global___Outcome.ValueType
+    reason: _builtins.str
+    """A sentence for people."""
+    expected_incidents: _builtins.float
+    """The false alarms that `false_alarm_every` allows for in those windows."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def evidence(self) -> Global___Evidence: ...
+    @_builtins.property
+    def tried_accuracy(self) -> Global___Accuracy:
+        """Absent if nobody marked an incident of that time."""
+
+    @_builtins.property
+    def baseline_accuracy(self) -> Global___Accuracy: ...
+    def __init__(
+        self,
+        *,
+        version: _builtins.int = ...,
+        baseline: _builtins.int = ...,
+        stage: Global___Stage.ValueType = ...,
+        outcome: Global___Outcome.ValueType = ...,
+        reason: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        evidence: Global___Evidence | None = ...,
+        expected_incidents: _builtins.float = ...,
+        tried_accuracy: Global___Accuracy | None = ...,
+        baseline_accuracy: Global___Accuracy | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline_accuracy", b"baseline_accuracy", "evidence", b"evidence", "time", b"time", "tried_accuracy", b"tried_accuracy"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "baseline_accuracy", b"baseline_accuracy", "evidence", b"evidence", "expected_incidents", b"expected_incidents", "outcome", b"outcome", "reason", b"reason", "stage", b"stage", "time", b"time", "tried_accuracy", b"tried_accuracy", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
+
+@_typing.final
+class Evidence(_message.Message):
+    """What two versions made of the same data. For a rule, read matches for incidents and events for windows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    WINDOWS_FIELD_NUMBER: _builtins.int
+    TRIED_INCIDENTS_FIELD_NUMBER: _builtins.int
+    BASELINE_INCIDENTS_FIELD_NUMBER: _builtins.int
+    LONE_WINDOWS_FIELD_NUMBER: _builtins.int
+    UNEXPLAINED_FIELD_NUMBER: _builtins.int
+    UNEXPLAINED_SINCE_FIELD_NUMBER: _builtins.int
+    RECENT_GROUPS_FIELD_NUMBER: _builtins.int
+    RECENT_SINCE_FIELD_NUMBER: _builtins.int
+    RECORDED_UNTIL_FIELD_NUMBER: _builtins.int
+    windows: _builtins.int
+    """Over all groups."""
+    tried_incidents: _builtins.int
+    """Opened by the newer version, and by the one that it is set against."""
+    baseline_incidents: _builtins.int
+    lone_windows: _builtins.int
+    """Windows that the newer one spent in incidents where the baseline saw nothing amiss."""
+    unexplained: _builtins.int
+    """Such incidents since the baseline last saw trouble of a like extent, and when that was."""
+    recent_groups: _builtins.int
+    """The groups in which the newer one has had an incident from `recent_since` on."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """Absent until both have judged something."""
+
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def unexplained_since(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def recent_since(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def recorded_until(self) -> _timestamp_pb2.Timestamp:
+        """Set if findings that nobody is told came too thick to keep. From then on they are only counted."""
+
+    def __init__(
+        self,
+        *,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        windows: _builtins.int = ...,
+        tried_incidents: _builtins.int = ...,
+        baseline_incidents: _builtins.int = ...,
+        lone_windows: _builtins.int = ...,
+        unexplained: _builtins.int = ...,
+        unexplained_since: _timestamp_pb2.Timestamp | None = ...,
+        recent_groups: _builtins.int = ...,
+        recent_since: _timestamp_pb2.Timestamp | None = ...,
+        recorded_until: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recent_since", b"recent_since", "recorded_until", b"recorded_until", "since", b"since", "unexplained_since", b"unexplained_since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_incidents", b"baseline_incidents", "lone_windows", b"lone_windows", "recent_groups", b"recent_groups", "recent_since", b"recent_since", "recorded_until", b"recorded_until", "since", b"since", "tried_incidents", b"tried_incidents", "unexplained", b"unexplained", "unexplained_since", b"unexplained_since", "until", b"until", "windows", b"windows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Evidence: _TypeAlias = Evidence  # noqa: Y015
+
+@_typing.final
+class Accuracy(_message.Message):
+    """How a version's incidents meet those that people have marked."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MARKED_REAL_FIELD_NUMBER: _builtins.int
+    MARKED_FALSE_FIELD_NUMBER: _builtins.int
+    FOUND_REAL_FIELD_NUMBER: _builtins.int
+    FOUND_FALSE_FIELD_NUMBER: _builtins.int
+    PRECISION_FIELD_NUMBER: _builtins.int
+    RECALL_FIELD_NUMBER: _builtins.int
+    marked_real: _builtins.int
+    marked_false: _builtins.int
+    found_real: _builtins.int
+    """Of each kind, those that one of its incidents overlaps."""
+    found_false: _builtins.int
+    precision: _builtins.float
+    """found_real / (found_real + found_false). Absent if it found neither."""
+    recall: _builtins.float
+    """found_real / marked_real. Absent if none is marked real."""
+    def __init__(
+        self,
+        *,
+        marked_real: _builtins.int = ...,
+        marked_false: _builtins.int = ...,
+        found_real: _builtins.int = ...,
+        found_false: _builtins.int = ...,
+        precision: _builtins.float | None = ...,
+        recall: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_precision", b"_precision", "_recall", b"_recall", "precision", b"precision", "recall", b"recall"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_precision", b"_precision", "_recall", b"_recall", "found_false", b"found_false", "found_real", b"found_real", "marked_false", b"marked_false", "marked_real", b"marked_real", "precision", b"precision", "recall", b"recall"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__precision: _TypeAlias = _typing.Literal["precision"]  # noqa: Y015
+    _WhichOneofArgType__precision: _TypeAlias = _typing.Literal["_precision", b"_precision"]  # noqa: Y015
+    _WhichOneofReturnType__recall: _TypeAlias = _typing.Literal["recall"]  # noqa: Y015
+    _WhichOneofArgType__recall: _TypeAlias = _typing.Literal["_recall", b"_recall"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__precision) -> _WhichOneofReturnType__precision | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__recall) -> _WhichOneofReturnType__recall | None: ...
+
+Global___Accuracy: _TypeAlias = Accuracy  # noqa: Y015
 
 @_typing.final
 class Change(_message.Message):

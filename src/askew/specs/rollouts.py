@@ -1,0 +1,47 @@
+"""A monitor's `rollout` key: how long its scheduled versions are tried, and when they may be promoted."""
+
+from askew.data.time import DAY, HOUR, MINUTE, format_duration
+from askew.specs.problems import require
+from askew.specs.schedules import complete_schedule, latest_start
+from askew.v1.rollout_pb2 import RolloutPolicy
+from askew.v1.routing_pb2 import Maintenance
+
+_USUAL_GUARD = DAY
+_LONGEST_USUAL_SHADOW = 6 * HOUR
+_LONGEST = 28 * DAY
+
+
+def check_rollout(policy: RolloutPolicy) -> None:
+    for key, least in (("shadow", 0), ("guard", 0), ("lasts", MINUTE)):
+        if policy.HasField(key):  # type: ignore[arg-type]
+            within = least <= getattr(policy, key).ToNanoseconds() <= _LONGEST
+            require(within, key, f"must be from {format_duration(least)} to {format_duration(_LONGEST)}.")
+    if policy.at or policy.HasField("lasts"):
+        require(policy.HasField("lasts"), "lasts", "is missing. Say for how long from `at`, such as 8h.")
+        require(policy.at, "at", "is missing. Say when the hours begin, such as 09:00.")
+    _hours(policy, "UTC")
+
+
+def shadow_length(policy: RolloutPolicy, retrain: int, trained_span: int) -> int:
+    """A young model is replaced whenever its history doubles, so its shadow is short too."""
+    if policy.HasField("shadow"):
+        return policy.shadow.ToNanoseconds()
+    return min(retrain // 4, trained_span // 4, _LONGEST_USUAL_SHADOW)
+
+
+def guard_length(policy: RolloutPolicy) -> int:
+    return policy.guard.ToNanoseconds() if policy.HasField("guard") else _USUAL_GUARD
+
+
+def may_promote(policy: RolloutPolicy, timezone: str, now: int) -> bool:
+    if not policy.at:
+        # Whole days, of which some have 25 hours.
+        today = latest_start(_hours(RolloutPolicy(), timezone), now)
+        return latest_start(_hours(policy, timezone), now) == today
+    return now < latest_start(_hours(policy, timezone), now) + policy.lasts.ToNanoseconds()
+
+
+def _hours(policy: RolloutPolicy, timezone: str) -> Maintenance:
+    hours = Maintenance(days=policy.days, at=policy.at or "00:00", timezone=timezone)
+    complete_schedule(hours)
+    return hours
