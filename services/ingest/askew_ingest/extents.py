@@ -9,9 +9,7 @@ from askew.data.arrays import Array, Flags, Ints, Records
 from askew.data.kernel import kernel
 from askew.data.samples import Catalog, Samples
 from askew.data.state import Table, record_type
-from askew.data.time import EARLIEST, LATEST, stamp
-from askew.errors import NotFound, suggest
-from askew.v1.ingest_pb2 import DescribeMetricResponse
+from askew.data.time import EARLIEST, LATEST
 from askew_ingest.chunks import SERIES_PER_BLOCK
 from askew_ingest.history import Recent
 
@@ -51,19 +49,13 @@ class Extents:
         self._metrics.grow(len(self._catalog.metrics))
         _count(self._metrics.rows, self._catalog.metric_by_handle, stored.series, stored.times, backfill_time)
 
-    def describe(self, name: str) -> DescribeMetricResponse:
-        metrics, number = self._metrics.rows, self._catalog.metric_numbers.get(name, len(self._catalog.metrics))
-        if number >= len(metrics) or not metrics[number]["count"]:
-            stored = [self._catalog.metrics[number] for number in np.flatnonzero(metrics["count"])]
-            raise NotFound(f"No samples of {name!r} are stored. {suggest(name, sorted(stored))}")
-        metric = metrics[number]
-        return DescribeMetricResponse(
-            series_count=len(self._catalog.labels[name]),
-            sample_count=metric["count"],
-            oldest=stamp(metric["oldest"]),
-            newest=stamp(metric["newest"]),
-            backfill_time=stamp(metric["backfilled"]) if metric["backfilled"] else None,
-        )
+    def of_metrics(self) -> Records:
+        """Copy each metric's extent, by its number in the catalog. The newest metrics may have none yet."""
+        return self._metrics.rows.copy()
+
+    def newest_of(self, handles: Ints) -> Ints:
+        """Give times that no sample of these series is later than."""
+        return self._bounds.rows["newest"].take(handles, mode="clip")
 
 
 @kernel

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from askew.data.arrays import Ints
 from askew.data.samples import Catalog, Samples
+from askew.data.time import EARLIEST, LATEST, MINUTE
 from askew.runtime.database import Database
 from askew_ingest import chunks
 from askew_ingest.schema import CHUNKS, COMPACTED
@@ -21,6 +22,8 @@ _SMALL_CHUNK = 1 << 14
 _MERGED_AT_ONCE = 8
 # A merged chunk is kept as long as its newest part, so only chunks of one such share of the retention are merged.
 RETENTION_PERIODS = 16
+# Series start within moments of each other, and finding the very first would take a chunk of every block.
+_OLDEST_SLACK = MINUTE
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,15 +81,42 @@ class History:
         with self._database.read() as connection:
             compacted = connection.execute(COMPACTED.select()).scalar_one()
             for number in np.unique(numbers).tolist():
-                query = sa.select(CHUNKS.c.id).where(
-                    CHUNKS.c.metric == self._catalog.metrics[number],
-                    CHUNKS.c.block.in_(np.unique(positions[numbers == number] // chunks.SERIES_PER_BLOCK).tolist()),
-                    CHUNKS.c.newest >= start,
-                    CHUNKS.c.oldest < end,
-                )
+                query = self._chunks_of(number, positions[numbers == number])
+                query = query.where(CHUNKS.c.newest >= start, CHUNKS.c.oldest < end)
                 for chunk in connection.scalars(query.order_by(CHUNKS.c.block, CHUNKS.c.oldest)).all():
                     yield matching(_load(connection, chunk))
         yield from (matching(entry.samples) for entry in recent if entry.offset > compacted)
+
+    def extent(self, handles: Ints) -> tuple[int, int] | None:
+        """Find these series' oldest and newest time, reading inwards from both ends only as far as it must."""
+        recent, (numbers, positions) = self.recent, self._catalog.places(handles)
+        with self._database.read() as connection:
+            parts: list[Any] = list(recent)
+            for number in np.unique(numbers).tolist():
+                parts += connection.execute(self._chunks_of(number, positions[numbers == number]))
+
+            def times_in(part: Any) -> Ints:
+                samples = part.samples if isinstance(part, Recent) else _load(connection, part.id)
+                return samples.times[np.isin(samples.series, handles)]
+
+            oldest, newest = LATEST, EARLIEST
+            for part in sorted(parts, key=lambda part: part.oldest):
+                if part.oldest + _OLDEST_SLACK >= oldest:
+                    break
+                oldest = int(times_in(part).min(initial=oldest))
+            if oldest == LATEST:
+                return None
+            for part in sorted(parts, key=lambda part: -part.newest):
+                if part.newest <= newest:
+                    break
+                newest = int(times_in(part).max(initial=newest))
+        return oldest, newest
+
+    def _chunks_of(self, number: int, positions: Ints) -> sa.Select[Any]:
+        return sa.select(CHUNKS.c.id, CHUNKS.c.oldest, CHUNKS.c.newest).where(
+            CHUNKS.c.metric == self._catalog.metrics[number],
+            CHUNKS.c.block.in_(np.unique(positions // chunks.SERIES_PER_BLOCK).tolist()),
+        )
 
     def compact(self, now: int) -> None:
         with self._lock:

@@ -16,8 +16,10 @@ from askew.runtime.web import WebServer
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.ingest_pb2_grpc import IngestServiceServicer, add_IngestServiceServicer_to_server
 from askew_ingest.event_history import EventHistory
+from askew_ingest.event_inventory import list_streams
 from askew_ingest.event_validation import validate_events
 from askew_ingest.history import History
+from askew_ingest.inventory import Inventory
 from askew_ingest.log import Log, SqliteLog
 from askew_ingest.protocols.routes import Routes
 from askew_ingest.schema import MIGRATIONS
@@ -38,6 +40,7 @@ class Ingest(IngestServiceServicer):
         self.history = History(database, self._registry.catalog)
         self.events = EventHistory(database)
         self.writer = Writer(log, self.history, self.events, self._registry.catalog, clock)
+        self._inventory = Inventory(self._registry.catalog, self.history, lambda: self.writer.extents)
         self.upkeep = Upkeep(log, self.history, self.events, self.writer, retention, clock())
 
     def write_samples(self, request: pb.WriteSamplesRequest) -> pb.WriteSamplesResponse:
@@ -62,7 +65,13 @@ class Ingest(IngestServiceServicer):
     def DescribeMetric(
         self, request: pb.DescribeMetricRequest, context: grpc.ServicerContext
     ) -> pb.DescribeMetricResponse:
-        return self.writer.extents.describe(request.metric)
+        return self._inventory.describe(request.metric)
+
+    def ListMetrics(
+        self, request: pb.ListMetricsRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ListMetricsResponse]:
+        for metrics in self._inventory.pages(request.metric, detailed=request.detailed):
+            yield pb.ListMetricsResponse(metrics=metrics)
 
     def ReadSamples(
         self, request: pb.ReadSamplesRequest, context: grpc.ServicerContext
@@ -83,6 +92,12 @@ class Ingest(IngestServiceServicer):
         self, request: pb.DescribeStreamRequest, context: grpc.ServicerContext
     ) -> pb.DescribeStreamResponse:
         return self.events.describe(request.stream)
+
+    def ListStreams(
+        self, request: pb.ListStreamsRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ListStreamsResponse]:
+        for stream in list_streams(self.events, request):
+            yield pb.ListStreamsResponse(streams=[stream])
 
     def ReadEvents(
         self, request: pb.ReadEventsRequest, context: grpc.ServicerContext

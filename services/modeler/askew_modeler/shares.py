@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from askew.data.samples import Labels, MetricSamples, Samples
+from askew.data.selector import NAME_LABEL, sole_name
 from askew.data.time import stamp
 from askew.data.wire import fill
 from askew.errors import InvalidInput, NotFound, suggest
@@ -133,12 +134,14 @@ def _list_series(ingest: Peer, spec: MonitorSpec, metric: str) -> _Listing:
     labels: set[str] = set()
     buckets: dict[int, Labels] = {}
     bucketed = any(one.metric == metric and is_bucketed(one) for one in all_inputs(spec))
-    handles, by = defaultdict(list), list(spec.by)
+    handles, by, several = defaultdict(list), list(spec.by), sole_name(metric) is None
     with ingest.errors():
         for reply in IngestServiceStub(ingest.channel).ListSeries(
             ListSeriesRequest(metric=metric), timeout=10 * CALL_SECONDS
         ):
             for handle, series in zip(reply.table.handles, reply.table.series, strict=True):
+                if several:
+                    series.labels[NAME_LABEL] = series.metric
                 handles[key_of(by, series.labels)].append(handle)
                 labels.update(series.labels)
                 if bucketed:

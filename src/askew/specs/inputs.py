@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from askew.data.enums import word, words
+from askew.data.selector import names_end_with
 from askew.errors import suggest
 from askew.expr import Kind, Node, parse
 from askew.specs.problems import inside, require, require_distinct, require_known_enums
@@ -66,7 +67,7 @@ def may_be_silent(spec: InputSpec) -> bool:
 
 def is_bucketed(spec: InputSpec) -> bool:
     """Say whether it is a percentile of a histogram, whose samples count measurements."""
-    return spec.aggregate in PERCENTILES and not spec.events and spec.metric.endswith("_bucket")
+    return spec.aggregate in PERCENTILES and not spec.events and names_end_with(spec.metric, "_bucket")
 
 
 def is_sketched(spec: InputSpec) -> bool:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 from askew.data.holidays import check_holidays
 from askew.data.samples import RESERVED_LABELS
+from askew.data.selector import NAME_LABEL
 from askew.data.time import DAY, HOUR, MILLISECOND, MINUTE, MONTH, NEVER, SECOND, YEAR, format_duration, zone_named
 from askew.specs.inputs import complete_inputs, own_inputs, sources_of
 from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name, require_zone
+from askew.specs.series import judges_names_apart, with_selectors
 from askew.v1 import spec_pb2 as pb
 from askew.v1.spec_pb2 import MonitorSpec
 
@@ -37,11 +39,12 @@ def complete_monitors(specs: Sequence[MonitorSpec]) -> list[MonitorSpec]:
     completed = []
     for position, spec in enumerate(specs):
         with inside("monitors", position):
-            completed.append(complete_monitor(spec))
+            completed.append(complete_monitor(with_selectors(spec)))
             # A file's series may be named by such a column, but no stored series can have it as a label.
             reserved = ("timestamp",) if all(one.events for one in own_inputs(completed[-1])) else RESERVED_LABELS
             for label in spec.by:
-                require(label not in reserved, "by", f"{label!r} cannot be the name of a label.")
+                allowed = label not in reserved or (label == NAME_LABEL and judges_names_apart(completed[-1]))
+                require(allowed, "by", f"{label!r} cannot be the name of a label.")
     require_distinct("monitors", [spec.name for spec in specs])
     return completed
 
@@ -51,6 +54,8 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     spec = MonitorSpec()
     spec.CopyFrom(given)
     require_name(spec.name)
+    unread = any(one.labels for one in (spec, *spec.inputs.values(), *spec.metrics, *spec.drivers))
+    require(not unread, "labels", 'cannot be used here. Put them behind the name, as in cpu{env="prod"}.')
     complete_inputs(spec)
     _complete_model(spec)
     require(all(spec.by), "by", "holds an empty label name.")

@@ -27,3 +27,5 @@ class Batch:
     backfilled_streams: Collection[str] = ()
     # Its place in the log, if it has one.
     offset: int = 0
+    # For a selector among `complete_metrics`: the names under it that are complete. Without an entry, all are.
+    complete_names: Mapping[str, Collection[str]] = field(default_factory=dict)

@@ -5,19 +5,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from askew.data.arrays import Array, Floats, Ints
+from askew.data.arrays import Array, Flags, Floats, Ints
 from askew.data.samples import MetricSamples
+from askew.data.selector import NAME_LABEL, sole_name
 from askew.data.state import Table, record_type
 from askew.specs.inputs import PERCENTILES, InputSpec, is_bucketed, is_pooled, is_sketched, may_be_silent, source_of
 from askew.v1.spec_pb2 import CLOSE_CLOCK, MonitorSpec
 from askew.windows import aggregates, clocks
 from askew.windows.batch import Batch
-from askew.windows.closed import Notice
+from askew.windows.closed import Notice, Windows
 from askew.windows.feed import Feed
 from askew.windows.grid import Grid
 from askew.windows.groups import key_of
 from askew.windows.histograms import Histograms
 from askew.windows.lanes import NONE
+from askew.windows.names import Names
 from askew.windows.open import OpenWindows
 from askew.windows.records import rules_for
 from askew.windows.sketches import Sketches
@@ -44,6 +46,10 @@ class Input(OpenWindows):
             self._placed = self._tables["placed"] = Table(record_type(group=np.int32), group=-1)
         self._sketches = Sketches(PERCENTILES.get(spec.aggregate)) if is_sketched(spec) else None
         self._histograms = Histograms(PERCENTILES[spec.aggregate]) if is_bucketed(spec) else None
+        self._names: Names | None = None
+        if not spec.events and sole_name(spec.metric) is None:
+            place = self._by.index(NAME_LABEL) if NAME_LABEL in self._by else None
+            self._names = Names(self, place, monitor.stall_hold.ToNanoseconds())
         self.reader: EventReader | None = None
         if spec.events:
             # Only a monitor over events pays for loading polars.
@@ -64,13 +70,19 @@ class Input(OpenWindows):
         if rows is not None:
             self.expect()
             if isinstance(rows, MetricSamples):
+                notices += self._names.hear(rows) if self._names else ()
                 self._take_samples(rows)
             else:
                 self._take_events(rows)
         if complete_until is not None:
-            clocks.complete(feed.state, self.groups.rows, self.queue.rows, self._grid.window_at(complete_until))
+            window = self._grid.window_at(complete_until)
+            if self._names and name in batch.complete_names:
+                resumed, window = self._names.complete(batch.complete_names[name], window)
+                notices += resumed
+            clocks.complete(feed.state, self.groups.rows, self.queue.rows, window)
         if tick:
             notices += feed.check()
+            notices += self._names.check() if self._names else ()
             if self._by_clock and not feed.held:
                 clocks.tick(self.rules, self._grid.edges, feed.state, self.groups.rows, self.queue.rows)
         return notices
@@ -79,6 +91,20 @@ class Input(OpenWindows):
         """From now on, silence is a stall."""
         if not self._may_be_silent:
             self.feed.expect()
+
+    def troubles(self) -> list[Notice]:
+        """List what is wrong now, as it was when it began."""
+        return [*self.feed.troubles(), *(self._names.troubles() if self._names else ())]
+
+    def hides(self, windows: Ints, groups: Ints | None = None) -> Flags:
+        hidden = super().hides(windows)
+        return hidden if groups is None or not self._names else hidden | self._stall_hides(groups, windows)
+
+    def report(self, most: int, *, with_movers: bool = False, drivers: tuple[int, int] = (0, 1)) -> Windows:
+        rows = super().report(most, with_movers=with_movers, drivers=drivers)
+        if self._names and self.rules["total"]:
+            rows.values[self._stall_hides(rows.groups, rows.windows)] = np.nan
+        return rows
 
     def piece_sizes(self) -> Iterator[int]:
         if (self._sketches or self._histograms) and (queued := self.feed.state["queue_length"]):
@@ -91,16 +117,20 @@ class Input(OpenWindows):
 
     def save(self, prefix: str) -> dict[str, Array]:
         saved = super().save(prefix)
-        for part in (self._sketches, self._histograms, self.reader):
+        for part in (self._sketches, self._histograms, self._names, self.reader):
             saved |= part.save(prefix) if part else {}
         return saved
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
         super().load(prefix, saved)
         self._placed_count = int(np.count_nonzero(self._placed.rows["group"] >= 0))
-        for part in (self._sketches, self._histograms, self.reader):
+        for part in (self._sketches, self._histograms, self._names, self.reader):
             if part:
                 part.load(prefix, saved)
+
+    def _stall_hides(self, groups: Ints, windows: Ints) -> Flags:
+        assert self._names is not None
+        return self._names.hides(groups, self._grid.starts(windows), self._grid.starts(windows + 1))
 
     def _take_samples(self, rows: MetricSamples) -> None:
         samples = rows.samples
@@ -140,6 +170,8 @@ class Input(OpenWindows):
         new = positions[np.sort(first_rows[first_rows < len(positions)])].tolist()
         numbers = [self.keys.number(key_of(self._by, rows.labels[position])) for position in new]
         self._start_groups(pooled=self._pooled)
+        if self._names:
+            self._names.adopt_groups()
         self._placed.rows["group"][new] = numbers
         self._placed_count += len(new)
         if self._histograms:

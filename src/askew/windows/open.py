@@ -52,8 +52,8 @@ class OpenWindows:
             yield min(size, _MOST_WINDOWS)
             size = min(8 * size, _MOST_WINDOWS)
 
-    def hides(self, windows: Ints) -> Flags:
-        """Say which windows a stall, or ingest's downtime, may have emptied."""
+    def hides(self, windows: Ints, groups: Ints | None = None) -> Flags:
+        """Say which windows a stall, or ingest's downtime, may have emptied: for their groups, or for all."""
         return self.feed.hides(self._grid.starts(windows), self._grid.starts(windows + 1))
 
     def save(self, prefix: str) -> dict[str, Array]:

@@ -51,6 +51,19 @@ FEED = record_type(
     late_since=np.int64,
 )
 
+# One of the metrics under a selector that takes several. Its fields mean what a feed's do.
+NAME = record_type(
+    **_PACE,
+    newest=np.int64,
+    completed=np.int64,
+    silent_since=np.int64,
+    stalled_at=np.int64,  # on the input's own wall clock
+    paused=np.int64,  # how long its groups' clocks have stood still in this stall
+    pause=np.int64,  # the part of that which the last tick added
+    blind_start=np.int64,
+    blind_end=np.int64,
+)
+
 GROUP = record_type(
     **_PACE,
     born=np.int64,
