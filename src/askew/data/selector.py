@@ -83,7 +83,9 @@ class SeriesSelector:
 
     def takes_labels(self, labels: Mapping[str, str]) -> bool:
         """A label that is missing counts as empty."""
-        return all(fits(labels.get(one.label, "")) != one.negated for one, fits in self._tests if one.label != NAME_LABEL)
+        return all(
+            fits(labels.get(one.label, "")) != one.negated for one, fits in self._tests if one.label != NAME_LABEL
+        )
 
     @property
     def tests_labels(self) -> bool:

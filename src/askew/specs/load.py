@@ -172,13 +172,18 @@ def _read_map(into: Any, node: Node) -> None:
 def _read_value(message: Message, key: str, node: Node) -> None:
     field = message.DESCRIPTOR.fields_by_name[key]
     if isinstance(node, ScalarNode):
-        assign(message, key, _VARIABLE.sub(_expand, node.value))
+        assign(message, key, expand_variables(node.value))
     elif field.message_type in (None, Duration.DESCRIPTOR):
         raise InvalidInput("should be a single value.")
     else:
         part = getattr(message, key).add() if field.is_repeated else getattr(message, key)
         part.SetInParent()
         _read_message(part, node)
+
+
+def expand_variables(text: str) -> str:
+    """Replace each ${NAME} by that environment variable."""
+    return _VARIABLE.sub(_expand, text)
 
 
 def _expand(match: re.Match[str]) -> str:

@@ -9,6 +9,7 @@ from askew.data.selector import NAME_LABEL
 from askew.data.time import DAY, HOUR, MILLISECOND, MINUTE, MONTH, NEVER, SECOND, YEAR, format_duration, zone_named
 from askew.specs.inputs import complete_inputs, own_inputs, sources_of
 from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name, require_zone
+from askew.specs.rollouts import check_rollout
 from askew.specs.series import judges_names_apart, with_selectors
 from askew.v1 import spec_pb2 as pb
 from askew.v1.spec_pb2 import MonitorSpec
@@ -77,6 +78,8 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     if spec.HasField("forecast"):
         with inside("forecast"):
             _complete_forecast(spec)
+    with inside("rollout"):
+        check_rollout(spec.rollout)
     return spec
 
 

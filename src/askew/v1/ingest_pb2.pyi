@@ -4,9 +4,11 @@ isort:skip_file
 """
 
 from askew.v1 import events_pb2 as _events_pb2
+from askew.v1 import kafka_pb2 as _kafka_pb2
 from askew.v1 import samples_pb2 as _samples_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -50,6 +52,49 @@ REFUSAL_REASON_CONFLICT: RefusalReason.ValueType  # 5
 REFUSAL_REASON_INVALID_FIELD: RefusalReason.ValueType  # 6
 """An event lacks its key, or has a text that is too long."""
 Global___RefusalReason: _TypeAlias = RefusalReason  # noqa: Y015
+
+class _MetricType:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _MetricTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MetricType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    METRIC_TYPE_UNSPECIFIED: _MetricType.ValueType  # 0
+    METRIC_TYPE_GAUGE: _MetricType.ValueType  # 1
+    METRIC_TYPE_COUNTER: _MetricType.ValueType  # 2
+    """It only rises, until it starts again."""
+    METRIC_TYPE_HISTOGRAM: _MetricType.ValueType  # 3
+    """The buckets of one."""
+
+class MetricType(_MetricType, metaclass=_MetricTypeEnumTypeWrapper):
+    """Ingest is not told a metric's type. This is what its name and samples suggest."""
+
+METRIC_TYPE_UNSPECIFIED: MetricType.ValueType  # 0
+METRIC_TYPE_GAUGE: MetricType.ValueType  # 1
+METRIC_TYPE_COUNTER: MetricType.ValueType  # 2
+"""It only rises, until it starts again."""
+METRIC_TYPE_HISTOGRAM: MetricType.ValueType  # 3
+"""The buckets of one."""
+Global___MetricType: _TypeAlias = MetricType  # noqa: Y015
+
+class _FieldType:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FieldTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FieldType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FIELD_TYPE_UNSPECIFIED: _FieldType.ValueType  # 0
+    FIELD_TYPE_TEXT: _FieldType.ValueType  # 1
+    FIELD_TYPE_NUMBER: _FieldType.ValueType  # 2
+    FIELD_TYPE_BOOLEAN: _FieldType.ValueType  # 3
+
+class FieldType(_FieldType, metaclass=_FieldTypeEnumTypeWrapper): ...
+
+FIELD_TYPE_UNSPECIFIED: FieldType.ValueType  # 0
+FIELD_TYPE_TEXT: FieldType.ValueType  # 1
+FIELD_TYPE_NUMBER: FieldType.ValueType  # 2
+FIELD_TYPE_BOOLEAN: FieldType.ValueType  # 3
+Global___FieldType: _TypeAlias = FieldType  # noqa: Y015
 
 @_typing.final
 class WriteSamplesRequest(_message.Message):
@@ -146,6 +191,7 @@ class WriteEventsRequest(_message.Message):
     KEY_FIELD_FIELD_NUMBER: _builtins.int
     BACKFILL_FIELD_NUMBER: _builtins.int
     COMPLETE_UNTIL_FIELD_NUMBER: _builtins.int
+    ORIGINS_FIELD_NUMBER: _builtins.int
     stream: _builtins.str
     request_id: _builtins.str
     """Optional. A request is stored once for each id and stream, for as long as its events are kept."""
@@ -161,6 +207,10 @@ class WriteEventsRequest(_message.Message):
     def complete_until(self) -> _timestamp_pb2.Timestamp:
         """Says that the stream has no more events before this time."""
 
+    @_builtins.property
+    def origins(self) -> _events_pb2.Origins:
+        """Optional. An event is stored once for each place in its source."""
+
     def __init__(
         self,
         *,
@@ -170,10 +220,11 @@ class WriteEventsRequest(_message.Message):
         key_field: _builtins.str = ...,
         backfill: _builtins.bool = ...,
         complete_until: _timestamp_pb2.Timestamp | None = ...,
+        origins: _events_pb2.Origins | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["complete_until", b"complete_until", "events", b"events"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["complete_until", b"complete_until", "events", b"events", "origins", b"origins"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backfill", b"backfill", "complete_until", b"complete_until", "events", b"events", "key_field", b"key_field", "request_id", b"request_id", "stream", b"stream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backfill", b"backfill", "complete_until", b"complete_until", "events", b"events", "key_field", b"key_field", "origins", b"origins", "request_id", b"request_id", "stream", b"stream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -313,8 +364,11 @@ class DescribeMetricResponse(_message.Message):
     BACKFILL_TIME_FIELD_NUMBER: _builtins.int
     series_count: _builtins.int
     sample_count: _builtins.int
+    """For a selector that tests labels, an estimate from its share of the series."""
     @_builtins.property
-    def oldest(self) -> _timestamp_pb2.Timestamp: ...
+    def oldest(self) -> _timestamp_pb2.Timestamp:
+        """For such a selector, it may be up to a minute late."""
+
     @_builtins.property
     def newest(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -337,6 +391,137 @@ class DescribeMetricResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DescribeMetricResponse: _TypeAlias = DescribeMetricResponse  # noqa: Y015
+
+@_typing.final
+class ListMetricsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METRIC_FIELD_NUMBER: _builtins.int
+    DETAILED_FIELD_NUMBER: _builtins.int
+    metric: _builtins.str
+    """Empty: every metric. A selector that tests labels narrows what is said of each to those series."""
+    detailed: _builtins.bool
+    """Also go through each one's series and some of its newest samples, for the fields from `labels` on."""
+    def __init__(
+        self,
+        *,
+        metric: _builtins.str = ...,
+        detailed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detailed", b"detailed", "metric", b"metric"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListMetricsRequest: _TypeAlias = ListMetricsRequest  # noqa: Y015
+
+@_typing.final
+class ListMetricsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METRICS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def metrics(self) -> _containers.RepeatedCompositeFieldContainer[Global___MetricInfo]: ...
+    def __init__(
+        self,
+        *,
+        metrics: _abc.Iterable[Global___MetricInfo] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["metrics", b"metrics"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListMetricsResponse: _TypeAlias = ListMetricsResponse  # noqa: Y015
+
+@_typing.final
+class MetricInfo(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    STORED_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
+    INTERVAL_FIELD_NUMBER: _builtins.int
+    LOWEST_FIELD_NUMBER: _builtins.int
+    HIGHEST_FIELD_NUMBER: _builtins.int
+    VARIES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    type: Global___MetricType.ValueType
+    lowest: _builtins.float
+    """Of the samples that were looked at."""
+    highest: _builtins.float
+    varies: _builtins.bool
+    """Some series had more than one value among them."""
+    @_builtins.property
+    def stored(self) -> Global___DescribeMetricResponse: ...
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedCompositeFieldContainer[Global___FieldInfo]:
+        """In order of name."""
+
+    @_builtins.property
+    def interval(self) -> _duration_pb2.Duration:
+        """The median time between two samples of one series. Absent if none has two."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        stored: Global___DescribeMetricResponse | None = ...,
+        labels: _abc.Iterable[Global___FieldInfo] | None = ...,
+        type: Global___MetricType.ValueType = ...,
+        interval: _duration_pb2.Duration | None = ...,
+        lowest: _builtins.float = ...,
+        highest: _builtins.float = ...,
+        varies: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["interval", b"interval", "stored", b"stored"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["highest", b"highest", "interval", b"interval", "labels", b"labels", "lowest", b"lowest", "name", b"name", "stored", b"stored", "type", b"type", "varies", b"varies"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MetricInfo: _TypeAlias = MetricInfo  # noqa: Y015
+
+@_typing.final
+class FieldInfo(_message.Message):
+    """A label of a metric's series, or a field of a stream's events."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    DISTINCT_FIELD_NUMBER: _builtins.int
+    EXAMPLES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    type: Global___FieldType.ValueType
+    count: _builtins.int
+    """The series or events that have it."""
+    distinct: _builtins.int
+    """Its different values."""
+    @_builtins.property
+    def examples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The commonest values, at most five, each cut to 200 characters."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        type: Global___FieldType.ValueType = ...,
+        count: _builtins.int = ...,
+        distinct: _builtins.int = ...,
+        examples: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "distinct", b"distinct", "examples", b"examples", "name", b"name", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FieldInfo: _TypeAlias = FieldInfo  # noqa: Y015
 
 @_typing.final
 class ReadSamplesRequest(_message.Message):
@@ -450,6 +635,82 @@ class DescribeStreamResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DescribeStreamResponse: _TypeAlias = DescribeStreamResponse  # noqa: Y015
+
+@_typing.final
+class ListStreamsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STREAM_FIELD_NUMBER: _builtins.int
+    DETAILED_FIELD_NUMBER: _builtins.int
+    stream: _builtins.str
+    """Empty: every stream. Otherwise this one, or none if it has no events."""
+    detailed: _builtins.bool
+    """Also go through some of each one's newest events, for `fields`."""
+    def __init__(
+        self,
+        *,
+        stream: _builtins.str = ...,
+        detailed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detailed", b"detailed", "stream", b"stream"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListStreamsRequest: _TypeAlias = ListStreamsRequest  # noqa: Y015
+
+@_typing.final
+class ListStreamsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STREAMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def streams(self) -> _containers.RepeatedCompositeFieldContainer[Global___StreamInfo]: ...
+    def __init__(
+        self,
+        *,
+        streams: _abc.Iterable[Global___StreamInfo] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["streams", b"streams"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListStreamsResponse: _TypeAlias = ListStreamsResponse  # noqa: Y015
+
+@_typing.final
+class StreamInfo(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    STORED_FIELD_NUMBER: _builtins.int
+    FIELDS_FIELD_NUMBER: _builtins.int
+    EXAMINED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    examined: _builtins.int
+    @_builtins.property
+    def stored(self) -> Global___DescribeStreamResponse: ...
+    @_builtins.property
+    def fields(self) -> _containers.RepeatedCompositeFieldContainer[Global___FieldInfo]:
+        """Counted over the events that were looked at. A field that none of those has comes with no type."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        stored: Global___DescribeStreamResponse | None = ...,
+        fields: _abc.Iterable[Global___FieldInfo] | None = ...,
+        examined: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stored", b"stored"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["examined", b"examined", "fields", b"fields", "name", b"name", "stored", b"stored"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamInfo: _TypeAlias = StreamInfo  # noqa: Y015
 
 @_typing.final
 class ReadEventsRequest(_message.Message):
@@ -576,6 +837,26 @@ class LogEntry(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SourceOffsetsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     OFFSET_FIELD_NUMBER: _builtins.int
     ARRIVAL_TIME_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
@@ -587,6 +868,8 @@ class LogEntry(_message.Message):
     EVENTS_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     KEY_FIELD_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
+    SOURCE_OFFSETS_FIELD_NUMBER: _builtins.int
     offset: _builtins.int
     """Counts up from 1 without gaps."""
     backfill: _builtins.bool
@@ -596,6 +879,8 @@ class LogEntry(_message.Message):
     """Set for a write of events. `backfill` and `complete_until` then speak of this stream."""
     request_id: _builtins.str
     key_field: _builtins.str
+    traceparent: _builtins.str
+    """The W3C trace context of the write, if ingest was tracing. Judging does not depend on it."""
     @_builtins.property
     def arrival_time(self) -> _timestamp_pb2.Timestamp:
         """Ingest's wall clock. It goes back only together with `after_downtime`."""
@@ -612,6 +897,10 @@ class LogEntry(_message.Message):
     def events(self) -> _events_pb2.Events:
         """New events only, in order of time. FollowLog leaves out those of a backfill."""
 
+    @_builtins.property
+    def source_offsets(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """From the write's `origins`: the highest offset of each source."""
+
     def __init__(
         self,
         *,
@@ -626,10 +915,12 @@ class LogEntry(_message.Message):
         events: _events_pb2.Events | None = ...,
         request_id: _builtins.str = ...,
         key_field: _builtins.str = ...,
+        traceparent: _builtins.str = ...,
+        source_offsets: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time", "complete_until", b"complete_until", "events", b"events", "samples", b"samples"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_downtime", b"after_downtime", "arrival_time", b"arrival_time", "backfill", b"backfill", "complete_metrics", b"complete_metrics", "complete_until", b"complete_until", "events", b"events", "key_field", b"key_field", "offset", b"offset", "request_id", b"request_id", "samples", b"samples", "stream", b"stream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_downtime", b"after_downtime", "arrival_time", b"arrival_time", "backfill", b"backfill", "complete_metrics", b"complete_metrics", "complete_until", b"complete_until", "events", b"events", "key_field", b"key_field", "offset", b"offset", "request_id", b"request_id", "samples", b"samples", "source_offsets", b"source_offsets", "stream", b"stream", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -735,6 +1026,7 @@ class GetIngestStatusResponse(_message.Message):
     RECENT_SAMPLES_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
+    KAFKA_FIELD_NUMBER: _builtins.int
     series_count: _builtins.int
     last_offset: _builtins.int
     compacted_samples: _builtins.int
@@ -750,6 +1042,10 @@ class GetIngestStatusResponse(_message.Message):
     def events(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Stored events, by stream."""
 
+    @_builtins.property
+    def kafka(self) -> _kafka_pb2.KafkaStatus:
+        """Absent unless ASKEW_KAFKA is set."""
+
     def __init__(
         self,
         *,
@@ -760,10 +1056,11 @@ class GetIngestStatusResponse(_message.Message):
         recent_samples: _builtins.int = ...,
         rows: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         events: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        kafka: _kafka_pb2.KafkaStatus | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kafka", b"kafka"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compacted_bytes", b"compacted_bytes", "compacted_samples", b"compacted_samples", "events", b"events", "last_offset", b"last_offset", "recent_samples", b"recent_samples", "rows", b"rows", "series_count", b"series_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compacted_bytes", b"compacted_bytes", "compacted_samples", b"compacted_samples", "events", b"events", "kafka", b"kafka", "last_offset", b"last_offset", "recent_samples", b"recent_samples", "rows", b"rows", "series_count", b"series_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

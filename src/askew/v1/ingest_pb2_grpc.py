@@ -27,6 +27,9 @@ if _version_not_supported:
 
 class IngestServiceStub:
     """Stores what clients send.
+
+    Where a call reads a `metric`, that may be a selector such as http_*{env="prod",host!="db-*"}. So a name that starts
+    with ! or holds one of * | { or a backslash needs a backslash before that character.
     """
 
     def __init__(self, channel):
@@ -50,6 +53,11 @@ class IngestServiceStub:
                 request_serializer=askew_dot_v1_dot_ingest__pb2.DescribeMetricRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_ingest__pb2.DescribeMetricResponse.FromString,
                 _registered_method=True)
+        self.ListMetrics = channel.unary_stream(
+                '/askew.v1.IngestService/ListMetrics',
+                request_serializer=askew_dot_v1_dot_ingest__pb2.ListMetricsRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_ingest__pb2.ListMetricsResponse.FromString,
+                _registered_method=True)
         self.ReadSamples = channel.unary_stream(
                 '/askew.v1.IngestService/ReadSamples',
                 request_serializer=askew_dot_v1_dot_ingest__pb2.ReadSamplesRequest.SerializeToString,
@@ -64,6 +72,11 @@ class IngestServiceStub:
                 '/askew.v1.IngestService/DescribeStream',
                 request_serializer=askew_dot_v1_dot_ingest__pb2.DescribeStreamRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_ingest__pb2.DescribeStreamResponse.FromString,
+                _registered_method=True)
+        self.ListStreams = channel.unary_stream(
+                '/askew.v1.IngestService/ListStreams',
+                request_serializer=askew_dot_v1_dot_ingest__pb2.ListStreamsRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_ingest__pb2.ListStreamsResponse.FromString,
                 _registered_method=True)
         self.ReadEvents = channel.unary_stream(
                 '/askew.v1.IngestService/ReadEvents',
@@ -89,6 +102,9 @@ class IngestServiceStub:
 
 class IngestServiceServicer:
     """Stores what clients send.
+
+    Where a call reads a `metric`, that may be a selector such as http_*{env="prod",host!="db-*"}. So a name that starts
+    with ! or holds one of * | { or a backslash needs a backslash before that character.
     """
 
     def WriteSamples(self, request, context):
@@ -114,6 +130,13 @@ class IngestServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListMetrics(self, request, context):
+        """Streams the metrics that have samples, in order of name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReadSamples(self, request, context):
         """Streams every acknowledged sample that matches, once, in no promised order.
         """
@@ -130,6 +153,13 @@ class IngestServiceServicer:
 
     def DescribeStream(self, request, context):
         """Says how much of a stream is stored. NOT_FOUND if nothing is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListStreams(self, request, context):
+        """Streams the streams that have events, in order of name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -181,6 +211,11 @@ def add_IngestServiceServicer_to_server(servicer, server):
                     request_deserializer=askew_dot_v1_dot_ingest__pb2.DescribeMetricRequest.FromString,
                     response_serializer=askew_dot_v1_dot_ingest__pb2.DescribeMetricResponse.SerializeToString,
             ),
+            'ListMetrics': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListMetrics,
+                    request_deserializer=askew_dot_v1_dot_ingest__pb2.ListMetricsRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_ingest__pb2.ListMetricsResponse.SerializeToString,
+            ),
             'ReadSamples': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadSamples,
                     request_deserializer=askew_dot_v1_dot_ingest__pb2.ReadSamplesRequest.FromString,
@@ -195,6 +230,11 @@ def add_IngestServiceServicer_to_server(servicer, server):
                     servicer.DescribeStream,
                     request_deserializer=askew_dot_v1_dot_ingest__pb2.DescribeStreamRequest.FromString,
                     response_serializer=askew_dot_v1_dot_ingest__pb2.DescribeStreamResponse.SerializeToString,
+            ),
+            'ListStreams': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListStreams,
+                    request_deserializer=askew_dot_v1_dot_ingest__pb2.ListStreamsRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_ingest__pb2.ListStreamsResponse.SerializeToString,
             ),
             'ReadEvents': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadEvents,
@@ -226,6 +266,9 @@ def add_IngestServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class IngestService:
     """Stores what clients send.
+
+    Where a call reads a `metric`, that may be a selector such as http_*{env="prod",host!="db-*"}. So a name that starts
+    with ! or holds one of * | { or a backslash needs a backslash before that character.
     """
 
     @staticmethod
@@ -310,6 +353,33 @@ class IngestService:
             _registered_method=True)
 
     @staticmethod
+    def ListMetrics(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/askew.v1.IngestService/ListMetrics',
+            askew_dot_v1_dot_ingest__pb2.ListMetricsRequest.SerializeToString,
+            askew_dot_v1_dot_ingest__pb2.ListMetricsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ReadSamples(request,
             target,
             options=(),
@@ -380,6 +450,33 @@ class IngestService:
             '/askew.v1.IngestService/DescribeStream',
             askew_dot_v1_dot_ingest__pb2.DescribeStreamRequest.SerializeToString,
             askew_dot_v1_dot_ingest__pb2.DescribeStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListStreams(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/askew.v1.IngestService/ListStreams',
+            askew_dot_v1_dot_ingest__pb2.ListStreamsRequest.SerializeToString,
+            askew_dot_v1_dot_ingest__pb2.ListStreamsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,11 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class IngestServiceStub:
-    """Stores what clients send."""
+    """Stores what clients send.
+
+    Where a call reads a `metric`, that may be a selector such as http_*{env="prod",host!="db-*"}. So a name that starts
+    with ! or holds one of * | { or a backslash needs a backslash before that character.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -42,12 +46,16 @@ class IngestServiceStub:
     """Streams series in the order of their handles."""
     DescribeMetric: _grpc.UnaryUnaryMultiCallable[_ingest_pb2.DescribeMetricRequest, _ingest_pb2.DescribeMetricResponse]
     """Says how much of a metric is stored. NOT_FOUND if nothing is."""
+    ListMetrics: _grpc.UnaryStreamMultiCallable[_ingest_pb2.ListMetricsRequest, _ingest_pb2.ListMetricsResponse]
+    """Streams the metrics that have samples, in order of name."""
     ReadSamples: _grpc.UnaryStreamMultiCallable[_ingest_pb2.ReadSamplesRequest, _ingest_pb2.ReadSamplesResponse]
     """Streams every acknowledged sample that matches, once, in no promised order."""
     WriteEvents: _grpc.UnaryUnaryMultiCallable[_ingest_pb2.WriteEventsRequest, _ingest_pb2.WriteEventsResponse]
     """Returns once the events are durable. With `request_id` or `key_field`, sending a request again changes nothing."""
     DescribeStream: _grpc.UnaryUnaryMultiCallable[_ingest_pb2.DescribeStreamRequest, _ingest_pb2.DescribeStreamResponse]
     """Says how much of a stream is stored. NOT_FOUND if nothing is."""
+    ListStreams: _grpc.UnaryStreamMultiCallable[_ingest_pb2.ListStreamsRequest, _ingest_pb2.ListStreamsResponse]
+    """Streams the streams that have events, in order of name."""
     ReadEvents: _grpc.UnaryStreamMultiCallable[_ingest_pb2.ReadEventsRequest, _ingest_pb2.ReadEventsResponse]
     """Streams every acknowledged event that matches, once, in order of time and then of arrival."""
     FollowLog: _grpc.UnaryStreamMultiCallable[_ingest_pb2.FollowLogRequest, _ingest_pb2.FollowLogResponse]
@@ -59,7 +67,11 @@ class IngestServiceStub:
 
 @_typing.type_check_only
 class IngestServiceAsyncStub(IngestServiceStub):
-    """Stores what clients send."""
+    """Stores what clients send.
+
+    Where a call reads a `metric`, that may be a selector such as http_*{env="prod",host!="db-*"}. So a name that starts
+    with ! or holds one of * | { or a backslash needs a backslash before that character.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     WriteSamples: _aio.UnaryUnaryMultiCallable[_ingest_pb2.WriteSamplesRequest, _ingest_pb2.WriteSamplesResponse]  # type: ignore[assignment]
@@ -71,12 +83,16 @@ class IngestServiceAsyncStub(IngestServiceStub):
     """Streams series in the order of their handles."""
     DescribeMetric: _aio.UnaryUnaryMultiCallable[_ingest_pb2.DescribeMetricRequest, _ingest_pb2.DescribeMetricResponse]  # type: ignore[assignment]
     """Says how much of a metric is stored. NOT_FOUND if nothing is."""
+    ListMetrics: _aio.UnaryStreamMultiCallable[_ingest_pb2.ListMetricsRequest, _ingest_pb2.ListMetricsResponse]  # type: ignore[assignment]
+    """Streams the metrics that have samples, in order of name."""
     ReadSamples: _aio.UnaryStreamMultiCallable[_ingest_pb2.ReadSamplesRequest, _ingest_pb2.ReadSamplesResponse]  # type: ignore[assignment]
     """Streams every acknowledged sample that matches, once, in no promised order."""
     WriteEvents: _aio.UnaryUnaryMultiCallable[_ingest_pb2.WriteEventsRequest, _ingest_pb2.WriteEventsResponse]  # type: ignore[assignment]
     """Returns once the events are durable. With `request_id` or `key_field`, sending a request again changes nothing."""
     DescribeStream: _aio.UnaryUnaryMultiCallable[_ingest_pb2.DescribeStreamRequest, _ingest_pb2.DescribeStreamResponse]  # type: ignore[assignment]
     """Says how much of a stream is stored. NOT_FOUND if nothing is."""
+    ListStreams: _aio.UnaryStreamMultiCallable[_ingest_pb2.ListStreamsRequest, _ingest_pb2.ListStreamsResponse]  # type: ignore[assignment]
+    """Streams the streams that have events, in order of name."""
     ReadEvents: _aio.UnaryStreamMultiCallable[_ingest_pb2.ReadEventsRequest, _ingest_pb2.ReadEventsResponse]  # type: ignore[assignment]
     """Streams every acknowledged event that matches, once, in order of time and then of arrival."""
     FollowLog: _aio.UnaryStreamMultiCallable[_ingest_pb2.FollowLogRequest, _ingest_pb2.FollowLogResponse]  # type: ignore[assignment]
@@ -87,7 +103,11 @@ class IngestServiceAsyncStub(IngestServiceStub):
     """Reports what is stored, and what was left out."""
 
 class IngestServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Stores what clients send."""
+    """Stores what clients send.
+
+    Where a call reads a `metric`, that may be a selector such as http_*{env="prod",host!="db-*"}. So a name that starts
+    with ! or holds one of * | { or a backslash needs a backslash before that character.
+    """
 
     @_abc_1.abstractmethod
     def WriteSamples(
@@ -117,6 +137,14 @@ class IngestServiceServicer(metaclass=_abc_1.ABCMeta):
         """Says how much of a metric is stored. NOT_FOUND if nothing is."""
 
     @_abc_1.abstractmethod
+    def ListMetrics(
+        self,
+        request: _ingest_pb2.ListMetricsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_ingest_pb2.ListMetricsResponse], _abc.AsyncIterator[_ingest_pb2.ListMetricsResponse]]:
+        """Streams the metrics that have samples, in order of name."""
+
+    @_abc_1.abstractmethod
     def ReadSamples(
         self,
         request: _ingest_pb2.ReadSamplesRequest,
@@ -139,6 +167,14 @@ class IngestServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_ingest_pb2.DescribeStreamResponse, _abc.Awaitable[_ingest_pb2.DescribeStreamResponse]]:
         """Says how much of a stream is stored. NOT_FOUND if nothing is."""
+
+    @_abc_1.abstractmethod
+    def ListStreams(
+        self,
+        request: _ingest_pb2.ListStreamsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_ingest_pb2.ListStreamsResponse], _abc.AsyncIterator[_ingest_pb2.ListStreamsResponse]]:
+        """Streams the streams that have events, in order of name."""
 
     @_abc_1.abstractmethod
     def ReadEvents(

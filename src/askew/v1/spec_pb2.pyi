@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from askew.v1 import rollout_pb2 as _rollout_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
@@ -285,6 +286,26 @@ class MonitorSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     METRIC_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
@@ -328,9 +349,13 @@ class MonitorSpec(_message.Message):
     INPUTS_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
     MIN_SAMPLES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    ROLLOUT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     metric: _builtins.str
-    """Stored, it also names a value that is made from `events` or `inputs`."""
+    """A name, or a selector such as http_*{env="prod",host!="db-*"}. Several names are judged apart, under the label
+    `metric`. Stored, it also names a value that is made from `events` or `inputs`.
+    """
     aggregate: Global___Aggregate.ValueType
     """Acts over time, within each series."""
     across: Global___Across.ValueType
@@ -442,6 +467,16 @@ class MonitorSpec(_message.Message):
     def inputs(self) -> _containers.MessageMap[_builtins.str, Global___DriverSpec]:
         """In place of `metric`: the metrics or events that `value` is computed from, by name."""
 
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """A pattern for each label, which picks among the series of `metric`, `metrics` or `inputs`. Stored, it has become
+        part of their selectors.
+        """
+
+    @_builtins.property
+    def rollout(self) -> _rollout_pb2.RolloutPolicy:
+        """How the versions of scheduled training come into force."""
+
     def __init__(
         self,
         *,
@@ -488,10 +523,12 @@ class MonitorSpec(_message.Message):
         inputs: _abc.Mapping[_builtins.str, Global___DriverSpec] | None = ...,
         value: _builtins.str = ...,
         min_samples: _builtins.int = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        rollout: _rollout_pb2.RolloutPolicy | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "below", b"below", "clear_above", b"clear_above", "clear_below", b"clear_below", "driver_wait", b"driver_wait", "false_alarm_every", b"false_alarm_every", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "min_history", b"min_history", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "resolve_after", b"resolve_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "window", b"window"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "below", b"below", "clear_above", b"clear_above", "clear_below", b"clear_below", "driver_wait", b"driver_wait", "false_alarm_every", b"false_alarm_every", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "min_history", b"min_history", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "resolve_after", b"resolve_after", "retrain", b"retrain", "rollout", b"rollout", "stall_hold", b"stall_hold", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "across", b"across", "aggregate", b"aggregate", "below", b"below", "by", b"by", "checks", b"checks", "clear_above", b"clear_above", "clear_below", b"clear_below", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "events", b"events", "false_alarm_every", b"false_alarm_every", "field", b"field", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "holidays", b"holidays", "idle", b"idle", "inputs", b"inputs", "lateness", b"lateness", "max_lag", b"max_lag", "metric", b"metric", "metrics", b"metrics", "min_effect", b"min_effect", "min_history", b"min_history", "min_relative_effect", b"min_relative_effect", "min_samples", b"min_samples", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "no_data_severity", b"no_data_severity", "resolve_after", b"resolve_after", "retrain", b"retrain", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "value", b"value", "warm_up", b"warm_up", "where", b"where", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "across", b"across", "aggregate", b"aggregate", "below", b"below", "by", b"by", "checks", b"checks", "clear_above", b"clear_above", "clear_below", b"clear_below", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "events", b"events", "false_alarm_every", b"false_alarm_every", "field", b"field", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "holidays", b"holidays", "idle", b"idle", "inputs", b"inputs", "labels", b"labels", "lateness", b"lateness", "max_lag", b"max_lag", "metric", b"metric", "metrics", b"metrics", "min_effect", b"min_effect", "min_history", b"min_history", "min_relative_effect", b"min_relative_effect", "min_samples", b"min_samples", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "no_data_severity", b"no_data_severity", "resolve_after", b"resolve_after", "retrain", b"retrain", "rollout", b"rollout", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "value", b"value", "warm_up", b"warm_up", "where", b"where", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__above: _TypeAlias = _typing.Literal["above"]  # noqa: Y015
     _WhichOneofArgType__above: _TypeAlias = _typing.Literal["_above", b"_above"]  # noqa: Y015
@@ -557,6 +594,26 @@ class DriverSpec(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     METRIC_FIELD_NUMBER: _builtins.int
     AGGREGATE_FIELD_NUMBER: _builtins.int
     ACROSS_FIELD_NUMBER: _builtins.int
@@ -564,7 +621,9 @@ class DriverSpec(_message.Message):
     EVENTS_FIELD_NUMBER: _builtins.int
     WHERE_FIELD_NUMBER: _builtins.int
     FIELD_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     metric: _builtins.str
+    """A name or a selector. The series of several names are combined, as those of one are."""
     aggregate: Global___Aggregate.ValueType
     across: Global___Across.ValueType
     missing: Global___Missing.ValueType
@@ -572,6 +631,8 @@ class DriverSpec(_message.Message):
     """As in MonitorSpec."""
     where: _builtins.str
     field: _builtins.str
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
         self,
         *,
@@ -582,10 +643,11 @@ class DriverSpec(_message.Message):
         events: _builtins.str = ...,
         where: _builtins.str = ...,
         field: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["across", b"across", "aggregate", b"aggregate", "events", b"events", "field", b"field", "metric", b"metric", "missing", b"missing", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["across", b"across", "aggregate", b"aggregate", "events", b"events", "field", b"field", "labels", b"labels", "metric", b"metric", "missing", b"missing", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

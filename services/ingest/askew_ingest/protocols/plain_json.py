@@ -24,6 +24,8 @@ from askew_ingest.protocols.rows import MOST_ROWS, Row, encode_events, leaves, t
 _TYPES = (JSON, "application/x-ndjson", "application/jsonl")
 _OPTIONS = ("backfill", "complete_until", "timezone")
 _SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+_PLAIN, _TEXT = frozenset({str, int, float, bool}), frozenset({str})
 
 
 def write_samples(store: Store, request: Request) -> Reply:
@@ -33,16 +35,7 @@ def write_samples(store: Store, request: Request) -> Reply:
         rows = read_rows(request.body(LARGEST_JSON))
         write = pb.WriteSamplesRequest(**_timing(options))
         times = _take_times(rows, options, store.clock())
-        values = [_take_value(number, row) for number, row in enumerate(rows)]
-        known: dict[frozenset[tuple[str, str]], int] = {}
-        series = []
-        for row in rows:
-            labels = {name: text_of(value) for name, value in row.items()}
-            if (key := frozenset(labels.items())) not in known:
-                write.new_series.add(metric=labels.pop("metric", ""), labels=labels)
-                known[key] = -len(write.new_series)
-            series.append(known[key])
-    Samples(np.array(series, np.int64), times, np.array(values, np.float64)).encode(write.samples)
+        encode_samples(times, [take_value(number, row) for number, row in enumerate(rows)], rows, write)
     return outcome(store.write_samples(write))
 
 
@@ -61,6 +54,19 @@ def write_events(store: Store, stream: str, request: Request) -> Reply:
     return outcome(store.write_events(write))
 
 
+def encode_samples(times: Ints, values: Sequence[float], rows: Sequence[Row], into: pb.WriteSamplesRequest) -> None:
+    """The rows hold the metric and the labels."""
+    known: dict[tuple[tuple[str, str], ...], int] = {}
+    series = []
+    for row in rows:
+        if not _TEXT.issuperset(map(type, row.values())):
+            row = {name: text_of(value) for name, value in row.items()}
+        series.append(known.setdefault(tuple(row.items()), -1 - len(known)))
+    for labels in map(dict, known):
+        into.new_series.add(metric=labels.pop("metric", ""), labels=labels)
+    Samples(np.array(series, np.int64), times, np.array(values, np.float64)).encode(into.samples)
+
+
 @contextmanager
 def readable_json() -> Iterator[None]:
     """Some faults of a text show only once its values are used."""
@@ -74,14 +80,17 @@ def readable_json() -> Iterator[None]:
 
 def read_rows(body: bytes) -> list[Row]:
     """Read an object, a list of objects or JSON Lines, as flat rows."""
-    text, decoder = body.decode("utf-8-sig"), json.JSONDecoder()
+    text = body.decode().removeprefix("\ufeff")
     rows: list[Any] = []
     at = 0
     while (space := _SPACE.match(text, at)) and space.end() < len(text):
         try:
-            value, at = decoder.raw_decode(text, space.end())
+            value, at = _DECODER.raw_decode(text, space.end())
         except ValueError as error:
             raise InvalidInput(f"The body is not JSON. {error}.") from None
+        # The usual message from Kafka.
+        if at == len(text) and not rows and type(value) is dict:
+            return [_flat(0, value)]
         rows += value if isinstance(value, list) else [value]
         require_at_most(MOST_ROWS, len(rows), "rows of JSON")
     return [_flat(number, row) for number, row in enumerate(rows)]
@@ -99,6 +108,8 @@ def outcome(reply: validation.Reply) -> Reply:
 def _flat(number: int, row: Any) -> Row:
     if not isinstance(row, dict):
         raise InvalidInput(f"Row {number} is not a JSON object. Send an object, a list of objects or JSON Lines.")
+    if _PLAIN.issuperset(map(type, row.values())):
+        return row
     flat: Row = {}
     for name, value in leaves(row):
         if name in flat:
@@ -121,17 +132,23 @@ def _take_times(rows: Sequence[Row], options: Mapping[str, str], now: int) -> In
     cells = [row.pop("timestamp", None) for row in rows]
     if all(cell is None for cell in cells):
         return np.full(len(rows), now)
+    return read_times(cells, options.get("timezone", "UTC"))
+
+
+def read_times(cells: Sequence[Any], timezone: str) -> Ints:
     # Polars is loaded only once there are times to read.
     from askew.data.frames import to_polars
     from askew.data.timestamps import to_times
 
-    times = to_times(to_polars({"timestamp": cells}).to_series(), options.get("timezone", "UTC"))
+    times = to_times(to_polars({"timestamp": cells}).to_series(), timezone)
     # Beside rows that have a time, one without is a mistake, and time 0 has it refused.
     return times.fill_null(0).to_numpy()
 
 
-def _take_value(number: int, row: Row) -> float:
+def take_value(number: int, row: Row) -> float:
     value = row.pop("value", math.nan)
+    if type(value) is float:
+        return value
     if not isinstance(value, int | float):
         raise InvalidInput(f"The value of row {number}, {text_of(value)[:60]!r}, is not a JSON number.")
     return math.inf if abs(value) > sys.float_info.max else float(value)

@@ -2,9 +2,11 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from askew.data.wire import fill
@@ -52,16 +54,18 @@ def text_of(value: Any) -> str:
 
 def encode_events(times: ArrayLike, rows: Sequence[Row], into: Events) -> None:
     """The rows must be flat."""
-    names = dict.fromkeys(name for row in rows for name in row)
+    names = dict.fromkeys(chain.from_iterable(rows))
     require_at_most(MOST_VALUES, len(rows) * len(names), "values, counting every field for every row")
     fill(into, times_unix_nano=times)
     for name in names:
         field, values = into.fields.add(name=name), [row.get(name) for row in rows]
-        if all(map(_fits_double, values)):
-            fill(field, numbers=[math.nan if value is None else value for value in values])
+        kinds = set(map(type, values))
+        if kinds <= {float, type(None)} or all(map(_fits_double, values)):
+            fill(field, numbers=np.array(values, np.float64))
         else:
             codes: dict[str, int] = {}
-            fill(field, codes=[codes.setdefault(text_of(value), len(codes)) for value in values])
+            texts: Iterable[Any] = values if kinds == {str} else map(text_of, values)
+            fill(field, codes=[codes.setdefault(text, len(codes)) for text in texts])
             field.texts.extend(codes)
 
 
