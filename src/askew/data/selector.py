@@ -122,6 +122,13 @@ def sole_name(text: str) -> str | None:
     return None if others or len(first) > 1 or names.startswith("!") else first[0]
 
 
+def name_under(text: str, labels: Mapping[str, str]) -> tuple[str, Mapping[str, str]]:
+    """Give the name that a group has under a selector of several, and its other labels. All else stays as it is."""
+    if NAME_LABEL not in labels or sole_name(text) is not None:
+        return text, labels
+    return labels[NAME_LABEL], {label: value for label, value in labels.items() if label != NAME_LABEL}
+
+
 def names_end_with(text: str, ending: str) -> bool:
     """Say whether every name that a selector can take ends so."""
     names = _names_of(text)
