@@ -1,6 +1,6 @@
 """What has arrived, as plain Python values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Self
 
@@ -29,6 +29,7 @@ class Field:
 class Metric:
     """From `labels` on, the attributes are None unless details were asked for."""
 
+    kind: str = field(default="metric", init=False)
     name: str
     series: int
     samples: int
@@ -65,6 +66,7 @@ class Metric:
 class Stream:
     """`examined` and `fields` are None unless details were asked for."""
 
+    kind: str = field(default="stream", init=False)
     name: str
     events: int
     oldest: datetime
