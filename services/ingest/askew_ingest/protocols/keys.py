@@ -57,9 +57,14 @@ def _number(
     owners: Ints,
     out_numbers: Ints,
 ) -> tuple[int, int]:
+    number = 0
     for row in range(len(starts)):
         # Written behind the others, where it stays if it is new.
         length = _spell(words, used, owners[row], data, starts[row], ends[row])
+        # Senders keep their order, so the key that was first seen after the last one usually spares the hashing.
+        if number < count and _same(words, keys[number + 1].first_word, used, length):
+            out_numbers[row] = number = number + 1
+            continue
         mixed = seed
         for place in range(length):
             mixed = (mixed ^ words[np.uint64(used + place)]) * _ODD
@@ -74,7 +79,7 @@ def _number(
             count += 1
             slots[slot], keys[count].hash, keys[count].first_word = count, mixed, used
             used += length
-        out_numbers[row] = slots[slot]
+        out_numbers[row] = number = slots[slot]
     return count, used
 
 

@@ -3,7 +3,10 @@
 from http import HTTPStatus
 
 import cramjam
+import numpy as np
 
+from askew.data.arrays import Array, Ints
+from askew.data.kernel import kernel
 from askew.data.samples import Labels, Samples
 from askew.data.time import EARLIEST, LATEST, MILLISECOND
 from askew.errors import InvalidInput
@@ -11,7 +14,8 @@ from askew.runtime.rpc import LARGEST_MESSAGE
 from askew.v1.ingest_pb2 import REFUSAL_REASON_NOT_FINITE
 from askew_ingest.protocols.exchange import PROTOBUF, Refused, Reply, Request, Store, require_at_most
 from askew_ingest.protocols.known_series import KnownSeries
-from askew_ingest.protocols.spans import FIXED64, VARINT, Spans, tag
+from askew_ingest.protocols.spans import BROKEN, FIXED64, MALFORMED, VARINT, Spans, field_at, tag
+from askew_ingest.validation import MOST_ROWS
 
 _MESSAGE = "prometheus.WriteRequest"
 _TIMESERIES = tag(1)
@@ -29,14 +33,9 @@ class RemoteWrite:
     def __call__(self, request: Request) -> Reply:
         known = self._known = self._known.with_room()
         series, _ = Spans.whole(_body(request)).fields(_TIMESERIES)[0].each("series")
-        labels, samples, native_histograms = series.fields(_LABELS, _SAMPLES, _NATIVE_HISTOGRAMS)
-        names, (points, owners) = labels.stretch, samples.each("samples")
-        values, timestamps = points.fields(_VALUE, _TIMESTAMP)
-        # Clipped first, since multiplying would wrap a far time round to a near one.
-        times = timestamps.integers.clip(EARLIEST // MILLISECOND - 1, LATEST // MILLISECOND) * MILLISECOND
-        rows = Samples(known.keys(names)[owners], times, values.doubles)
-        if (stale := values.integers == _STALE).any():
-            rows, owners = rows[~stale], owners[~stale]
+        names, points, has_native_histograms = _decode(series)
+        owners = points.series
+        rows = Samples(known.keys(names)[owners], points.times, points.values)
 
         def spell(row: int) -> tuple[str, Labels]:
             return _spell(names[owners[row : row + 1]])
@@ -48,7 +47,7 @@ class RemoteWrite:
             # An idle summary reports NaN, and Prometheus would count the whole request as failed.
             if refusal.reason != REFUSAL_REASON_NOT_FINITE
         ]
-        if native_histograms.present.any():
+        if has_native_histograms:
             faults.append("Native histograms are not supported. Turn `send_native_histograms` off.")
         if faults:
             raise InvalidInput(" ".join([*faults, "The rest is stored."]))
@@ -67,6 +66,56 @@ def _body(request: Request) -> memoryview:
         return memoryview(cramjam.snappy.decompress_raw(packed)).toreadonly()
     except cramjam.DecompressionError:
         raise InvalidInput("The body is not in Snappy's block format.") from None
+
+
+def _decode(series: Spans) -> tuple[Spans, Samples, bool]:
+    """Give each series' labels, the samples with the position of their series, and whether a histogram is native."""
+    # Prometheus sends one sample for each series. Any other sender costs a second pass.
+    labels, room = np.zeros((2, len(series)), np.int64), len(series)
+    while True:
+        points = np.empty((3, room), np.int64)
+        count, has_native_histograms = _read(series.data, series.starts, series.ends, labels, points)
+        if count == BROKEN:
+            raise InvalidInput(MALFORMED)
+        if count <= room:
+            owners, times, bits = points[:, :count]
+            return Spans(series.data, *labels), Samples(owners, times, bits.view(np.float64)), has_native_histograms
+        require_at_most(MOST_ROWS, room := count, "samples")
+
+
+@kernel
+def _read(data: Array, starts: Ints, ends: Ints, out_labels: Ints, out_points: Ints) -> tuple[int, bool]:
+    """Count the samples that are not stale markers, and write those that there is room for."""
+    count, has_native_histograms = 0, False
+    for row in range(len(starts)):
+        at, end, first_label, labels_end = starts[row], ends[row], 0, 0
+        while at < end:
+            found, content, after = field_at(data, at, end)
+            if after == BROKEN:
+                return BROKEN, False
+            if found == _LABELS:
+                first_label, labels_end = first_label or at, after
+            elif found == _SAMPLES:
+                time, bits, whole = _sample(data, content, after)
+                if not whole:
+                    return BROKEN, False
+                if count < out_points.shape[1]:
+                    out_points[0, count], out_points[1, count], out_points[2, count] = row, time, bits
+                count += bits != _STALE
+            has_native_histograms |= found == _NATIVE_HISTOGRAMS
+            at = after
+        out_labels[0, row], out_labels[1, row] = first_label, labels_end
+    return count, has_native_histograms
+
+
+@kernel
+def _sample(data: Array, at: int, end: int) -> tuple[int, int, bool]:
+    milliseconds = bits = 0
+    while BROKEN < at < end:
+        found, value, at = field_at(data, at, end)
+        milliseconds, bits = value if found == _TIMESTAMP else milliseconds, value if found == _VALUE else bits
+    # Clipped first, since multiplying would wrap a far time round to a near one.
+    return min(max(milliseconds, EARLIEST // MILLISECOND - 1), LATEST // MILLISECOND) * MILLISECOND, bits, at == end
 
 
 def _spell(series: Spans) -> tuple[str, Labels]:

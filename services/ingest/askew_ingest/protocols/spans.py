@@ -1,6 +1,6 @@
 """Protobuf messages read in place, a column at a time.
 
-Only `_field` reads the bytes, and never past the end of the message that it was given.
+Only `field_at` reads the bytes, and never past the end of the message that it was given.
 """
 
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ from askew_ingest.validation import MOST_ROWS
 # Wire types.
 VARINT, FIXED64, DELIMITED, _FIXED32 = 0, 1, 2, 5
 MALFORMED = "The body is not the protobuf message that belongs here."
+BROKEN = -1
 
-_BROKEN = -1
 # One field of one message: where its first occurrence begins and its last one ends, and the last one's value. The
 # value of a delimited field is where its content begins.
 _FOUND = record_type(value=np.int64, first=np.int32, end=np.int32, times=np.int32)
@@ -105,15 +105,15 @@ class Field:
 
 
 @kernel
-def _field(data: Array, at: int, end: int) -> tuple[int, int, int]:
-    """Return the tag and value of the field here, and where the next begins or else _BROKEN."""
+def field_at(data: Array, at: int, end: int) -> tuple[int, int, int]:
+    """Return the tag and value of the field here, and where the next begins or else BROKEN."""
     found, at = _varint(data, at, end)
     wire_type, value = found & 7, 0
-    if at == _BROKEN or found < 8:
-        return 0, 0, _BROKEN
+    if at == BROKEN or found < 8:
+        return 0, 0, BROKEN
     if wire_type == DELIMITED:
         length, at = _varint(data, at, end)
-        return found, at, at + length if at != _BROKEN and 0 <= length <= end - at else _BROKEN
+        return found, at, at + length if at != BROKEN and 0 <= length <= end - at else BROKEN
     if wire_type == VARINT:
         value, at = _varint(data, at, end)
         return found, value, at
@@ -121,7 +121,7 @@ def _field(data: Array, at: int, end: int) -> tuple[int, int, int]:
         for place in range(8):
             value |= int(np.int64(data[np.uint64(at + place)])) << 8 * place
         return found, value, at + 8
-    return found, 0, at + 4 if wire_type == _FIXED32 and end - at >= 4 else _BROKEN
+    return found, 0, at + 4 if wire_type == _FIXED32 and end - at >= 4 else BROKEN
 
 
 @kernel
@@ -132,7 +132,7 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
         value, shift, at = value | (byte & 0x7F) << shift, shift + 7, at + 1
         if byte < 0x80:
             return value, at
-    return 0, _BROKEN
+    return 0, BROKEN
 
 
 @kernel
@@ -140,8 +140,8 @@ def _survey(data: Array, starts: Ints, ends: Ints, tags: Ints, found: Records) -
     for row in range(len(starts)):
         at, end = starts[row], ends[row]
         while at < end:
-            one, value, after = _field(data, at, end)
-            if after == _BROKEN:
+            one, value, after = field_at(data, at, end)
+            if after == BROKEN:
                 return False
             for column in range(len(tags)):
                 if tags[column] == one:
@@ -158,7 +158,7 @@ def _list(data: Array, starts: Ints, ends: Ints, wanted: int, out_starts: Ints, 
     for row in range(len(starts)):
         at, end = starts[row], ends[row]
         while 0 <= at < end and count < len(out_starts):
-            one, start, at = _field(data, at, end)
+            one, start, at = field_at(data, at, end)
             if one == wanted:
                 out_starts[count], out_ends[count] = start, at
                 count += 1
