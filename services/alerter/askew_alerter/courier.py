@@ -25,6 +25,7 @@ from askew_alerter.painter import Painter
 from askew_alerter.parcels import BACKLOG, BATCH, LISTED, THREAD, Owed, Parcel, Tally
 from askew_alerter.schema import FIRING, MATCH
 from askew_alerter.store import REVISION, Store
+from askew_alerter.telemetry import notifying
 
 log = logging.getLogger(__name__)
 
@@ -267,9 +268,11 @@ class _Round:
         late = [one for one in everyone if one in behind]
         notice = replace(notice, recipients=[one for one in everyone if one not in behind])
         self._pace.spend(notice.now, self.notifier.pause)
-        outcome = try_once(self.notifier, notice)
-        if isinstance(outcome, DeliveryError):
-            return outcome
+        with notifying(self.receiver, notice) as note:
+            outcome = try_once(self.notifier, notice)
+            if isinstance(outcome, DeliveryError):
+                note({"error.type": "retryable" if outcome.retryable else "permanent"})
+                return outcome
         return replace(outcome, missed={**dict.fromkeys(late), **outcome.missed})
 
     def _follow_up(self, connection: sa.Connection, notice: Notice, receipt: Receipt, now: int) -> str:

@@ -1,7 +1,9 @@
 """Reading the detector's findings. Those that come while a commit is being made share the next."""
 
 import threading
+from contextlib import nullcontext
 
+from askew.runtime import telemetry
 from askew.runtime.rpc import Peer
 from askew.v1.detector_pb2 import WatchFindingsRequest
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
@@ -36,8 +38,11 @@ class Follower:
             findings, place = list(self._pending), self._read_to
         if self._stopped:
             return
-        # If this fails they stay pending, and are tried again.
-        self._intake.take(findings, place)
+        traces = (finding.traceparent for finding in findings)
+        span = telemetry.span("route findings", {"askew.findings": len(findings)}, parents=traces, kind="consumer")
+        with span if findings else nullcontext():
+            # If this fails they stay pending, and are tried again.
+            self._intake.take(findings, place)
         with self._changed:
             del self._pending[: len(findings)]
             self._stored_to = place

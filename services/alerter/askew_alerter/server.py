@@ -25,6 +25,7 @@ from askew_alerter.holds import Holds
 from askew_alerter.intake import Intake
 from askew_alerter.painter import Painter
 from askew_alerter.store import Store
+from askew_alerter.telemetry import METRICS
 from askew_alerter.trial import send_test
 from askew_alerter.upkeep import expire
 from askew_alerter.watch import WATCHED, Watch
@@ -143,5 +144,6 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Alerter:
     service.repeat(alerter.watch.check, pause=_WATCH_SECONDS, wake=alerter.hang_up)
     service.repeat(lambda: post_due_digests(store), pause=1)
     service.repeat(lambda: expire(store, clock() - settings.finding_retention), pause=3600)
+    service.measure(METRICS, alerter.GetAlerterStatus, pb.GetAlerterStatusRequest())
     service.serve("askew.v1.AlerterService", partial(add_AlerterServiceServicer_to_server, alerter)).set_ready(True)
     return alerter

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from askew.data.time import EARLIEST, LATEST
+from askew.runtime import telemetry
 from askew.runtime.database import Database, Serial
 from askew.v1.finding_pb2 import Finding
 
@@ -28,12 +29,14 @@ FINDINGS = sa.Table(
     sa.Column("written", sa.BigInteger, nullable=False),
     sa.Column("log_offset", sa.BigInteger, nullable=False),
     sa.Column("matches", sa.Integer, nullable=False),
+    sa.Column("traceparent", sa.Text, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
 _KNOWN = sa.select(FINDINGS.c.id).where(FINDINGS.c.id.in_(sa.bindparam("ids", expanding=True)))
 _INSERT = FINDINGS.insert()
+_SINGLE = sa.case((FINDINGS.c.matches == 0, FINDINGS.c.data)).label("finding")
 _AFTER = (
-    sa.select(FINDINGS.c.sequence, sa.case((FINDINGS.c.matches == 0, FINDINGS.c.data)).label("finding"))
+    sa.select(FINDINGS.c.sequence, FINDINGS.c.traceparent, _SINGLE)
     .where(FINDINGS.c.sequence > sa.bindparam("after"), FINDINGS.c.time >= sa.bindparam("since"))
     .where(FINDINGS.c.log_offset <= sa.bindparam("through"))
     .order_by(FINDINGS.c.sequence)
@@ -42,6 +45,7 @@ _AFTER = (
 _AFTER_IN_MONITOR = _AFTER.where(FINDINGS.c.monitor == sa.bindparam("monitor"))
 _IDS_AT_ONCE = 10_000
 _FINDINGS_IN_MEMORY = 1000
+_NAMED_IN_A_SPAN = 10
 
 
 class FindingStore:
@@ -63,8 +67,12 @@ class FindingStore:
 
     def add(self, findings: Sequence["Finding | Matches"], log_offset: int, now: int) -> None:
         """Store those that are new. A replay makes the others again."""
+        with telemetry.span("store findings", _described(findings)):
+            self._add(findings, log_offset, now)
+
+    def _add(self, findings: Sequence["Finding | Matches"], log_offset: int, now: int) -> None:
         new = {
-            one.id if isinstance(one, Finding) else f"{one.deployment.spec.name} {log_offset} {now}": one
+            one.id if isinstance(one, Finding) else f"{one.deployment.spec.name} {one.deployment.version} {log_offset} {now}": one
             for one in findings
         }
         try:
@@ -79,17 +87,19 @@ class FindingStore:
                 self._insert(new, log_offset, now)
 
     def _insert(self, findings: dict[str, "Finding | Matches"], log_offset: int, now: int) -> None:
-        rows, sequence = [], self.last_sequence
+        rows, sequence, trace = [], self.last_sequence, telemetry.traceparent()
+        shared = {"written": now, "log_offset": log_offset, "traceparent": trace}
         for id, one in findings.items():
             row = _row_of(one)
             sequence += row["matches"] or 1
-            rows.append(row | {"sequence": sequence, "id": id, "written": now, "log_offset": log_offset})
+            rows.append(row | shared | {"sequence": sequence, "id": id})
         with self._database.write() as connection:
             connection.execute(_INSERT, rows)
         with self._grown:
-            for one in findings.values():
+            for one, row in zip(findings.values(), rows, strict=True):
                 if isinstance(one, Finding):
-                    self._latest.append(one)
+                    # A copy, as the engine's own must not learn of the trace.
+                    self._latest.append(_in_trace(Finding.FromString(row["data"]), trace) if trace else one)
                 else:
                     self._latest.clear()
             self.last_sequence, self.last_log_offset = sequence, log_offset
@@ -109,12 +119,12 @@ class FindingStore:
     ) -> Iterator[tuple[int, Finding]]:
         for row in rows:
             if row.finding is not None:
-                yield row.sequence, Finding.FromString(row.finding)
+                yield row.sequence, _in_trace(Finding.FromString(row.finding), row.traceparent)
                 continue
             block = self._block(connection, row.sequence)
             start = row.sequence - len(block) + 1
             first = max(after + 1 - start, block.first_since(since))
-            yield from enumerate(block.findings(first), start + first)
+            yield from enumerate((_in_trace(one, row.traceparent) for one in block.findings(first)), start + first)
 
     def _block(self, connection: sa.Connection, sequence: int) -> "Matches":
         from askew.rules.matches import Matches
@@ -141,6 +151,20 @@ class FindingStore:
         with self._database.write() as connection:
             first_kept = connection.scalar(kept.limit(1)) or self.last_sequence
             connection.execute(FINDINGS.delete().where(FINDINGS.c.sequence < first_kept))
+
+
+def _in_trace(finding: Finding, traceparent: str) -> Finding:
+    finding.traceparent = traceparent
+    return finding
+
+
+def _described(findings: Sequence["Finding | Matches"]) -> telemetry.Attributes:
+    some = findings[:_NAMED_IN_A_SPAN]
+    return {
+        "askew.findings": sum(1 if isinstance(one, Finding) else len(one) for one in findings),
+        "askew.finding.ids": [one.id for one in some if isinstance(one, Finding)],
+        "askew.names": sorted({one.name if isinstance(one, Finding) else one.deployment.spec.name for one in some}),
+    }
 
 
 def _row_of(one: "Finding | Matches") -> dict[str, Any]:

@@ -4,11 +4,13 @@ import logging
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from askew.data.samples import Catalog, Samples
 from askew.errors import LostPlace, Unavailable
+from askew.runtime import telemetry
 from askew.runtime.rpc import CALL_SECONDS, Peer
-from askew.v1.ingest_pb2 import FollowLogRequest, ListSeriesRequest, ReleaseLogRequest
+from askew.v1.ingest_pb2 import FollowLogRequest, ListSeriesRequest, LogEntry, ReleaseLogRequest
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
 from askew_detector.pipeline import Pipeline
 
@@ -36,10 +38,8 @@ class Follower:
                     for entry in reply.entries:
                         if pipeline.replayed.is_set():
                             self._may_advance.wait()
-                        samples = Samples.decode(entry.samples)
-                        if samples.series.max(initial=0) > self._catalog.last_handle:
-                            self._learn_series()
-                        pipeline.take(entry, samples, self._catalog)
+                        with _judging(entry):
+                            self._take(entry)
         except LostPlace as error:
             problem = f"{error} Restore it, or remove the detector's folder to start afresh."
             if problem != self.problem:
@@ -56,6 +56,12 @@ class Follower:
             with self._ingest.errors():
                 self._stub.ReleaseLog(ReleaseLogRequest(through_offset=offset), timeout=CALL_SECONDS)
 
+    def _take(self, entry: LogEntry) -> None:
+        samples = Samples.decode(entry.samples)
+        if samples.series.max(initial=0) > self._catalog.last_handle:
+            self._learn_series()
+        self._pipeline.take(entry, samples, self._catalog)
+
     def _report(self, problem: str, set_ready: Callable[[bool], None]) -> None:
         self.problem = problem
         set_ready(not problem)
@@ -69,3 +75,12 @@ class Follower:
                 (series.metric, {sys.intern(name): value for name, value in series.labels.items()})
                 for series in reply.table.series
             )
+
+
+def _judging(entry: LogEntry) -> AbstractContextManager[object]:
+    """Ticks, and writes that were not traced, get no span."""
+    if not entry.traceparent:
+        return nullcontext()
+    rows = len(entry.samples.values) + len(entry.events.times_unix_nano)
+    attributes = {"askew.log.offset": entry.offset, "askew.rows": rows}
+    return telemetry.span("judge", attributes, parents=[entry.traceparent], kind="consumer")

@@ -15,9 +15,9 @@ from askew.errors import NotFound, suggest
 from askew.runtime.database import Database
 from askew.v1.events_pb2 import Events
 from askew.v1.ingest_pb2 import DescribeStreamResponse, LogEntry, ReadEventsResponse
-from askew_ingest.event_validation import keys_of
+from askew_ingest.event_validation import Known, keys_of
 from askew_ingest.history import RETENTION_PERIODS
-from askew_ingest.schema import EVENT_CHUNKS, EVENT_KEYS, EVENTS_COMPACTED
+from askew_ingest.schema import EVENT_CHUNKS, EVENT_KEYS, EVENT_SOURCES, EVENTS_COMPACTED
 
 COMPACT_BYTES = 64 << 20
 MOST_RECENT_BYTES = 512 << 20
@@ -48,6 +48,7 @@ class RecentEvents:
     fields: Sequence[str]
     # By field. The request's id is under the empty name.
     keys: Mapping[str, Sequence[bytes]]
+    source_offsets: Mapping[str, int]
 
     @classmethod
     def of(cls, entry: LogEntry, events: Events, offset: int, keys: Sequence[bytes] = ()) -> "RecentEvents":
@@ -56,7 +57,8 @@ class RecentEvents:
         if entry.key_field:
             by_field[entry.key_field] = keys or keys_of(events, entry.key_field)
         fields, message = [field.name for field in events.fields], events.SerializeToString()
-        return cls(offset, entry.stream, entry.backfill, message, len(times), times[0], times[-1], fields, by_field)
+        extent = len(times), times[0], times[-1]
+        return cls(offset, entry.stream, entry.backfill, message, *extent, fields, by_field, dict(entry.source_offsets))
 
     @property
     def size(self) -> int:
@@ -75,6 +77,9 @@ class EventHistory:
         self.backfill_times: dict[str, int] = {}
         with database.read() as connection:
             self.compacted_offset: int = connection.execute(EVENTS_COMPACTED.select()).scalar_one()
+            self._highest = {
+                (row.stream, row.source): row.highest for row in connection.execute(EVENT_SOURCES.select())
+            }
         self._added_offset = self.compacted_offset
         self._list_fields()
 
@@ -97,22 +102,26 @@ class EventHistory:
                 self._note_fields(entry.stream, entry.fields)
                 for field, keys in entry.keys.items():
                     self._recent_keys[entry.stream, field].update(keys)
+            self._highest.update(_highest_offsets(entries))
             self._added_offset = through_offset
 
-    def known(self, stream: str, field: str, keys: Collection[bytes], also: Sequence[RecentEvents]) -> set[bytes]:
-        """Return those of the keys that are stored, or are in `also`."""
+    def known(self, stream: str, also: Sequence[RecentEvents]) -> Known:
+        """Say what a stream has stored, counting the entries in `also`, which are about to be."""
+        return _Known(self, stream, [entry for entry in also if entry.stream == stream])
+
+    def stored_keys(self, stream: str, field: str, keys: Collection[bytes]) -> set[bytes]:
         # Memory first: whatever leaves it meanwhile is in the table.
         with self._lock:
             found = self._recent_keys.get((stream, field), set()).intersection(keys)
-        found.update(
-            key for entry in also if entry.stream == stream for key in entry.keys.get(field, ()) if key in keys
-        )
         wanted = list(keys)
         with self._database.read() as connection:
             for first in range(0, len(wanted), _KEYS_AT_ONCE):
                 asked = {"stream": stream, "field": field, "keys": wanted[first : first + _KEYS_AT_ONCE]}
                 found.update(connection.scalars(_KNOWN, asked))
         return found
+
+    def highest_offset(self, stream: str, source: str) -> int:
+        return self._highest.get((stream, source), -1)
 
     def counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
@@ -173,6 +182,9 @@ class EventHistory:
             )
             while some := list(islice(keys, _KEYS_AT_ONCE)):
                 connection.execute(EVENT_KEYS.insert(), some)
+            for (stream, source), highest in _highest_offsets(entries).items():
+                connection.execute(EVENT_SOURCES.delete().filter_by(stream=stream, source=source))
+                connection.execute(EVENT_SOURCES.insert(), {"stream": stream, "source": source, "highest": highest})
             connection.execute(EVENTS_COMPACTED.update().values(log_offset=through))
         with self._lock:
             del self._recent[: len(entries)]
@@ -230,6 +242,26 @@ class EventHistory:
     def _note_fields(self, stream: str, fields: Sequence[str]) -> None:
         # Replaced in one step, because readers take no lock.
         self._fields[stream] = self._fields.get(stream, {}) | dict.fromkeys(fields)
+
+
+@dataclass(frozen=True)
+class _Known:
+    history: EventHistory
+    stream: str
+    uncommitted: Sequence[RecentEvents]
+
+    def among(self, field: str, keys: Collection[bytes]) -> set[bytes]:
+        found = self.history.stored_keys(self.stream, field, keys)
+        return found.union(key for entry in self.uncommitted for key in entry.keys.get(field, ()) if key in keys)
+
+    def highest(self, source: str) -> int:
+        stored = self.history.highest_offset(self.stream, source)
+        return max([stored, *(entry.source_offsets.get(source, -1) for entry in self.uncommitted)])
+
+
+def _highest_offsets(entries: Sequence[RecentEvents]) -> dict[tuple[str, str], int]:
+    """By stream and source. An entry holds only offsets beyond those of the entries before it."""
+    return {(entry.stream, source): offset for entry in entries for source, offset in entry.source_offsets.items()}
 
 
 def _uncompacted(connection: sa.Connection, recent: Sequence[RecentEvents]) -> list[RecentEvents]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from askew.data.arrays import Flags, Ints
 from askew.data.fields import check_field_name
 from askew.data.wire import fill
 from askew.errors import InvalidInput
+from askew.runtime import telemetry
 from askew.v1 import ingest_pb2 as pb
-from askew.v1.events_pb2 import Events, Field
+from askew.v1.events_pb2 import Events, Field, Origins
 from askew_ingest.series import LONGEST_NAME
 from askew_ingest.validation import MOST_ROWS, Screen, check_completion
 
@@ -18,9 +20,38 @@ MOST_FIELDS = 500
 LONGEST_TEXT = 16_384
 # A short request can repeat a long text in every row. This is the size with texts and names spelt out in each.
 LARGEST_WRITE = 48 << 20
+_LONGEST_SOURCE = 1024
+_MOST_SOURCES = 10_000
 
-# Given a stream, a field and keys, it returns those that are stored.
-Known = Callable[[str, str, Collection[bytes]], Collection[bytes]]
+
+class Known(Protocol):
+    """What one stream has stored."""
+
+    def among(self, field: str, keys: Collection[bytes]) -> Collection[bytes]:
+        """Return those of the keys that are stored. Request ids are under the empty name."""
+
+    def highest(self, source: str) -> int:
+        """Return the highest offset stored from a source, or -1."""
+
+
+@dataclass(frozen=True)
+class Places:
+    """Origins as arrays."""
+
+    sources: Sequence[str]
+    codes: Ints
+    offsets: Ints
+
+    def __getitem__(self, rows: Ints) -> "Places":
+        return Places(self.sources, self.codes[rows], self.offsets[rows])
+
+    def beyond(self, known: Known) -> Ints:
+        return np.flatnonzero(self.offsets > np.array(list(map(known.highest, self.sources)), np.int64)[self.codes])
+
+    def highest(self) -> dict[str, int]:
+        highest = np.full(len(self.sources), -1)
+        np.maximum.at(highest, self.codes, self.offsets)
+        return {source: offset for source, offset in zip(self.sources, highest.tolist(), strict=True) if offset >= 0}
 
 
 @dataclass
@@ -31,23 +62,32 @@ class EventWrite:
     entry: pb.LogEntry
     reply: pb.WriteEventsResponse
     keys: Sequence[bytes]
+    places: Places | None
 
     def __len__(self) -> int:
         return len(self.events.times_unix_nano)
 
-    def drop_repeats(self, known: Known) -> None:
-        entry, count = self.entry, len(self)
-        if entry.request_id and known(entry.stream, "", [entry.request_id.encode()]):
-            self.events = Events()
-        elif self.keys:
+    def keep(self, rows: Ints) -> None:
+        self.events = _take(self.events, rows)
+        self.keys = [self.keys[row] for row in rows.tolist()] if self.keys else []
+        self.places = self.places and self.places[rows]
+
+    def drop_repeats(self, known_of: Callable[[str], Known]) -> None:
+        entry, count, known = self.entry, len(self), known_of(self.entry.stream)
+        if entry.request_id and known.among("", [entry.request_id.encode()]):
+            self.keep(np.empty(0, np.int64))
+        if self.places:
+            if len(new := self.places.beyond(known)) < len(self):
+                self.keep(new)
+            entry.source_offsets.update(self.places.highest())
+        if self.keys:
             firsts: dict[bytes, int] = {}
             for row, key in enumerate(self.keys):
                 firsts.setdefault(key, row)
-            for key in known(entry.stream, entry.key_field, firsts):
+            for key in known.among(entry.key_field, firsts):
                 del firsts[key]
-            if len(firsts) < count:
-                self.events = _take(self.events, np.array(list(firsts.values()), np.int64))
-            self.keys = list(firsts)
+            if len(firsts) < len(self):
+                self.keep(np.array(list(firsts.values()), np.int64))
         self.reply.stored, self.reply.repeated = len(self), count - len(self)
 
 
@@ -81,18 +121,33 @@ def validate_events(request: pb.WriteEventsRequest, stored_fields: Collection[st
     if keys:
         lacking = np.array([not key for key in keys])
         screen(pb.REFUSAL_REASON_INVALID_FIELD, f"The key, {request.key_field!r}, is empty.", lacking)
-    if reply.refusals or (times[1:] < times[:-1]).any():
-        rows = np.flatnonzero(screen.passed)
-        rows = rows[np.argsort(times[rows], kind="stable")]
-        events, keys = _take(events, rows), [keys[row] for row in rows.tolist()] if keys else []
     entry = pb.LogEntry(
         stream=request.stream,
         request_id=request.request_id,
         key_field=request.key_field,
         backfill=request.backfill,
         complete_until=request.complete_until if request.HasField("complete_until") else None,
+        traceparent=telemetry.traceparent(),
     )
-    return EventWrite(events, entry, reply, keys)
+    places = _places(request.origins, len(times)) if request.HasField("origins") else None
+    write = EventWrite(events, entry, reply, keys, places)
+    if reply.refusals or (times[1:] < times[:-1]).any():
+        rows = np.flatnonzero(screen.passed)
+        write.keep(rows[np.argsort(times[rows], kind="stable")])
+    return write
+
+
+def _places(origins: Origins, row_count: int) -> Places:
+    sources = origins.sources[: _MOST_SOURCES + 1]
+    are_names = all(0 < len(source) <= _LONGEST_SOURCE and "\0" not in source for source in sources)
+    if not (are_names and len(set(sources)) == len(sources) <= _MOST_SOURCES):
+        raise InvalidInput(
+            f"`origins` takes up to {_MOST_SOURCES:,} distinct sources, of 1 to {_LONGEST_SOURCE:,} characters."
+        )
+    codes, offsets = np.asarray(origins.codes, np.int64), np.asarray(origins.offsets, np.int64)
+    if not len(codes) == len(offsets) == row_count or ((codes < 0) | (codes >= len(sources)) | (offsets < 0)).any():
+        raise InvalidInput("`origins` must give every row a position among its sources, and an offset from 0.")
+    return Places(sources, codes, offsets)
 
 
 def _check_request(request: pb.WriteEventsRequest, stored_fields: Collection[str], now: int) -> None:

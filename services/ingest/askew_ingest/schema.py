@@ -56,7 +56,16 @@ EVENT_KEYS = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# One row: the two tables above hold every event of the log up to this offset.
+# The highest offset stored from each of the sources that writes have named. It outlives the events.
+EVENT_SOURCES = sa.Table(
+    "event_sources",
+    _TABLES,
+    sa.Column("stream", sa.Text, primary_key=True),
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("highest", sa.BigInteger, nullable=False),
+)
+
+# One row: the three tables above hold every event of the log up to this offset.
 EVENTS_COMPACTED = sa.Table("events_compacted", _TABLES, sa.Column("log_offset", sa.BigInteger, nullable=False))
 
 

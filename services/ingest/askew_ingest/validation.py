@@ -10,6 +10,7 @@ from askew.data.samples import Samples
 from askew.data.time import EARLIEST, MINUTE, SECOND, format_duration, format_time
 from askew.data.wire import fill
 from askew.errors import InvalidInput, LostPlace
+from askew.runtime import telemetry
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.ingest_pb2 import LogEntry, WriteSamplesRequest, WriteSamplesResponse
 from askew_ingest.series import SeriesRegistry, problem_with
@@ -95,7 +96,7 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, store_id: s
     )
     screen.times(samples.times, now)
 
-    entry = LogEntry(backfill=request.backfill)
+    entry = LogEntry(backfill=request.backfill, traceparent=telemetry.traceparent())
     if request.HasField("complete_until"):
         numbers = np.unique(registry.catalog.metric_by_handle[samples.series[samples.series > 0]])
         entry.complete_until.CopyFrom(request.complete_until)

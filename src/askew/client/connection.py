@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from askew.errors import Unavailable
+from askew.runtime import telemetry
 from askew.runtime.rpc import CALL_SECONDS, Peer
 from askew.runtime.settings import SERVICES
 from askew.v1.alerter_pb2_grpc import AlerterServiceStub
@@ -44,7 +45,7 @@ class Connection:
             pause = min(2 * pause, 0.5)
 
     def call(self, service: str, method: Callable[..., Result], request: Any) -> Result:
-        return self.patiently(service, lambda: method(request, timeout=CALL_SECONDS))
+        return self.patiently(service, lambda: method(request, timeout=CALL_SECONDS, metadata=telemetry.metadata()))
 
     def stream(self, service: str, method: Callable[..., Any], request: Any, *, endless: bool = False) -> Iterator[Any]:
         """Only the start of a stream is retried, since a later retry would repeat replies."""

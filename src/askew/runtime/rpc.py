@@ -4,7 +4,7 @@ import logging
 import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import grpc
@@ -13,6 +13,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from askew.errors import AskewError, InvalidInput, LostPlace, NotFound, NotReady, Unavailable
+from askew.runtime import telemetry
 from askew.runtime.settings import address_of, split_address
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,8 @@ _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, gr
 # Marks a status whose message was written for people, unlike those that gRPC makes itself.
 _OWN_ERROR = ("askew-error", "1")
 _LONGEST_DETAIL = 600
+# Other calls are mostly polls, and get a span only within a caller's trace.
+_ALWAYS_TRACED = ("/WriteSamples", "/WriteEvents", "/Export")
 
 
 class Peer:
@@ -145,26 +148,40 @@ class _Errors(grpc.ServerInterceptor):
             return handler
 
         def unary(request: Any, context: grpc.ServicerContext) -> Any:
-            with _reported(method, context):
-                return handler.unary_unary(request, context)
+            with _reported(method, context, _span(handler_call_details)):
+                return (handler.unary_unary or handler.stream_unary)(request, context)
 
         def stream(request: Any, context: grpc.ServicerContext) -> Any:
-            with _reported(method, context):
-                yield from handler.unary_stream(request, context)
+            with _reported(method, context, nullcontext()):
+                yield from (handler.unary_stream or handler.stream_stream)(request, context)
 
-        return (
-            handler._replace(unary_stream=stream) if handler.response_streaming else handler._replace(unary_unary=unary)
-        )
+        takes = "stream" if handler.request_streaming else "unary"
+        gives, wrapped = ("stream", stream) if handler.response_streaming else ("unary", unary)
+        return handler._replace(**{f"{takes}_{gives}": wrapped})
+
+
+def _span(call: grpc.HandlerCallDetails) -> AbstractContextManager[object]:
+    parents = [str(value) for key, value in call.invocation_metadata if key == "traceparent"]
+    if not (parents or call.method.endswith(_ALWAYS_TRACED)):
+        return nullcontext()
+    name = call.method.removeprefix("/")
+    return telemetry.span(name, {"rpc.system.name": "grpc", "rpc.method": name}, parents=parents[:1], kind="server")
 
 
 @contextmanager
-def _reported(method: str, context: grpc.ServicerContext) -> Iterator[None]:
+def _reported(method: str, context: grpc.ServicerContext, span: AbstractContextManager[object]) -> Iterator[None]:
     try:
-        yield
+        with span:
+            try:
+                yield
+            except Exception as error:
+                # Inside the span, so that the line has its trace id.
+                if not isinstance(error, AskewError):
+                    log.exception("%s failed", method)
+                raise
     except AskewError as error:
         code, detail = _CODES.get(type(error), grpc.StatusCode.INVALID_ARGUMENT), str(error)
     except Exception as error:
-        log.exception("%s failed", method)
         code, detail = grpc.StatusCode.INTERNAL, f"Askew hit a fault of its own ({type(error).__name__}). See its log."
     else:
         return

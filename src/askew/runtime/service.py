@@ -9,15 +9,19 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 import grpc
 
 from askew.errors import AskewError, InvalidInput, Unavailable
+from askew.runtime import telemetry
+from askew.runtime.logs import set_up_logs
 from askew.runtime.rpc import Server
 from askew.runtime.settings import Settings
+from askew.runtime.telemetry import Metric, Status
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +67,10 @@ class Service:
         self.on_close(server.stop)
         return server
 
+    def measure(self, metrics: Sequence[Metric[Status]], call: Callable[[Any, Any], Status], request: object) -> None:
+        """Have metrics read from the reply of the servicer's own status call, if any are exported."""
+        self._undo.enter_context(telemetry.measuring(metrics, lambda: call(request, None)))
+
     def repeat(self, work: Callable[[], object], *, pause: float = 0, wake: Callable[[], object] | None = None) -> None:
         """Do some work again and again in a thread of its own. `wake` must end any wait inside it.
 
@@ -107,15 +115,14 @@ def run(name: str, start: Callable[[Service], object]) -> None:
     parser.add_argument("--supervised", action="store_true", help="stop when standard input closes")
     arguments = vars(parser.parse_args())
     supervised = arguments.pop("supervised")
-    logging.basicConfig(format=f"%(asctime)s {name}: %(message)s", datefmt="%H:%M:%S")
-    for package in ("askew", f"askew_{name}"):
-        logging.getLogger(package).setLevel(logging.INFO)
     # By default a background thread may keep the GIL from the live path for 5 ms.
     sys.setswitchinterval(0.0002)
     # A batch is too small to be worth sharing out among threads.
     os.environ.setdefault("POLARS_MAX_THREADS", "1")
     try:
-        with Service(Settings(**arguments)) as service:
+        set_up_logs(name)
+        # Telemetry ends first, so that its last export can still read the service's status.
+        with Service(Settings(**arguments)) as service, telemetry.exporting(name):
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: threading.Thread(target=service.stopping.set).start())
             if supervised:
