@@ -1,14 +1,39 @@
 """Anomaly detection for live metrics."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from askew.errors import AskewError, InvalidInput, NotFound, NotReady, Unavailable
 
-__all__ = ["AskewError", "Client", "InvalidInput", "NotFound", "NotReady", "Unavailable", "detect", "forecast"]
+if TYPE_CHECKING:
+    from askew.client import Client, DeadlineExceeded, deadline
+    from askew.client.async_client import AsyncClient
+    from askew.offline import detect
+    from askew.offline.forecast import forecast
+
+__all__ = [
+    "AskewError",
+    "AsyncClient",
+    "Client",
+    "DeadlineExceeded",
+    "InvalidInput",
+    "NotFound",
+    "NotReady",
+    "Unavailable",
+    "deadline",
+    "detect",
+    "forecast",
+]
 
 # Loaded on first use, so that the command line starts without grpc, polars or numba.
-_HOMES = {"Client": "askew.client", "detect": "askew.offline", "forecast": "askew.offline.forecast"}
+_HOMES = {
+    "AsyncClient": "askew.client.async_client",
+    "Client": "askew.client",
+    "DeadlineExceeded": "askew.client",
+    "deadline": "askew.client",
+    "detect": "askew.offline",
+    "forecast": "askew.offline.forecast",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,10 @@
 """The Python client."""
 
 from askew.client.alert_results import Acknowledgement, Alert, Delivery, FailedMessage, Silence
+from askew.client.buffer import Buffer, Counts
 from askew.client.client import Client
 from askew.client.comparison import Backtest, Comparison, Incident, Preview
+from askew.client.limits import DeadlineExceeded, deadline
 from askew.client.results import (
     Contributor,
     Crossing,
@@ -23,11 +25,14 @@ __all__ = [
     "Acknowledgement",
     "Alert",
     "Backtest",
+    "Buffer",
     "Change",
     "Client",
     "Comparison",
     "Contributor",
+    "Counts",
     "Crossing",
+    "DeadlineExceeded",
     "Delivery",
     "FailedMessage",
     "Feedback",
@@ -45,4 +50,5 @@ __all__ = [
     "Silence",
     "Version",
     "WriteResult",
+    "deadline",
 ]

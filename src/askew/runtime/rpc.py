@@ -52,7 +52,7 @@ _CODES: dict[type[AskewError], grpc.StatusCode] = {
     LostPlace: grpc.StatusCode.OUT_OF_RANGE,
     Unavailable: grpc.StatusCode.UNAVAILABLE,
 }
-_NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
+_NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 # Marks a status whose message was written for people, unlike those that gRPC makes itself.
 _OWN_ERROR = ("askew-error", "1")
 _LONGEST_DETAIL = 600
@@ -90,6 +90,8 @@ class Peer:
         if any(tuple(item) == _OWN_ERROR for item in error.trailing_metadata() or ()):  # type: ignore[arg-type]
             return next((kind for kind in _CODES if _CODES[kind] == code), AskewError)(detail)
         where = f"the {self.service} service at {self.address}"
+        if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return Unavailable(f"No answer came in time from {where}. It may be overloaded, or out of reach.")
         if code in _NO_ANSWER:
             return Unavailable(f"Cannot reach {where}. Start it with `askew serve`, or set --address or ASKEW_ADDRESS.")
         if code == grpc.StatusCode.UNIMPLEMENTED:
