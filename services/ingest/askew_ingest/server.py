@@ -15,15 +15,18 @@ from askew.runtime.settings import http_address
 from askew.runtime.web import WebServer
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.ingest_pb2_grpc import IngestServiceServicer, add_IngestServiceServicer_to_server
+from askew.v1.kafka_pb2 import KafkaStatus
 from askew_ingest.event_history import EventHistory
 from askew_ingest.event_inventory import list_streams
 from askew_ingest.event_validation import validate_events
 from askew_ingest.history import History
 from askew_ingest.inventory import Inventory
+from askew_ingest.kafka import read_kafka
 from askew_ingest.log import Log, SqliteLog
 from askew_ingest.protocols.routes import Routes
 from askew_ingest.schema import MIGRATIONS
 from askew_ingest.series import SeriesRegistry
+from askew_ingest.telemetry import METRICS, traced
 from askew_ingest.upkeep import Upkeep
 from askew_ingest.validation import validate
 from askew_ingest.writer import Writer
@@ -42,6 +45,7 @@ class Ingest(IngestServiceServicer):
         self.writer = Writer(log, self.history, self.events, self._registry.catalog, clock)
         self._inventory = Inventory(self._registry.catalog, self.history, lambda: self.writer.extents)
         self.upkeep = Upkeep(log, self.history, self.events, self.writer, retention, clock())
+        self.kafka_status: Callable[[], KafkaStatus | None] = lambda: None
 
     def write_samples(self, request: pb.WriteSamplesRequest) -> pb.WriteSamplesResponse:
         write = validate(request, self._registry, self._store_id, self.clock())
@@ -143,6 +147,7 @@ class Ingest(IngestServiceServicer):
             recent_samples=self.history.recent_rows,
             rows=dict(self.writer.outcomes),
             events=self.events.counts(),
+            kafka=self.kafka_status(),
         )
 
 
@@ -174,6 +179,8 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Ingest:
         add_IngestServiceServicer_to_server(ingest, server)
         routes.add_otlp(server)
 
-    service.on_close(WebServer(http_address(service.settings.listen), routes).stop)
+    ingest.kafka_status = read_kafka(service, ingest)
+    service.measure(METRICS, ingest.GetIngestStatus, pb.GetIngestStatusRequest())
+    service.on_close(WebServer(http_address(service.settings.listen), traced(routes)).stop)
     service.serve("askew.v1.IngestService", register).set_ready(True)
     return ingest

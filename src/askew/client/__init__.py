@@ -19,6 +19,7 @@ from askew.client.results import (
     RelatedIncident,
     WriteResult,
 )
+from askew.client.source_results import Field, Metric, Stream
 from askew.client.version_results import Change, Rollout, Version
 
 __all__ = [
@@ -36,10 +37,12 @@ __all__ = [
     "Delivery",
     "FailedMessage",
     "Feedback",
+    "Field",
     "Finding",
     "Incident",
     "Judgement",
     "MatchedEvent",
+    "Metric",
     "Mover",
     "Part",
     "Preview",
@@ -48,6 +51,7 @@ __all__ = [
     "RelatedIncident",
     "Rollout",
     "Silence",
+    "Stream",
     "Version",
     "WriteResult",
     "deadline",

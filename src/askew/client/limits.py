@@ -1,7 +1,6 @@
 """What cuts a client's calls short: a deadline, or the cancelling of the task that awaits them."""
 
 import math
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,20 +22,17 @@ class Interest:
 
     def __init__(self) -> None:
         self.lost = False
-        self._lock = threading.Lock()
-        self._cancels: list[Callable[[], object]] = []
+        self._cancel: Callable[[], object] = lambda: None
 
     def on_loss(self, cancel: Callable[[], object]) -> None:
-        with self._lock:
-            self._cancels.append(cancel)
+        """The work waits for one stream at a time, so this replaces the one before."""
+        self._cancel = cancel
         if self.lost:
             cancel()
 
     def lose(self) -> None:
-        with self._lock:
-            self.lost, cancels, self._cancels = True, self._cancels, []
-        for cancel in cancels:
-            cancel()
+        self.lost = True
+        self._cancel()
 
 
 INTEREST: ContextVar[Interest | None] = ContextVar("askew_interest", default=None)
