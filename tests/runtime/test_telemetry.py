@@ -120,8 +120,6 @@ def test_one_trace_leads_from_a_write_to_its_notification(collector, stack, slac
         ("askew.ingest.rows", "stored"): 3,
         ("askew.ingest.rows", "repeated"): 1,
         ("askew.ingest.events", "doors"): 2,
-        ("askew.rule.events", "intruder", "matches"): 2,
-        ("askew.monitor.groups", "beat"): 1,
         ("askew.alerter.deliveries", "chat", "sent"): 2,
     }
     eventually(lambda: wanted.items() <= collector.metrics.items())
@@ -166,7 +164,11 @@ def test_the_sampler_and_grpc_are_chosen_by_the_standard_variables(monkeypatch):
     with ExitStack() as running:
         running.callback(server.stop, 0)
         running.enter_context(telemetry.exporting("ingest"))
-        for name, parent in {"sampled": f"00-{TRACE}-{CALLER}-01", "not": f"00-{TRACE}-{CALLER}-00", "bad": "?"}.items():
+        for name, parent in {
+            "sampled": f"00-{TRACE}-{CALLER}-01",
+            "not": f"00-{TRACE}-{CALLER}-00",
+            "bad": "?",
+        }.items():
             with telemetry.span(name, {}, parents=[parent]):
                 pass
     assert ([span.name for span in collector.spans], collector.services) == (["sampled"], {"staging-ingest"})

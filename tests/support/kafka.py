@@ -15,12 +15,12 @@ QUICK = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 100, "auto.commit.
 
 
 class Cluster(ExitStack):
-    def __init__(self, brokers):
-        super().__init__()
+    def connect(self, brokers):
         self.brokers, self.options = brokers, QUICK
         self._connection = {"bootstrap.servers": brokers, "log_level": 0, "error_cb": lambda error: None}
         self._producer = Producer(self._connection | {"linger.ms": 0, "reconnect.backoff.max.ms": 200})
         self.callback(self._producer.close)
+        return self
 
     def topic(self, partitions=1):
         name = f"askew-test-{uuid.uuid4().hex[:12]}"
@@ -63,6 +63,7 @@ class MockCluster(Cluster):
     """confluent-kafka can start it, but only the C interface can make topics and stop brokers."""
 
     def __init__(self):
+        super().__init__()
         self._library = library = ctypes.CDLL(cimpl.__file__)
         library.rd_kafka_conf_new.restype = library.rd_kafka_new.restype = ctypes.c_void_p
         library.rd_kafka_mock_cluster_new.restype = ctypes.c_void_p
@@ -73,12 +74,10 @@ class MockCluster(Cluster):
         self._cluster = ctypes.c_void_p(library.rd_kafka_mock_cluster_new(owner, 1))
         self._call("set_controller_id", 1)
         self._call("group_initial_rebalance_delay_ms", 0)
-        super().__init__(self._call("cluster_bootstraps").decode())
-        self.options = QUICK | {"session.timeout.ms": 2000}
-        clients = self.pop_all()
         self.callback(library.rd_kafka_destroy, owner)
         self.callback(self._call, "cluster_destroy")
-        self.enter_context(clients)
+        self.connect(self._call("cluster_bootstraps").decode())
+        self.options = QUICK | {"session.timeout.ms": 2000}
 
     def create(self, name, partitions):
         assert self._call("topic_create", name.encode(), partitions, 1) == 0
@@ -99,4 +98,4 @@ class MockCluster(Cluster):
 
 
 def cluster():
-    return RealCluster(brokers) if (brokers := os.environ.get("ASKEW_TEST_KAFKA")) else MockCluster()
+    return RealCluster().connect(brokers) if (brokers := os.environ.get("ASKEW_TEST_KAFKA")) else MockCluster()

@@ -72,7 +72,9 @@ class FindingStore:
 
     def _add(self, findings: Sequence["Finding | Matches"], log_offset: int, now: int) -> None:
         new = {
-            one.id if isinstance(one, Finding) else f"{one.deployment.spec.name} {one.deployment.version} {log_offset} {now}": one
+            one.id
+            if isinstance(one, Finding)
+            else f"{one.deployment.spec.name} {one.deployment.version} {log_offset} {now}": one
             for one in findings
         }
         try:
