@@ -89,7 +89,8 @@ class FindingStore:
                 self._insert(new, log_offset, now)
 
     def _insert(self, findings: dict[str, "Finding | Matches"], log_offset: int, now: int) -> None:
-        rows, sequence, trace = [], self.last_sequence, telemetry.traceparent()
+        rows: list[dict[str, Any]] = []
+        sequence, trace = self.last_sequence, telemetry.traceparent()
         shared = {"written": now, "log_offset": log_offset, "traceparent": trace}
         for id, one in findings.items():
             row = _row_of(one)

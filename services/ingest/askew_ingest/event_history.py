@@ -121,7 +121,7 @@ class EventHistory:
         return found
 
     def highest_offset(self, stream: str, source: str) -> int:
-        return self._highest.get((stream, source), -1)
+        return int(self._highest.get((stream, source), -1))
 
     def counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()

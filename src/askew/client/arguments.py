@@ -1,4 +1,4 @@
-"""Checks a client's arguments against their annotations, as protobuf's own complaints name neither them nor the call."""
+"""Checks a client's arguments against their annotations, since protobuf's own complaints do not name them."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence

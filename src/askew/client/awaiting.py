@@ -1,4 +1,4 @@
-"""Blocking calls as awaitables. They run in threads, so turning frames into columns does not hold up the loop either."""
+"""Blocking calls as awaitables. They run in threads, so not even the work on frames holds up the loop."""
 
 import asyncio
 import contextvars

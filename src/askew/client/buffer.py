@@ -29,7 +29,7 @@ _GLANCE_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Counts:
-    """A buffer's rows so far. Those that are `waiting` are not durable yet; those `lost` were in a write that failed."""
+    """A buffer's rows so far. Those `waiting` are not durable yet, and those `lost` were in a write that failed."""
 
     waiting: int
     stored: int

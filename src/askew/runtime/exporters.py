@@ -62,7 +62,7 @@ class Exporters:
     @contextmanager
     def span(self, name: str, attributes: Attributes, parents: Iterable[str], kind: Kind) -> Iterator[Note]:
         distinct = islice(dict.fromkeys(filter(None, parents)), _MOST_PARENTS)
-        contexts = [TraceContextTextMapPropagator().extract({"traceparent": parent}) for parent in distinct]
+        contexts: list[Any] = [TraceContextTextMapPropagator().extract({"traceparent": parent}) for parent in distinct]
         spans = [self._tracer.start_span(name, one, SpanKind[kind.upper()], attributes) for one in contexts or [None]]
         with ExitStack() as stack:
             # The innermost becomes the current one, and a sampled one is the better to go on from.

@@ -185,7 +185,8 @@ class Reader:
     @cached_property
     def _admin(self) -> AdminClient:
         # Nothing polls it, so it must keep no log. The consumer reports the same troubles.
-        return AdminClient({**self._settings.options, "log_level": 0, "error_cb": lambda error: None})
+        quiet: dict[str, Any] = {"log_level": 0, "error_cb": lambda error: None}
+        return AdminClient({**self._settings.options, **quiet})
 
     def _described(self) -> KafkaStatus:
         status = KafkaStatus(problem=self._broker_problem or self._step_problem)

@@ -14,7 +14,7 @@ from askew_ingest.series import LONGEST_NAME
 _EXAMPLE = '{"brokers": "kafka:9092", "topics": {"metrics": {}, "auth": {"events": "logins"}}}'
 _KEYS = {"brokers": str, "topics": dict, "group": str, "backfill_after": str, "options": dict}
 _TOPIC_KEYS = {"events": str, "key": str, "time": str, "timezone": str, "fields": list, "topic_id": str}
-_KINDS = {str: "text", dict: "an object", list: "a list"}
+_KINDS: dict[type, str] = {str: "text", dict: "an object", list: "a list"}
 _USUAL_OPTIONS = {
     "client.id": "askew",
     # Anything else would pass over the first messages of a new partition.
