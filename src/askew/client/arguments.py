@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from functools import wraps
 from numbers import Integral, Real
-from os import PathLike
+from os import PathLike, fsencode
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin
 
@@ -52,6 +52,8 @@ def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _fits(value: Any, kind: Any) -> bool:
     origin, parts = get_origin(kind) or kind, get_args(kind)
+    if PathLike in map(get_origin, parts) and isinstance(value, str | PathLike):
+        return _is_path(value)
     if origin in (UnionType, Union):
         return any(_fits(value, part) for part in parts)
     if origin is Mapping:
@@ -61,8 +63,6 @@ def _fits(value: Any, kind: Any) -> bool:
     if origin is Sequence:
         is_list = hasattr(value, "__len__") and getattr(value, "ndim", 1) == 1
         return is_list and not isinstance(value, str | bytes | Mapping) and all(_fits(one, parts[0]) for one in value)
-    if origin is PathLike:
-        return isinstance(value, str | PathLike)
     if kind is str:
         # Half of a surrogate pair cannot be sent.
         return isinstance(value, str) and (value.isascii() or value.encode(errors="ignore").decode() == value)
@@ -72,6 +72,13 @@ def _fits(value: Any, kind: Any) -> bool:
     if kind is bool:
         return type(value).__name__ == "bool"  # numpy's too
     return origin not in _WORDS or isinstance(value, origin)
+
+
+def _is_path(value: str | PathLike[str]) -> bool:
+    try:
+        return b"\0" not in fsencode(value)
+    except UnicodeError:
+        return False
 
 
 def _words(kind: Any) -> str:

@@ -1,0 +1,8 @@
+rules:
+  - name: takeover
+    events: logins
+    by: [user]
+    sequence:
+      - {where: "action = 'fail'", times: 3}
+      - {where: "action = 'ok'"}
+    within: 10m

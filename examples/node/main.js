@@ -1,0 +1,104 @@
+// Writes samples and events, and prints the finding that they cause. Apply askew.yml first.
+"use strict";
+
+const { randomUUID } = require("node:crypto");
+const path = require("node:path");
+const { promisify } = require("node:util");
+const grpc = require("@grpc/grpc-js");
+const protoLoader = require("@grpc/proto-loader");
+
+const contracts = protoLoader.loadSync(["askew/v1/ingest.proto", "askew/v1/detector.proto"], {
+  includeDirs: [path.join(__dirname, "../../protos")],
+  // Nanoseconds do not fit in a JavaScript number.
+  longs: String,
+  enums: String,
+  defaults: true,
+});
+const { IngestService, DetectorService } = grpc.loadPackageDefinition(contracts).askew.v1;
+
+// UNAVAILABLE means wait and resend, which gRPC can do by itself.
+const retryPolicy = {
+  maxAttempts: 5,
+  initialBackoff: "0.2s",
+  maxBackoff: "2s",
+  backoffMultiplier: 2,
+  retryableStatusCodes: ["UNAVAILABLE"],
+};
+
+// The services are on ports in a row: ingest, modeler, detector, alerter.
+function connect(Service, position) {
+  const address = (process.env.ASKEW_ADDRESS || "127.0.0.1:7700").replace(/\d+$/, (port) => Number(port) + position);
+  return new Service(address, grpc.credentials.createInsecure(), {
+    "grpc.service_config": JSON.stringify({ methodConfig: [{ name: [{}], retryPolicy }] }),
+    "grpc.enable_http_proxy": 0,
+  });
+}
+
+const limits = () => ({ deadline: Date.now() + 60_000 });
+const nanoseconds = (milliseconds) => String(BigInt(milliseconds) * 1_000_000n);
+const timestamp = (milliseconds) => ({ seconds: Math.floor(milliseconds / 1000), nanos: (milliseconds % 1000) * 1e6 });
+
+async function write(ingest, method, request) {
+  const reply = await promisify(ingest[method]).call(ingest, request, limits());
+  console.log(`${method}: ${reply.stored} stored, ${reply.repeated} repeated`);
+  // A refused row does not fail the call, and sending it again will not help.
+  for (const refusal of reply.refusals) console.error(`Refused rows ${refusal.rows}: ${refusal.message}`);
+  return reply;
+}
+
+async function writeSamples(ingest) {
+  const now = Date.now();
+  // The first write spells its series out, and calls them -1, -2 and so on.
+  const { handles, storeId } = await write(ingest, "WriteSamples", {
+    newSeries: ["mail", "video"].map((queue) => ({ metric: "queue_depth", labels: { queue } })),
+    samples: { series: [-1, -2], timesUnixNano: [now - 1, now - 1].map(nanoseconds), values: [17, 4] },
+  });
+  // Later ones use the handles that it returned.
+  await write(ingest, "WriteSamples", {
+    storeId,
+    samples: { series: handles, timesUnixNano: [now, now].map(nanoseconds), values: [19, 3.5] },
+  });
+}
+
+async function writeEvents(ingest) {
+  const actions = ["fail", "fail", "fail", "ok"];
+  const now = Date.now();
+  await write(ingest, "WriteEvents", {
+    stream: "logins",
+    // With an id, a request that is sent again counts once.
+    requestId: randomUUID(),
+    events: {
+      timesUnixNano: actions.map((_, row) => nanoseconds(now + row)),
+      fields: [
+        { name: "user", texts: actions.map(() => "u7") },
+        { name: "action", texts: actions },
+      ],
+    },
+    // Otherwise the rule would wait out its `lateness`, in case older events are on their way.
+    completeUntil: timestamp(now + actions.length),
+  });
+}
+
+async function main() {
+  const ingest = connect(IngestService, 0);
+  const detector = connect(DetectorService, 2);
+  const watch = detector.WatchFindings({ monitor: "takeover" }, limits());
+  try {
+    const replies = watch[Symbol.asyncIterator]();
+    // The first reply comes at once. No finding made after it is missed.
+    await replies.next();
+    await writeSamples(ingest);
+    await writeEvents(ingest);
+    const [finding] = (await replies.next()).value.findings;
+    console.log(`${finding.kind} ${finding.id}: ${finding.summary}`);
+  } finally {
+    watch.cancel();
+    ingest.close();
+    detector.close();
+  }
+}
+
+main().catch((error) => {
+  console.error(error.message);
+  process.exitCode = 1;
+});
