@@ -1,6 +1,5 @@
 """One topic's messages into writes. A message that cannot be stored is skipped, and the others go on."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,8 +19,6 @@ from askew_ingest.protocols.exchange import Store
 from askew_ingest.protocols.plain_json import encode_samples, read_rows, read_times, readable_json, take_value
 from askew_ingest.protocols.rows import Row, encode_events
 from askew_ingest.validation import Reply
-
-log = logging.getLogger(__name__)
 
 _LONGEST_FAULT = 400
 
@@ -115,8 +112,7 @@ class TopicWriter:
         if not len(owners := np.unique(rows.owners)):
             return
         try:
-            with readable_json():
-                reply = self._send(rows, backfill)
+            reply = self._send(rows, backfill)
         except InvalidInput as error:
             # A damaged store, which is no fault of a message.
             if error.__cause__:
@@ -135,17 +131,26 @@ class TopicWriter:
             tally.note(message, refusal.message)
 
     def _send(self, rows: _Rows, backfill: bool) -> Reply:
+        try:
+            request = self._request(rows, backfill)
+        except Exception as error:
+            raise InvalidInput(_explained(error)) from None
+        if isinstance(request, WriteSamplesRequest):
+            return self._store.write_samples(request)
+        return self._store.write_events(request)
+
+    def _request(self, rows: _Rows, backfill: bool) -> WriteSamplesRequest | WriteEventsRequest:
         if not self._topic.events:
             samples = WriteSamplesRequest(backfill=backfill)
             encode_samples(rows.times, rows.values, rows.rows, samples)
-            return self._store.write_samples(samples)
+            return samples
         events = WriteEventsRequest(stream=self._topic.events, key_field=self._topic.key, backfill=backfill)
         encode_events(rows.times, rows.rows, events.events)
         sources: dict[str, int] = {}
         codes = np.array([sources.setdefault(one.run.source or one.run.id, len(sources)) for one in rows.messages])
         offsets = np.array([one.offset for one in rows.messages])
         fill(events.origins, codes=codes[rows.owners], offsets=offsets[rows.owners]).sources.extend(sources)
-        return self._store.write_events(events)
+        return events
 
 
 def _read_own_times(cells: list[Any], timezone: str, times: Ints) -> dict[int, str]:
@@ -183,7 +188,6 @@ def _explained(error: Exception) -> str:
     except InvalidInput as known:
         return str(known)
     except Exception:
-        log.debug("A message could not be read.", exc_info=True)
         return f"Reading it failed with {type(error).__name__}."
 
 
