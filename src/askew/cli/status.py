@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from askew.cli.alert_status import alerter_lines
+from askew.cli.kafka_status import kafka_lines
 from askew.client.connection import Connection
 from askew.data.enums import word
 from askew.data.time import SECOND, WEEK, format_duration
@@ -59,6 +60,7 @@ def _ingest(link: Connection) -> Iterator[str]:
         if count and outcome != "stored"
     ]:
         yield f"Rows left out since it started: {', '.join(others)}"
+    yield from kafka_lines(status.kafka)
 
 
 def false_alarms_to_expect(link: Connection) -> Iterator[str]:

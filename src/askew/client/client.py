@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from askew.client.alerts import AlertCalls
+from askew.client.arguments import checked
+from askew.client.buffer import BufferCalls
 from askew.client.comparison import Backtest, Preview
 from askew.client.connection import Connection
 from askew.client.results import Feedback, Finding, Judgement, RefusedRowsWarning, WriteResult
@@ -18,6 +20,7 @@ from askew.client.versions import VersionCalls, actor
 from askew.data.enums import number_of
 from askew.data.time import parse_time, stamp
 from askew.errors import InvalidInput, NotFound, NotReady, Unavailable
+from askew.runtime.rpc import CALL_SECONDS
 from askew.v1 import detector_pb2, feedback_pb2, ingest_pb2, modeler_pb2
 
 if TYPE_CHECKING:
@@ -31,14 +34,15 @@ When = str | date
 _RULE_SECONDS = 180
 
 
-class Client(AlertCalls, SourceCalls, VersionCalls):
+@checked
+class Client(AlertCalls, BufferCalls, SourceCalls, VersionCalls):
     """`address` is ingest's, and the other services are on the next ports. Threads may share a client.
 
     A call that finds its service down or overloaded is repeated for `retry_seconds`, then raises Unavailable.
     """
 
-    def __init__(self, address: str | None = None, *, retry_seconds: float = 10) -> None:
-        self.connection = Connection(address, retry_seconds)
+    def __init__(self, address: str | None = None, *, retry_seconds: float = 10, timeout: float = CALL_SECONDS) -> None:
+        self.connection = Connection(address, retry_seconds, timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -210,6 +214,8 @@ class Client(AlertCalls, SourceCalls, VersionCalls):
         return [Feedback.decode(one) for page in pages for one in page.feedback]
 
     def remove_feedback(self, monitor: str, id: int) -> None:
+        if id < 0:
+            raise NotFound(f"{monitor} has no feedback {id}.")
         link = self.connection
         link.call("modeler", link.modeler.RemoveFeedback, modeler_pb2.RemoveFeedbackRequest(monitor=monitor, id=id))
 
@@ -230,14 +236,11 @@ class Client(AlertCalls, SourceCalls, VersionCalls):
         time: When | None = None,
     ) -> Judgement:
         """Ask what the live version expects. A driver is one steady value, or its latest windows, oldest first."""
-        try:
-            request = detector_pb2.ScoreRequest(
-                monitor=monitor, labels=labels, value=value, **self._stamps_for(monitor, time=time)
-            )
-            for name, given in (drivers or {}).items():
-                request.drivers[name].values.extend(given if hasattr(given, "__len__") else [given])  # type: ignore[arg-type]
-        except TypeError:
-            raise InvalidInput("Labels must be text, and the value and drivers must be numbers.") from None
+        request = detector_pb2.ScoreRequest(
+            monitor=monitor, labels=labels, value=value, **self._stamps_for(monitor, time=time)
+        )
+        for name, given in (drivers or {}).items():
+            request.drivers[name].values.extend(given if hasattr(given, "__len__") else [given])  # type: ignore[arg-type]
         reply = self.connection.call("detector", self.connection.detector.Score, request)
         return Judgement.decode(reply.judgement, reply.version)
 
@@ -299,7 +302,7 @@ def _by_change(reply: modeler_pb2.ApplyMonitorsResponse) -> dict[str, list[str]]
 
 def _warned(result: WriteResult) -> WriteResult:
     if result.refusals:
-        warnings.warn(result.explain_refusals(), RefusedRowsWarning, stacklevel=3)
+        warnings.warn(result.explain_refusals(), RefusedRowsWarning, stacklevel=4)
     return result
 
 
