@@ -2,14 +2,18 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from askew.errors import InvalidInput
+
 if TYPE_CHECKING:
     from askew.client import Client, Finding
+    from askew.data.files import Table
 
 Address = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Ingest's address. [default: ASKEW_ADDRESS, or 127.0.0.1:7700]")
@@ -20,7 +24,37 @@ DateOrder = Annotated[str | None, typer.Option(metavar="dmy|mdy", help="How to r
 Holidays = Annotated[
     list[str] | None, typer.Option(metavar="COUNTRY|DATE", help="Such as US, DE-BY or 2026-12-24. Repeatable.")
 ]
-TimeColumn = Annotated[str | None, typer.Option(metavar="COL", help="The column of times.")]
+TimeColumn = Annotated[str | None, typer.Option(metavar="COL", help="The column of times, or DATE+TIME for two.")]
+Wide = Annotated[bool, typer.Option("--wide", help="Take every column of numbers as a metric.")]
+Decimal = Annotated[str | None, typer.Option(metavar="point|comma", help="How to read numbers such as 1,234.")]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of an xlsx workbook.")]
+Encoding = Annotated[str, typer.Option(metavar="NAME", help="The encoding of a text file, such as cp1252.")]
+Database = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        envvar="ASKEW_SOURCE_DATABASE",
+        help="Where a query runs, as a SQLAlchemy URL. The variable keeps a password off the command line.",
+    ),
+]
+SOURCES = "CSV, TSV, JSON Lines, Parquet or xlsx, gzipped or not; - for standard input; a .sql file or 'sql:SELECT …'."
+
+
+def table_at(source: str | Path, arguments: Mapping[str, Any]) -> "Table":
+    """Take how to read it from a command's arguments."""
+    from askew.data.files import Table
+
+    return Table(source, **{name: arguments[name] for name in ("sheet", "encoding", "decimal", "database")})
+
+
+def check_output(out: Path, sources: Iterable[str | Path]) -> None:
+    from askew.data.files import check_writable
+
+    check_writable(out)
+    for source in sources:
+        with suppress(OSError):
+            if out.samefile(source):
+                raise InvalidInput(f"--out would overwrite the input, {out}. Choose another name.")
 
 
 def connect(address: str | None, retry_seconds: float = 2) -> "Client":

@@ -1,15 +1,19 @@
 """`askew detect`."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from askew.cli import common
 from askew.cli.common import DateOrder, Holidays, TimeColumn, Timezone, finding_line, progress_bar, say, show
 from askew.data.words import counted
 from askew.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from askew.data.files import Table
     from askew.offline import Detection, Options
     from askew.v1 import finding_pb2
 
@@ -19,9 +23,10 @@ _GAPS_SHOWN = 5
 
 def detect(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or Parquet; or a folder of such files.")],
+    file: Annotated[str, typer.Argument(help=f"{common.SOURCES} Or a folder of files.")],
     time: TimeColumn = None,
     value: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to judge. Repeatable.")] = None,
+    wide: common.Wide = False,
     id: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="A column that names the series. Repeatable.")
     ] = None,
@@ -49,6 +54,10 @@ def detect(
     direction: Annotated[str | None, typer.Option(metavar="up|down|both", help="[default: both]")] = None,
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,
+    decimal: common.Decimal = None,
+    sheet: common.Sheet = None,
+    encoding: common.Encoding = "utf-8",
+    database: common.Database = None,
     holidays: Holidays = None,
     false_alarm_every: Annotated[
         str | None, typer.Option(metavar="DURATION", help="[default: 30d or 1,000 windows]")
@@ -72,33 +81,33 @@ def detect(
     """Find anomalies in a file, with no server."""
     import polars as pl
 
-    from askew.charts import Chart, check_chart_file, write_chart
-    from askew.data.files import check_writable, write_table
-    from askew.data.kernel import cache_folder
+    from askew.cli.compiling import announcing_compilation
+    from askew.data.files import write_table
     from askew.offline import Options
 
     options = Options.among(context.params)
-    files = _files_in(file) if file.is_dir() else [file]
+    folder = Path(file) if file != "-" and os.path.isdir(file) else None  # noqa: PTH112 (a query may be too long a name)
+    sources: Sequence[str | Path] = _files_in(folder) if folder else [file]
     if out:
-        check_writable(out)
-        if out.exists() and any(path.exists() and out.samefile(path) for path in files):
-            raise InvalidInput(f"--out would overwrite the input, {out}. Choose another name.")
+        common.check_output(out, sources)
     if plot:
+        from askew.charts import Chart, check_chart_file, write_chart
+
         check_chart_file(plot)
-    chart = Chart(file.resolve().name, timezone)
-    if not any(cache_folder().rglob("*.nbc")):
-        say("Compiling for this machine. This happens once, and takes a few seconds.")
+        chart = Chart(Path(common.table_at(file, context.params).name).resolve().name, timezone)
     tables: list[pl.DataFrame] = []
     failed = False
-    for path in files:
-        detection = _judge(path, options, named=path != file)
-        name = "" if path == file else path.relative_to(file).as_posix()
+    for source in sources:
+        rows = common.table_at(source, context.params)
+        with announcing_compilation():
+            detection = _judge(rows, options, named=bool(folder))
+        name = Path(source).relative_to(folder).as_posix() if folder else ""
         if out:
             table = detection.table
             tables.append(table.select(pl.lit(name).alias("file"), pl.exclude("file")) if name else table)
         if plot:
             chart.add(detection.table, detection.findings, source=name)
-        _summarise(path, detection, options)
+        _summarise(rows.name, detection, options)
         failed |= fail_on_latest and bool(detection.latest_anomalous or detection.latest_unjudged)
     if out:
         say(f"Wrote {counted(write_table([pl.concat(tables, how='diagonal_relaxed')], out), 'row')} to {out}.")
@@ -112,24 +121,25 @@ def _files_in(folder: Path) -> list[Path]:
     from askew.data.files import READABLE
 
     files = sorted(path for path in folder.rglob("*") if path.name.lower().endswith(READABLE) and path.is_file())
+    # Excel keeps a lock file beside an open workbook.
+    files = [path for path in files if not path.name.startswith("~$")]
     if not files:
         raise InvalidInput(f"{folder} holds no file whose name ends in {', '.join(READABLE)}.")
     return files
 
 
-def _judge(path: Path, options: "Options", *, named: bool) -> "Detection":
-    from askew.data.files import read_table
+def _judge(source: "Table", options: "Options", *, named: bool) -> "Detection":
     from askew.offline import run_detection
 
-    table = read_table(path)
+    table = source.whole()
     try:
         with progress_bar("Judging") as progress:
             return run_detection(table, options, progress)
     except InvalidInput as error:
-        raise InvalidInput(f"{path}: {error}" if named else str(error)) from None
+        raise InvalidInput(f"{source.name}: {error}" if named else str(error)) from None
 
 
-def _summarise(path: Path, detection: "Detection", options: "Options") -> None:
+def _summarise(name: str, detection: "Detection", options: "Options") -> None:
     from askew.data.time import format_duration
     from askew.specs.monitors import FEWEST_WINDOWS
     from askew.v1.finding_pb2 import FINDING_KIND_NO_DATA, FINDING_KIND_OPENED
@@ -140,7 +150,7 @@ def _summarise(path: Path, detection: "Detection", options: "Options") -> None:
     statuses = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in counts)
     opened = [finding for finding in detection.findings if finding.kind == FINDING_KIND_OPENED]
     show(
-        f"{path}: {counted(detection.series_count, 'series')}, {counted(len(table), 'window')} of {lengths} "
+        f"{name}: {counted(detection.series_count, 'series')}, {counted(len(table), 'window')} of {lengths} "
         f"({statuses}), {counted(len(opened), 'incident')}."
     )
     strangest = sorted(opened, key=lambda finding: -finding.judgement.score)[:_INCIDENTS_SHOWN]

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from askew.cli import common
 from askew.cli.common import DateOrder, Holidays, TimeColumn, Timezone, say, show
 from askew.data.words import counted
-from askew.errors import InvalidInput
 
 if TYPE_CHECKING:
     from askew.offline.forecast import Forecasts
@@ -18,10 +18,11 @@ _KINDS_SHOWN = 5
 
 def forecast(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or Parquet.")],
+    file: Annotated[str, typer.Argument(help=common.SOURCES)],
     horizon: Annotated[str, typer.Option(metavar="COUNT|DURATION", help="How far ahead, such as 7 windows or 36h.")],
     time: TimeColumn = None,
     value: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to forecast. Repeatable.")] = None,
+    wide: common.Wide = False,
     id: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="A column that names the series. Repeatable.")
     ] = None,
@@ -34,6 +35,10 @@ def forecast(
     ] = None,
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,
+    decimal: common.Decimal = None,
+    sheet: common.Sheet = None,
+    encoding: common.Encoding = "utf-8",
+    database: common.Database = None,
     holidays: Holidays = None,
     probability: Annotated[
         float | None, typer.Option(metavar="P", help="The share of values expected inside the bounds. [default: 0.95]")
@@ -46,29 +51,30 @@ def forecast(
     ] = None,
 ) -> None:
     """Forecast the series in a file, with no server."""
-    from askew.data.files import check_writable, read_table, write_table
+    from askew.cli.compiling import announcing_compilation
+    from askew.data.files import write_table
     from askew.offline import Options
     from askew.offline.forecast import run_forecast
 
     options = Options.among(context.params)
     if out:
-        check_writable(out)
-        if out.exists() and file.exists() and out.samefile(file):
-            raise InvalidInput(f"--out would overwrite the input, {out}. Choose another name.")
-    forecasts = run_forecast(read_table(file), options, horizon)
-    _summarise(file, forecasts)
+        common.check_output(out, [file])
+    table = common.table_at(file, context.params)
+    with announcing_compilation():
+        forecasts = run_forecast(table.whole(), options, horizon)
+    _summarise(table.name, forecasts)
     if out:
         say(f"Wrote {counted(write_table([forecasts.table], out), 'row')} to {out}.")
 
 
-def _summarise(path: Path, forecasts: "Forecasts") -> None:
+def _summarise(name: str, forecasts: "Forecasts") -> None:
     from askew.data.tables import BAND
     from askew.data.time import format_duration
 
     made = forecasts.table.filter(status="forecast").drop("status", "reason")
     lengths = ", ".join(map(format_duration, sorted(forecasts.window_lengths)))
     series = counted(forecasts.descriptions.total(), "series")
-    show(f"{path}: {series} forecast, {counted(len(made), 'window')} of {lengths}.")
+    show(f"{name}: {series} forecast, {counted(len(made), 'window')} of {lengths}.")
     for description, count in forecasts.descriptions.most_common(_KINDS_SHOWN):
         show(f"  {counted(count, 'series')}: {description}")
     for row in made.head(_ROWS_SHOWN).iter_rows(named=True):

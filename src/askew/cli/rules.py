@@ -1,25 +1,24 @@
 """`askew replay` and `askew test`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from askew.cli import common
 from askew.cli.common import DateOrder, TimeColumn, Timezone, say, show
 from askew.data.words import counted
 from askew.errors import InvalidInput
-
-if TYPE_CHECKING:
-    import polars as pl
 
 Config = Annotated[Path, typer.Option(metavar="FILE", help="The monitors and rules.")]
 _DIFFERENCES_SHOWN = 10
 
 
 def replay(
+    context: typer.Context,
     config: Config = Path("askew.yml"),
     samples: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="With the columns timestamp, metric and value.")
+        str | None, typer.Option(metavar="FILE", help=f"Samples, as for import: {common.SOURCES}")
     ] = None,
     events: Annotated[
         list[str] | None, typer.Option(metavar="STREAM=FILE", help="A stream's events. Repeatable.")
@@ -28,50 +27,61 @@ def replay(
         str | None, typer.Option(metavar="TIME|today", help="Where the data is complete. [default: its newest row]")
     ] = None,
     time: TimeColumn = None,
+    metric: Annotated[str | None, typer.Option(metavar="NAME", help="For samples with no metric column.")] = None,
+    value: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column of values. Repeatable.")] = None,
+    wide: common.Wide = False,
+    id: Annotated[list[str] | None, typer.Option(metavar="COL", help="A label that holds numbers. Repeatable.")] = None,
     ignore: Annotated[
         list[str] | None,
         typer.Option(metavar="COL", help="Leave this column out of each file that has it. Repeatable."),
     ] = None,
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,
+    decimal: common.Decimal = None,
+    sheet: common.Sheet = None,
+    encoding: common.Encoding = "utf-8",
+    database: common.Database = None,
 ) -> None:
     """Print, as JSON Lines, the findings that a configuration would have made of some files. Nothing is sent."""
+    import polars as pl
+
+    from askew.cli.compiling import announcing_compilation
     from askew.cli.status import monitor_line, rule_line
     from askew.client.results import Finding, to_json
-    from askew.data.columns import event_table, narrow_samples
+    from askew.data.columns import Choices
     from askew.data.events import Events
-    from askew.data.files import read_table
-    from askew.data.frames import find_column
+    from askew.data.intake import Intake
     from askew.data.time import parse_time
     from askew.offline.playback import play_config, split_metrics
     from askew.specs.load import load_config
 
-    def read(path: Path) -> "pl.DataFrame":
-        table = read_table(path)
-        return table.drop({found for name in ignore or () if (found := find_column(table, [name]))})
-
     if not (samples or events):
         raise InvalidInput("There is nothing to replay. Add --samples FILE or --events STREAM=FILE.")
+    files = [given.partition("=")[::2] for given in events or ()]
+    if not all(map(all, files)):
+        raise InvalidInput("--events needs a stream and a file, such as logins=logins.csv.")
+    if [samples, *(file for _, file in files)].count("-") > 1:
+        raise InvalidInput("Standard input can be read only once. Name a file for the others.")
     specs, end = load_config(config, routing=False), None if until is None else parse_time(until, timezone)
+    choices = Choices.among(context.params)
     parts: dict[str, list[Events]] = {}
-    for given in events or ():
-        stream, _, file = given.partition("=")
-        if not (stream and file):
-            raise InvalidInput(f"--events needs a stream and a file, such as logins=logins.csv, not {given!r}.")
-        table = event_table(read(Path(file)), time=time, timezone=timezone, date_order=date_order)
-        if untimed := table.to_series().null_count():
-            say(f"{file}: left out {counted(untimed, 'row')} with no time.")
-        times, *fields = table.drop_nulls("timestamp").get_columns()
-        parts.setdefault(stream, []).append(Events.of(times.to_physical().to_numpy(), fields))
+    for stream, file in files:
+        table, own, untimed = common.table_at(file, context.params), parts.setdefault(stream, []), 0
+        for piece, _ in Intake(table, choices, lenient=True).events():
+            times, *fields = piece.drop_nulls("timestamp").get_columns()
+            own.append(Events.of(times.to_numpy(), fields))
+            untimed += len(piece) - len(times)
+        if untimed:
+            say(f"{table.name}: left out {counted(untimed, 'row')} with no time.")
     metrics = {}
     if samples:
-        table, _ = narrow_samples(
-            read(samples), time=time, metric=None, values=(), ignored=(), timezone=timezone, date_order=date_order
-        )
-        metrics = split_metrics(table)
-        if refused := len(table) - sum(len(rows.samples) for rows in metrics.values()):
-            say(f"{samples}: left out {counted(refused, 'sample')} that repeat a series' time, or are not valid.")
-    playback = play_config(specs, metrics, {name: Events.join(own).in_order() for name, own in parts.items()}, end)
+        table = common.table_at(samples, context.params)
+        pieces = [piece for piece, _ in Intake(table, choices, lenient=True).samples()]
+        metrics = split_metrics(pl.concat(pieces, how="diagonal")) if pieces else {}
+        if refused := sum(map(len, pieces)) - sum(len(rows.samples) for rows in metrics.values()):
+            say(f"{table.name}: left out {counted(refused, 'sample')} that repeat a series' time, or are not valid.")
+    with announcing_compilation():
+        playback = play_config(specs, metrics, {name: Events.join(own).in_order() for name, own in parts.items()}, end)
     for finding in playback.findings():
         print(to_json(Finding.decode(finding)))
     for line in (

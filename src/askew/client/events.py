@@ -53,6 +53,11 @@ def write_events(
     return result
 
 
+def rows_per_write(widest_row: int) -> int:
+    """Say how many rows surely make one request, if none has more bytes of names and text than this."""
+    return max(_BYTES_PER_WRITE // (widest_row + _BYTES_PER_WRITE // _ROWS_PER_WRITE), 1)
+
+
 def _parts(events: Events) -> list[Ints]:
     """Split the rows into requests in order of time, so that an early one does not make a later one late."""
     least = max(sum(8 + len(name) for name in events.frame.columns), _BYTES_PER_WRITE // _ROWS_PER_WRITE)

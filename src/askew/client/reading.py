@@ -9,7 +9,7 @@ from askew.client.connection import Connection
 from askew.data.arrays import Array
 from askew.data.samples import Samples
 from askew.data.tables import BAND, beside, forecast_table, label_table, score_table, time_column
-from askew.v1.detector_pb2 import ReadScoresRequest, ReadScoresResponse
+from askew.v1.detector_pb2 import GetDetectorStatusRequest, ReadScoresRequest, ReadScoresResponse
 from askew.v1.ingest_pb2 import DescribeMetricRequest, ListSeriesRequest, ReadSamplesRequest
 from askew.v1.modeler_pb2 import ForecastRequest, ForecastResponse
 
@@ -27,12 +27,13 @@ def sample_frames(connection: Connection, request: ReadSamplesRequest) -> Iterat
     handles = np.concatenate([np.asarray(table.handles) for table in tables])
     labels = [series.labels for table in tables for series in table.series]
     names = label_table(sorted({name for one in labels for name in one}), labels)
+    metrics = pl.Series("metric", [series.metric for table in tables for series in table.series], pl.String)
 
     def frame(samples: Samples) -> pl.DataFrame:
         # A series that began after the listing is not part of this reading.
         samples = samples[samples.series <= handles[-1]]
-        metric = pl.repeat(request.metric, len(samples), eager=True).alias("metric")
-        own_labels = [column.gather(np.searchsorted(handles, samples.series)) for column in names]
+        places = np.searchsorted(handles, samples.series)
+        metric, *own_labels = (column.gather(places) for column in (metrics, *names))
         return pl.DataFrame([time_column(samples.times), metric, pl.Series("value", samples.values), *own_labels])
 
     yield frame(Samples.join([]))
@@ -57,12 +58,14 @@ def forecast_frame(connection: Connection, request: ForecastRequest) -> pl.DataF
 def score_frames(connection: Connection, request: ReadScoresRequest) -> Iterator[pl.DataFrame]:
     replies = connection.stream("detector", connection.detector.ReadScores, request)
     first: ReadScoresResponse = next(replies)
-    yield _score_frame(first, list(first.by))
+    status = connection.call("detector", connection.detector.GetDetectorStatus, GetDetectorStatusRequest())
+    zone = next((one.timezone for one in status.monitors if one.name == request.monitor), "") or "UTC"
+    yield _score_frame(first, list(first.by), zone)
     for reply in replies:
-        yield _score_frame(reply, list(first.by))
+        yield _score_frame(reply, list(first.by), zone)
 
 
-def _score_frame(reply: ReadScoresResponse, all_names: list[str]) -> pl.DataFrame:
+def _score_frame(reply: ReadScoresResponse, all_names: list[str], timezone: str) -> pl.DataFrame:
     columns = {name: np.asarray(getattr(reply, name)) for name in _SCORE_COLUMNS}
     own, texts = list(reply.by), pl.Series(list(reply.group_labels), dtype=pl.String).replace("", None)
     ids = [
@@ -71,4 +74,4 @@ def _score_frame(reply: ReadScoresResponse, all_names: list[str]) -> pl.DataFram
         else pl.repeat(None, len(columns["group"]), dtype=pl.String, eager=True).alias(name)
         for name in all_names
     ]
-    return beside(pl.DataFrame(ids), score_table(columns))
+    return beside(pl.DataFrame(ids), score_table(columns, timezone))

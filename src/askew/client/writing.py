@@ -17,7 +17,7 @@ from askew.data.time import stamp
 from askew.errors import InvalidInput, LostPlace
 from askew.v1.ingest_pb2 import WriteSamplesRequest, WriteSamplesResponse
 
-_ROWS_PER_WRITE = 100_000
+_ROWS_PER_WRITE, _FEW_ROWS = 100_000, 500
 _BYTES_PER_WRITE = 1 << 25
 _MOST_HANDLES_KEPT = 2_000_000
 
@@ -41,10 +41,8 @@ class _Known:
         return np.where(same, self.handles[places], 0)
 
 
-def _rows_per_write(names: pl.DataFrame) -> int:
+def rows_per_write(names: pl.DataFrame) -> int:
     """Allow for every row being a new series with the longest labels."""
-    if len(names) < 500:
-        return 500
     row_bytes = sum(len(column.name) + 32 + int(column.str.len_bytes().to_numpy().max()) for column in names)
     return min(max(_BYTES_PER_WRITE // row_bytes, 1), _ROWS_PER_WRITE)
 
@@ -65,7 +63,7 @@ class SampleWriter:
         names = pl.DataFrame([to_labels(table[name]) for name in (metric, *labels)])
         times = to_times(table[time], timezone).fill_null(0).to_numpy()
         rows = Samples(np.arange(len(table)), times, to_numbers(table[value]).to_numpy())
-        size = _rows_per_write(names)
+        size = rows_per_write(names) if len(names) > _FEW_ROWS else _FEW_ROWS
         if len(rows) > size:
             # Otherwise an early request could close the windows that a later one fills.
             rows = rows[rows.time_order()]
@@ -76,15 +74,24 @@ class SampleWriter:
             if complete_until is not None and first + len(part) == len(rows):
                 request.complete_until.CopyFrom(stamp(complete_until))
                 request.complete_metrics.extend(names.to_series().unique())
-            reply = self._send(request, names if len(part) == len(names) else names[part.series], part)
+            reply = self._send(request, names if len(part) == len(names) else names[part.series], part, slice(None))
             result.add(reply, part.series)
         return result
 
-    def _send(self, blank: WriteSamplesRequest, names: pl.DataFrame, rows: Samples) -> WriteSamplesResponse:
+    def send(self, blank: WriteSamplesRequest, names: pl.DataFrame, rows: Samples) -> WriteSamplesResponse:
+        """Make one request of rows whose `series` are positions in `names`, which holds metrics and labels."""
+        is_used = np.zeros(len(names), np.bool_)
+        is_used[rows.series] = True
+        return self._send(blank, names.filter(is_used), rows, (is_used.cumsum() - 1)[rows.series])
+
+    def _send(
+        self, blank: WriteSamplesRequest, names: pl.DataFrame, rows: Samples, each: Ints | slice
+    ) -> WriteSamplesResponse:
+        """`each` picks every row's name."""
         request, columns = WriteSamplesRequest(), tuple(names.columns)
         request.CopyFrom(blank)
         known, hashes = self._known.get(columns), names.hash_rows().to_numpy()
-        series = known.look_up(names, hashes) if known else np.zeros(len(rows), np.int64)
+        series = known.look_up(names, hashes) if known else np.zeros(len(names), np.int64)
         request.store_id = known.store_id if known else ""
         new = np.flatnonzero(series == 0)
         if len(new):
@@ -93,14 +100,14 @@ class SampleWriter:
             for metric, *values in names[new].iter_rows():
                 labels = {name: value for name, value in zip(columns[1:], values, strict=True) if value}
                 request.new_series.add(metric=metric, labels=labels)
-        Samples(series, rows.times, rows.values).encode(request.samples)
+        Samples(series[each], rows.times, rows.values).encode(request.samples)
         try:
             reply = self._connection.call("ingest", self._connection.ingest.WriteSamples, request)
         except LostPlace:
             if known is None:
                 raise
             self._known.clear()
-            return self._send(blank, names, rows)
+            return self._send(blank, names, rows, each)
         handles = np.asarray(reply.handles, np.int64)
         if (given := handles > 0).any():
             self._remember(_Known(reply.store_id, hashes[new[given]], names[new[given]], handles[given]), known)

@@ -1,31 +1,98 @@
 """Which of a user's columns holds what."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
-import numpy as np
 import polars as pl
 
-from askew.data.arrays import Ints
-from askew.data.cells import is_numeric, to_numbers, to_text, to_times
+from askew.data.cells import is_numeric, to_text, to_times
 from askew.data.frames import column_named, find_column
+from askew.data.samples import RESERVED_LABELS
+from askew.data.text import without_missing
 from askew.errors import InvalidInput
 
 _TIME_NAMES = ("timestamp", "time", "datetime", "date", "ds", "ts", "day")
 _VALUE_NAMES = ("value", "y")
+_CLOCK = r"(?i)^\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[ap]\.?m\.?)?$"
+_MIDNIGHT = r"[T ]00:00(?::00(?:\.0+)?)?$"
+_FEW_VALUES = 20
 
 
-def time_column_of(table: pl.DataFrame, given: str | None) -> str:
-    if name := column_named(table, given) if given else find_column(table, _TIME_NAMES):
-        return name
-    candidates = [name for name in table.columns if _holds_times(table[name])]
-    if len(candidates) != 1:
-        raise InvalidInput(f"Cannot tell which column is the time. Name it with --time: {', '.join(table.columns)}.")
-    return candidates[0]
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What the user has said about the columns. Each field is a command's option."""
+
+    time: str | None = None
+    metric: str | None = None
+    value: Sequence[str] = ()
+    wide: bool = False
+    id: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    timezone: str = "UTC"
+    date_order: str | None = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        return cls(**{one.name: arguments[one.name] for one in fields(cls) if arguments.get(one.name) is not None})
+
+
+@dataclass(frozen=True)
+class Roles:
+    time: list[str]
+    metric: str | None
+    values: list[str]
+    # Labels, or the fields of events.
+    others: list[str]
+
+
+def time_columns_of(table: pl.DataFrame, given: str | None) -> list[str]:
+    """Name the column of times, or that of the dates and that of the times of day."""
+    if given and "+" in given and not find_column(table, [given]):
+        return [column_named(table, name.strip()) for name in given.split("+", 1)]
+    name = column_named(table, given) if given else find_column(table, _TIME_NAMES)
+    if name is None or _is_clock(table[name]):
+        candidates = [one for one in table.columns if _holds_times(table[one])]
+        if name:
+            return [*candidates, name] if len(candidates) == 1 else [name]
+        if len(candidates) != 1:
+            listed = ", ".join(table.columns)
+            raise InvalidInput(f"Cannot tell which column is the time. Name it with --time: {listed}.")
+        name = candidates[0]
+    if not given and _is_dates(table[name]) and (clocks := [one.name for one in table if _is_clock(one)]):
+        raise InvalidInput(
+            f"{clocks[0]!r} may be the time of day on each {name!r}. "
+            f"If so, pass --time '{name}+{clocks[0]}'; if not, --time '{name}'."
+        )
+    return [name]
+
+
+def time_cells(table: pl.DataFrame, names: Sequence[str]) -> pl.Series:
+    if len(names) == 1:
+        return table[names[0]]
+    dates, clocks = (without_missing(to_text(table[name], "times")) for name in names)
+    return dates.str.replace(_MIDNIGHT, "").str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3") + " " + clocks
+
+
+def _examples(column: pl.Series) -> pl.Series:
+    return column.drop_nulls().head(100)
+
+
+def _is_clock(column: pl.Series) -> bool:
+    if column.dtype != pl.String:
+        return column.dtype == pl.Time
+    sample = _examples(column)
+    return not sample.is_empty() and sample.str.contains(_CLOCK).all()
+
+
+def _is_dates(column: pl.Series) -> bool:
+    if column.dtype != pl.String:
+        return column.dtype == pl.Date
+    return not _examples(column).str.replace(_MIDNIGHT, "").str.contains(r":|^[\d.]{12,}$|^\d{10}").any()
 
 
 def _holds_times(column: pl.Series) -> bool:
-    sample = column.drop_nulls().head(100)
+    sample = _examples(column)
     if sample.is_empty() or is_numeric(sample):
         return False
     try:
@@ -35,94 +102,66 @@ def _holds_times(column: pl.Series) -> bool:
     return True
 
 
-def value_column_of(table: pl.DataFrame, candidates: Sequence[str]) -> str | None:
-    if name := find_column(pl.DataFrame([table[name] for name in candidates]), _VALUE_NAMES):
-        return name
+def value_columns_of(table: pl.DataFrame, candidates: Sequence[str], *, wide: bool) -> list[str]:
+    if not wide and (name := find_column(pl.DataFrame([table[name] for name in candidates]), _VALUE_NAMES)):
+        return [name]
     numeric = [name for name in candidates if is_numeric(table[name])]
-    if len(numeric) > 1:
-        raise InvalidInput(f"Several columns hold numbers. Choose with --value: {', '.join(numeric)}.")
-    return numeric[0] if numeric else None
+    if len(numeric) > 1 and not wide:
+        raise InvalidInput(
+            f"Several columns hold numbers. Choose with --value: {', '.join(numeric)}. Or take them all with --wide."
+        )
+    return numeric
 
 
-def narrow_samples(
-    table: pl.DataFrame,
-    *,
-    time: str | None,
-    metric: str | None,
-    values: Sequence[str],
-    ignored: Sequence[str],
-    timezone: str,
-    date_order: str | None,
-) -> tuple[pl.DataFrame, Ints]:
-    """Return the columns timestamp, metric, value and labels, and the row of `table` that each sample came from."""
-    table = table.drop({column_named(table, name) for name in ignored})
-    time, metric_column = time_column_of(table, time), find_column(table, ["metric"])
-    others = [name for name in table.columns if name not in (time, metric_column)]
-    values = [column_named(table, name) for name in values] or list(filter(None, [value_column_of(table, others)]))
+def event_roles(table: pl.DataFrame, choices: Choices) -> Roles:
+    table = table.drop({column_named(table, name) for name in choices.ignore})
+    time = time_columns_of(table, choices.time)
+    others = [name for name in table.columns if name not in time]
+    if "timestamp" in others:
+        raise InvalidInput("A field cannot be called 'timestamp'. Rename that column, or add --ignore timestamp.")
+    return Roles(time, None, [], others)
+
+
+def sample_roles(table: pl.DataFrame, choices: Choices) -> Roles:
+    if choices.wide and choices.value:
+        raise InvalidInput("--wide takes every column of numbers, and --value names some. Choose one.")
+    table = table.drop({column_named(table, name) for name in choices.ignore})
+    time, metric = time_columns_of(table, choices.time), find_column(table, ["metric"])
+    ids = [column_named(table, name) for name in choices.id]
+    others = [name for name in table.columns if name not in (*time, metric)]
+    values = list(dict.fromkeys(column_named(table, name) for name in choices.value))
+    values = values or value_columns_of(table, [name for name in others if name not in ids], wide=choices.wide)
     if not values:
         raise InvalidInput("No column holds numbers. Name the column of values with --value.")
-    if (metric or metric_column) and len(values) > 1:
+    if twice := [name for name in values if name in (*time, metric, *ids)]:
+        raise InvalidInput(f"The column {twice[0]!r} is named twice. Give each column one role.")
+    if (choices.metric or metric) and len(values) > 1:
         raise InvalidInput("Each of several --value columns is its own metric, so there can be no other metric name.")
-    if metric and metric_column:
-        raise InvalidInput(
-            f"The file has a column {metric_column!r}. Leave out --metric, or add --ignore {metric_column}."
-        )
-    if not (metric or metric_column) and values[0].lower() in _VALUE_NAMES:
+    if choices.metric and metric:
+        raise InvalidInput(f"The file has a column {metric!r}. Leave out --metric, or add --ignore {metric}.")
+    if not (choices.metric or metric) and values[0].lower() in _VALUE_NAMES:
         raise InvalidInput("The file has no column 'metric'. Name the metric with --metric NAME.")
-    labels = [table[name] for name in others if name not in values]
-    if clashes := [label.name for label in labels if label.name.lower() in ("timestamp", "value")]:
-        raise InvalidInput(
-            f"A label cannot be called {clashes[0]!r}. Rename that column, or add --ignore {clashes[0]}."
-        )
+    labels = [name for name in others if name not in values]
+    if clashes := [name for name in labels if name in RESERVED_LABELS]:
+        raise InvalidInput(f"A label cannot be called {clashes[0]!r}. Rename that column, or add --ignore {clashes[0]}.")
+    return Roles(time, metric, values, labels)
 
-    for label in labels:
-        # Each value would become a series of its own, for good.
-        if (
-            is_numeric(label)
-            and label.n_unique() > max(len(label) / 2, 20)
-            and table[time].n_unique() > len(label) / 20
-        ):
+
+def check_labels(table: pl.DataFrame, roles: Roles, choices: Choices) -> None:
+    """Refuse a label that looks like a measurement: each of its values would become a series, for good."""
+    if tuple(table.columns[:3]) == RESERVED_LABELS:  # As an export has them.
+        return
+    named = {find_column(table, [name]) for name in choices.id}
+    numeric = [name for name in roles.others if name not in named and is_numeric(table[name])]
+    known = [name for name in (roles.metric, *roles.others) if name and name not in numeric]
+    for name in numeric:
+        values = table[name].n_unique()
+        if values <= _FEW_VALUES:
+            continue
+        series, rows = table.n_unique(known) if known else 1, table.n_unique([*roles.time, *known])
+        is_needless = rows > 0.9 * len(table) and table.n_unique([*known, name]) > 2 * series
+        if is_needless or (values > len(table) / 2 and table.n_unique(roles.time) > len(table) / 20):
             raise InvalidInput(
-                f"{label.name!r} looks like a measurement. Add --value {label.name} or --ignore {label.name}."
+                f"{name!r} looks like a measurement. Add --value {name} or --ignore {name}; "
+                f"or --id {name}, if it names the series."
             )
-
-    times = to_times(table[time], timezone, date_order).cast(pl.Datetime("ns", "UTC")).alias("timestamp")
-    parts, rows = [], []
-    for name in values:
-        metrics = table[metric_column] if metric_column else pl.repeat(metric or name, len(table), eager=True)
-        part = pl.DataFrame([times, metrics.alias("metric"), to_numbers(table[name]).alias("value"), *labels])
-        # An empty cell says that there was no measurement, which is no fault.
-        measured = part["value"].is_not_null()
-        parts.append(part.filter(measured))
-        rows.append(np.flatnonzero(measured.to_numpy()))
-    return pl.concat(parts), np.concatenate(rows)
-
-
-def event_table(
-    table: pl.DataFrame,
-    *,
-    time: str | None = None,
-    ignored: Sequence[str] = (),
-    timezone: str = "UTC",
-    date_order: str | None = None,
-) -> pl.DataFrame:
-    """Return the column timestamp, and a file's other columns as fields."""
-    table = table.drop({column_named(table, name) for name in ignored})
-    time = time_column_of(table, time)
-    if time != "timestamp" and "timestamp" in table.columns:
-        raise InvalidInput("A field cannot be called 'timestamp'. Rename that column, or add --ignore timestamp.")
-    times = to_times(table[time], timezone, date_order).cast(pl.Datetime("ns", "UTC")).alias("timestamp")
-    return pl.DataFrame([times, *(_as_field(column) for column in table if column.name != time)])
-
-
-def _as_field(column: pl.Series) -> pl.Series:
-    """Text stays as it is written, since 007 and 1.10 may be names, unless it is numbers in a local style."""
-    if column.dtype != pl.String or not is_numeric(column):
-        return column
-    plain = column.cast(pl.Float64, strict=False)
-    if plain.null_count() == column.null_count():
-        return plain if to_text(plain).equals(column) else column
-    # Without a comma, what failed is a stray cell, which is counted where it is used.
-    with suppress(InvalidInput):
-        return to_numbers(column) if column.str.contains(",", literal=True).any() else column
-    return column

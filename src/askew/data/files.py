@@ -1,202 +1,192 @@
-"""Reading and writing users' tables. docs/files.md says what is accepted."""
+"""Reading users' tables, whole or a piece at a time. docs/files.md says what is accepted."""
 
 import gzip
-import hashlib
-import json
+import io
 import os
 import shutil
+import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile
+from typing import IO, Any
 
 import polars as pl
 
-from askew.data.delimited import guard_text, parse_delimited
+from askew.data.delimited import delimited_pieces
+from askew.data.frames import joined, unnested
+from askew.data.json_lines import parse_json_lines
+from askew.data.lines import line_blocks
+from askew.data.saving import check_writable, write_table
 from askew.errors import AskewError, InvalidInput
 
-_JSON = (".jsonl", ".ndjson")
-READABLE: tuple[str, ...] = (*(end + gz for end in (".csv", ".tsv", *_JSON) for gz in ("", ".gz")), ".parquet")
+__all__ = ["READABLE", "Table", "check_writable", "read_table", "write_table"]
 
-_POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+_DELIMITED, _JSON = (".csv", ".tsv"), (".jsonl", ".ndjson")
+# What is read in a folder.
+READABLE: tuple[str, ...] = (*(end + gz for end in (*_DELIMITED, *_JSON) for gz in ("", ".gz")), ".parquet", ".xlsx")
+PARQUET_CELLS = 1 << 19
+
+_QUERY = "sql:"
+_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1\x15"
+# A zip archive; and the container of an old workbook, or of one with a password.
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_table(path: Path) -> pl.DataFrame:
-    """Read a file in the format that its name ends in. Delimited text gives String columns, trimmed, null if empty."""
-    name = path.name.lower()
-    try:
+@dataclass
+class Table:
+    """A path, `-` for standard input, or `sql:` and a query. Its pieces can be gone through once."""
+
+    source: str | Path
+    sheet: str | None = None
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    database: str | None = field(default=None, repr=False)
+    # These are known once reading has begun. Text is text where the format has types, or marks it so.
+    may_gain_columns: bool = field(default=False, init=False)
+    _has_types: bool = field(default=True, init=False)
+    _texts: set[str] = field(default_factory=set, init=False)
+    _position: Any = field(default=None, init=False)
+
+    @property
+    def name(self) -> str:
+        if self.source == "-":
+            return "standard input"
+        return "the query" if str(self.source).startswith(_QUERY) else str(self.source)
+
+    def is_text(self, column: str) -> bool:
+        """Say whether the source itself tells that a column's text is not numbers."""
+        return column in self._texts or (self._has_types and self.decimal is None)
+
+    def share_read(self) -> float:
+        """Zero, where the size is not known."""
+        if not self._position or self._position[0].closed:
+            return 0.0
+        file, size = self._position
+        return float(file.tell() / size)
+
+    def whole(self) -> pl.DataFrame:
+        return joined(list(self.pieces()))
+
+    def pieces(self) -> Iterator[pl.DataFrame]:
+        """Give at least one, with no nested column. A piece may lack a column that it has no cells of."""
+        for piece in self._pieces():
+            for name in piece.columns:
+                if name == "*" or (name.startswith("^") and name.endswith("$")):  # Polars would select by it.
+                    raise InvalidInput(f"{self.name} has a column named {name!r}, which reads as a pattern. Rename it.")
+            yield unnested(piece)
+
+    def _pieces(self) -> Iterator[pl.DataFrame]:
+        source = str(self.source)
+        try:
+            with ExitStack() as stack:
+                if source.startswith(_QUERY):
+                    yield from self._query(source.removeprefix(_QUERY))
+                else:
+                    yield from self._read(self._open(stack), stack)
+        except AskewError:  # Unavailable is an OSError too.
+            raise
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise InvalidInput(f"{self.name} is not a whole gzip file. Copy it again, or drop .gz from its name.") from None
+        except OSError as error:
+            raise InvalidInput(f"Cannot read {self.name}: {error.strerror}. Check the path and its permissions.") from None
+
+    def _open(self, stack: ExitStack) -> IO[bytes]:
+        if self.source == "-":
+            if sys.stdin is None or sys.stdin.isatty():
+                raise InvalidInput("Nothing is piped into standard input. Name a file instead of -.")
+            return sys.stdin.buffer
+        path = Path(self.source)
+        if "://" in self.name and not path.exists():  # It may hold a password, so it is not repeated.
+            raise InvalidInput(
+                "A URL is no file. Pipe a download into -, or pass a database as --database URL and a query as "
+                "'sql:SELECT …'."
+            )
         if path.is_dir():
             raise InvalidInput(f"{path} is a folder. Name a file in it.")
-        if not name.endswith(READABLE):
-            raise InvalidInput(
-                f"Cannot tell the format of {path} from its name. "
-                "Save it as .csv, .tsv, .jsonl or .parquet; the text forms may be gzipped (.csv.gz)."
-            )
-        # Polars gets bytes because it would take a path for a glob or a URL.
-        data = path.read_bytes()
-    except FileNotFoundError:
-        raise InvalidInput(f"There is no file {path}. Check the name and the folder.") from None
-    except OSError as error:
-        raise InvalidInput(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
-    if name.endswith(".parquet"):
-        return _parse_parquet(data, path)
-    text = _decode(_gunzip(data, path) if name.endswith(".gz") else data, path)
-    del data
-    if not text or text.isspace():
-        raise InvalidInput(f"{path} is empty. Check the export that made it.")
-    return _parse_json_lines(text, path) if name.removesuffix(".gz").endswith(_JSON) else parse_delimited(text, path)
+        if not path.exists():
+            raise InvalidInput(f"There is no file {path}. Check the name and the folder.")
+        file = stack.enter_context(path.open("rb"))
+        if file.seekable() and (size := os.fstat(file.fileno()).st_size):
+            self._position = file, size
+        return file
+
+    def _read(self, file: IO[bytes], stack: ExitStack) -> Iterator[pl.DataFrame]:
+        name, (start, stream) = self.name.lower(), _peeked(file)
+        is_packed = start.startswith(_GZIP) or name.endswith(".gz")
+        if is_packed:
+            name, (start, stream) = name.removesuffix(".gz"), _peeked(gzip.GzipFile(fileobj=stream))
+        if start.startswith(_WORKBOOK) or name.endswith(".xlsx"):
+            from askew.data.workbooks import workbook_pieces
+
+            self._has_types = False
+            yield from workbook_pieces(stream.read(), self.name, self.sheet)
+        elif start.startswith(_PARQUET) or name.endswith(".parquet"):
+            path = self.source
+            if is_packed or not self._position:
+                # Its table of contents is at the end.
+                copy = stack.enter_context(NamedTemporaryFile())
+                shutil.copyfileobj(stream, copy)
+                copy.flush()
+                path = copy.name
+            self._position = None
+            yield from _parquet_pieces(Path(path), self.name)
+        else:
+            yield from self._read_text(stream, name)
+
+    def _read_text(self, stream: IO[bytes], name: str) -> Iterator[pl.DataFrame]:
+        blocks = line_blocks(stream, self.name, self.encoding)
+        if name.endswith(".sql"):
+            yield from self._query(b"".join(block.data for block in blocks).decode())
+            return
+        start = (first := next(blocks)).data[:1000].lstrip()
+        blocks = chain([first], blocks)
+        if name.endswith((*_JSON, ".json")) or (not name.endswith(_DELIMITED) and start.startswith((b"{", b"[{"))):
+            self.may_gain_columns = True
+            yield from (parse_json_lines(block, self.name) for block in blocks)
+        else:
+            self._has_types = False
+            yield from delimited_pieces(blocks, self.name, self.decimal, self._texts)
+
+    def _query(self, query: str) -> Iterator[pl.DataFrame]:
+        from askew.data.queries import query_pieces
+
+        self._position = None
+        return query_pieces(query, self.database)
 
 
-def file_digest(path: Path) -> str:
-    """Name a readable file by its contents."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def read_table(source: str | Path, **options: Any) -> pl.DataFrame:
+    return Table(source, **options).whole()
 
 
-def _gunzip(data: bytes, path: Path) -> bytes:
+class _Rejoined(io.RawIOBase):
+    def __init__(self, start: bytes, rest: io.BufferedIOBase) -> None:
+        self._start, self._rest = io.BytesIO(start), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._start.readinto(buffer) or self._rest.readinto(buffer)
+
+
+def _peeked(stream: Any) -> tuple[bytes, IO[bytes]]:
+    """Give a stream's first bytes, and all of it again. On a pipe, `peek` might give fewer."""
+    start = stream.read(len(_PARQUET))
+    return start, io.BufferedReader(_Rejoined(start, stream))
+
+
+def _parquet_pieces(path: Path, name: str) -> Iterator[pl.DataFrame]:
     try:
-        return gzip.decompress(data)
-    except (OSError, EOFError, zlib.error):
-        raise InvalidInput(f"{path} is not a whole gzip file. Copy it again, or drop .gz from its name.") from None
-
-
-def _decode(data: bytes, path: Path) -> str:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidInput(f"{path} is not UTF-8 text (line {line}). Save it again as UTF-8.") from None
-    if "\0" in text:
-        raise InvalidInput(f"{path} holds zero bytes, so it is not UTF-8 text. Save it again as UTF-8.")
-    return text
-
-
-def _parse_parquet(data: bytes, path: Path) -> pl.DataFrame:
-    try:
-        return pl.read_parquet(data)
-    except (*_POLARS_ERRORS, OSError):
-        raise InvalidInput(f"{path} is not a whole Parquet file. Copy or export it again.") from None
-
-
-def _parse_json_lines(text: str, path: Path) -> pl.DataFrame:
-    with suppress(*_POLARS_ERRORS):
-        table = pl.read_ndjson(text.encode(), infer_schema_length=None)
-        # Beside a fraction, a long id loses its last digits.
-        if not any((column.abs() >= 2.0**53).any() for column in table if column.dtype.is_float()):
-            return table
-    # A field has several types. As text, one odd value does not cost the whole file.
-    rows = [_json_row(line, number, path) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
-    names = dict.fromkeys(name for row in rows for name in row)
-    return pl.DataFrame({name: pl.Series([row.get(name) for row in rows], dtype=pl.String) for name in names})
-
-
-def _json_row(line: str, number: int, path: Path) -> dict[str, str]:
-    with suppress(ValueError, RecursionError):
-        # int() refuses NaN and Infinity, which Python writes but JSON does not have.
-        if isinstance(row := json.loads(line, parse_constant=int), dict):
-            # Encoding refuses half of a surrogate pair.
-            json.dumps(row, ensure_ascii=False).encode()
-            return dict(_leaves(row))
-    raise InvalidInput(
-        f"Line {number} of {path} is not a JSON object: {line.strip()[:60]!r}. "
-        "Write one object a line, with null for a missing value."
-    )
-
-
-def _leaves(row: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in row.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{name}_")
-        elif isinstance(value, str):
-            yield prefix + name, value
-        elif value is not None:
-            yield prefix + name, json.dumps(value, ensure_ascii=False, separators=(",", ":")).removesuffix(".0")
-
-
-def check_writable(path: Path) -> None:
-    """Raise now what `write_table` would raise after the work is done."""
-    if path.suffix.lower() not in _WRITERS:
-        raise InvalidInput(f"Cannot tell what format to write {path} in. End its name in .csv, .parquet or .jsonl.")
-    try:
-        if not path.parent.is_dir():
-            raise InvalidInput(f"There is no folder {path.parent} to write {path.name} in. Create it first.")
-        if path.is_dir():
-            raise InvalidInput(f"{path} is a folder. Name a file to write.")
-    except OSError as error:
-        raise _cannot_write(path, error) from None
-    if not os.access(path.parent, os.W_OK):
-        raise InvalidInput(f"You may not write in the folder {path.parent}. Choose another.")
-
-
-def write_table(frames: Iterable[pl.DataFrame], path: Path) -> int:
-    """Write frames of one schema, one at a time, and return the row count. A failure leaves `path` as it was."""
-    check_writable(path)
-    target = path.resolve()
-    try:
-        with TemporaryDirectory(prefix=".askew-", dir=target.parent) as folder:
-            draft = Path(folder, "draft")
-            rows = _WRITERS[path.suffix.lower()](frames, draft)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-    except AskewError:  # The source of the frames may raise Unavailable, which is an OSError too.
-        raise
-    except OSError as error:
-        raise _cannot_write(path, error) from None
-    except pl.exceptions.ComputeError as error:
-        if "os error" not in str(error):  # The Parquet writer reports a full disk this way.
-            raise
-        raise _cannot_write(path, OSError(str(error).rpartition(": ")[2])) from None
-    return rows
-
-
-def _cannot_write(path: Path, error: OSError) -> InvalidInput:
-    return InvalidInput(f"Cannot write {path}: {error.strerror or error}. Check the disk and the folder's permissions.")
-
-
-def _write_csv(frames: Iterable[pl.DataFrame], path: Path) -> int:
-    rows = 0
-    with path.open("wb") as file:
-        for index, frame in enumerate(frames):
-            _for_text(guard_text(frame)).write_csv(file, include_header=index == 0)
-            rows += frame.height
-    return rows
-
-
-def _write_json_lines(frames: Iterable[pl.DataFrame], path: Path) -> int:
-    rows = 0
-    with path.open("wb") as file:
-        for frame in frames:
-            _for_text(frame).write_ndjson(file)
-            rows += frame.height
-    return rows
-
-
-def _write_parquet(frames: Iterable[pl.DataFrame], path: Path) -> int:
-    # Parquet cannot be appended to, and a polars source would pull the frames from another thread.
-    rows, parts = 0, []
-    for index, frame in enumerate(frames):
-        parts.append(path.with_name(f"part-{index}"))
-        with parts[-1].open("wb") as file:
-            frame.fill_nan(None).write_parquet(file, compression="lz4")
-        rows += frame.height
-    with path.open("wb") as file:
-        pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(file)
-    return rows
-
-
-def _for_text(frame: pl.DataFrame) -> pl.DataFrame:
-    times = [
-        frame[name].dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("Z" if dtype.time_zone in (None, "UTC") else "%:z"))
-        for name, dtype in frame.schema.items()
-        if isinstance(dtype, pl.Datetime)
-    ]
-    return frame.with_columns(times).fill_nan(None)
-
-
-_WRITERS: dict[str, Callable[[Iterable[pl.DataFrame], Path], int]] = {
-    ".csv": _write_csv,
-    ".parquet": _write_parquet,
-    **dict.fromkeys(_JSON, _write_json_lines),
-}
+        # An absolute path is never taken for a URL.
+        table = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
+        # Where pandas keeps the row numbers of a filtered frame.
+        table = table.drop(pl.selectors.matches(r"^__index_level_\d+__$") & pl.selectors.integer())
+        count, size = table.select(pl.len()).collect().item(), PARQUET_CELLS // (len(table.collect_schema()) or 1) + 1
+        for first in range(0, max(count, 1), size):
+            yield table.slice(first, size).collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        raise InvalidInput(f"{name} is not a whole Parquet file. Copy or export it again.") from None

@@ -1,7 +1,7 @@
 """Frames from callers, and back in the kind that they gave. Neither way needs pyarrow."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -12,6 +12,8 @@ import numpy as np
 import polars as pl
 
 from askew.data.arrays import Array
+from askew.data.cells import to_text
+from askew.data.events import Events
 from askew.errors import InvalidInput, suggest
 
 
@@ -24,9 +26,9 @@ def to_polars(frame: object) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame):
         return frame
     if isinstance(frame, Mapping):
-        return _from_columns(list(frame.items()))
+        return from_columns(list(frame.items()))
     if _is_pandas(frame, "DataFrame"):
-        return _from_columns(_pandas_columns(frame))
+        return from_columns(_pandas_columns(frame))
     raise InvalidInput(
         f"Cannot read a {type(frame).__name__}. Pass a pandas or polars DataFrame, or a dict of columns."
     )
@@ -60,6 +62,32 @@ def find_column(frame: pl.DataFrame, names: Sequence[str]) -> str | None:
     return None
 
 
+def joined(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Stack the pieces of a table. A column whose types no one type holds exactly becomes text."""
+    schema = frames[0].schema
+    if all(frame.schema == schema for frame in frames[1:]):
+        return pl.concat(frames) if len(frames) > 1 else frames[0]
+    parts = defaultdict(list)
+    for column in (column for frame in frames for column in frame if column.dtype != pl.Null):
+        parts[column.name].append(column)
+    mixed = {name for name, own in parts.items() if len({one.dtype for one in own}) > 1 and not all(map(_is_exact, own))}
+    alike = (pl.DataFrame([to_text(one) if one.name in mixed else one for one in frame]) for frame in frames)
+    return pl.concat(alike, how="diagonal_relaxed")
+
+
+def _is_exact(column: pl.Series) -> bool:
+    return column.dtype == pl.Float64 or (column.dtype == pl.Int64 and column.is_between(-(2**53), 2**53).all())
+
+
+def unnested(table: pl.DataFrame) -> pl.DataFrame:
+    """Give each leaf of a nested column a column, named as the field of an event would be. A list becomes JSON."""
+    if not any(dtype.is_nested() for dtype in table.dtypes):
+        return table
+    times = np.zeros(len(table), np.int64)
+    leaves = (Events.of(times, [column]).fields if column.dtype.is_nested() else [column] for column in table)
+    return from_columns([(leaf.name, leaf) for own in leaves for leaf in own])
+
+
 def _is_pandas(value: object, *kinds: str) -> bool:
     # Whoever holds a pandas object has imported pandas.
     pandas = sys.modules.get("pandas")
@@ -76,7 +104,7 @@ def _pandas_columns(frame: Any) -> list[tuple[object, object]]:
     return levels + columns
 
 
-def _from_columns(items: Sequence[tuple[object, object]]) -> pl.DataFrame:
+def from_columns(items: Sequence[tuple[object, object]]) -> pl.DataFrame:
     columns = {str(name): _to_series(str(name), values) for name, values in items}
     if len(columns) < len(items):
         [(twice, _)] = Counter(str(name) for name, _ in items).most_common(1)

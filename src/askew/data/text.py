@@ -1,9 +1,11 @@
 """What the readers of times and numbers share: cells as text, and errors that point at one."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 import polars as pl
 
+from askew.data.arrays import Ints
 from askew.errors import InvalidInput
 
 _MISSING = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nat", "null", "none", "nil", "\\n", "-", "--", "\u2013", "\u2014"]
@@ -26,12 +28,36 @@ def without_missing(text: pl.Series) -> pl.Series:
     return text.set(text.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
 
 
-def first_row(marked: pl.Series) -> int:
-    return int(marked.arg_true()[0])
+class Cell(NamedTuple):
+    column: str
+    row: int  # From 0, below the header.
+    text: str
+
+    def refuse(self, problem: str) -> InvalidInput:
+        return InvalidInput(f"Column {self.column!r}, row {self.row + 1}: {self.text[:60]!r} {problem}")
+
+
+class Cells(NamedTuple):
+    """Some cells of a column, and the row of the whole table that each is in."""
+
+    column: pl.Series
+    rows: Ints | range
+
+    @classmethod
+    def of(cls, column: pl.Series, first_row: int = 0) -> "Cells":
+        return cls(column, range(first_row, first_row + len(column)))
+
+    def first(self, marked: pl.Series) -> Cell | None:
+        if not marked.any():
+            return None
+        at = int(marked.arg_true()[0])
+        return Cell(self.column.name, int(self.rows[at]), str(self.column.slice(at, 1).cast(pl.String).item()))
+
+    def forbid(self, marked: pl.Series, problem: str) -> None:
+        if cell := self.first(marked):
+            raise cell.refuse(problem)
 
 
 def refuse(column: pl.Series, marked: pl.Series, problem: str) -> InvalidInput:
-    """Return the error for the first marked cell. Rows count from 1, below the header."""
-    row = first_row(marked)
-    value = str(column.slice(row, 1).cast(pl.String).item())
-    return InvalidInput(f"Column {column.name!r}, row {row + 1}: {value[:60]!r} {problem}")
+    """Return the error for the first marked cell."""
+    return (Cells.of(column).first(marked) or Cell(column.name, 0, "")).refuse(problem)

@@ -1,34 +1,40 @@
 """Reading a column of times, however it is written, as nanoseconds since the epoch."""
 
 import re
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
-from askew.data.clocks import from_clock
-from askew.data.text import as_text, first_row, refuse, without_missing
-from askew.data.time import DAY, EARLIEST, HOUR, LATEST, MILLISECOND, MINUTE, SECOND, zone_named
+from askew.data.dates import TIME_EXAMPLE, DateReader
+from askew.data.local_times import Clock
+from askew.data.text import Cells, as_text, without_missing
+from askew.data.time import DAY, EARLIEST, LATEST, MILLISECOND, SECOND
 from askew.errors import InvalidInput
 
-_EXAMPLE = "Write times like 2026-03-02T09:00:00Z or 2026-03-02."
 _OUTSIDE = "is outside the years 1900 to 2149. Correct or remove that row."
 _UNITS = {"ms": MILLISECOND, "us": 1000, "ns": 1}
 # Below this many seconds, before March 1973, an epoch time cannot be told from a count or from one in a coarser unit.
 _SMALLEST_EPOCH = 10**8
+_WORTH_GROUPING = 2000
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d)?(\.\d+)?(Z|[-+]\d\d(?::?\d\d)?)?)?")
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {name[:end]: number for number, name in enumerate(_MONTHS.split(), start=1) for end in (3, 4, 9)}
-_WRITTEN = r"""(?x-u)^
-    (?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]?\s+)?
-    (?P<a>\d{1,4}|[a-z]{3,9}) (?:st|nd|rd|th)? [-/.\s]+
-    (?P<b>\d{1,4}|[a-z]{3,9}) (?:st|nd|rd|th)? (?:[-/.,\s]+ (?P<c>\d{1,4}) \.?)?
-    (?:
-        (?:t|,?\s+(?:at\s|-\s)?)
-        (?P<hour>\d\d?) [:.] (?P<minute>[0-5]\d) (?:[:.] (?P<second>[0-5]\d|60) (?:[.,] (?P<fraction>\d+))?)?
-        \s* (?:(?P<half>[ap])\.?m\.?)?
-        \s* (?P<zone> (?:z|utc|gmt)? (?:(?P<sign>[-+]) (?P<zone_hours>[01]?\d) (?::?(?P<zone_minutes>[0-5]\d))?
-        (?:\s[a-z]{3,5})?)?)
-    )?$"""
+
+
+class Readings(NamedTuple):
+    times: pl.Series
+    # Which of them had no offset, and are what a local clock showed.
+    local: pl.Series | bool
+
+    def placed(self, clock: Clock, first_row: int = 0, last: bool = True) -> pl.Series | None:
+        """Return the instants, or None if they depend on rows to come."""
+        if self.local is False or clock.is_utc:
+            return self.times
+        shown = self.times if self.local is True else self.times.set(~self.local, None)
+        instants = clock.read(shown, first_row, last)
+        if instants is None:
+            return None
+        return _scaled(instants.fill_null(self.times), 1, Cells.of(self.times.cast(pl.Datetime("ns")), first_row))
 
 
 def to_times(column: pl.Series, timezone: str = "UTC", date_order: str | None = None) -> pl.Series:
@@ -37,29 +43,118 @@ def to_times(column: pl.Series, timezone: str = "UTC", date_order: str | None = 
     >>> to_times(pl.Series(["1970-01-01T01:00:01+01:00", None, "1/1/1970 00:00:02"])).to_list()
     [1000000000, None, 2000000000]
     """
-    zone_named(timezone)
-    if date_order not in (None, "dmy", "mdy"):
-        raise InvalidInput(f"{date_order!r} is not a date order. Pass --date-order dmy or mdy.")
-    dtype = column.dtype
-    if isinstance(dtype, pl.Datetime):
-        times = _scaled(column.to_physical(), _UNITS[dtype.time_unit], column)
-        times = times if dtype.time_zone else from_clock(times, timezone, column)
-    elif dtype == pl.Date:
-        times = from_clock(_scaled(column.to_physical(), DAY, column), timezone, column)
-    elif dtype.is_numeric():
-        times = _from_numbers(column if dtype.is_integer() else _precise(column), timezone, column)
-    else:
-        times = _from_text(as_text(column, "times"), timezone, date_order)
-    return _scaled(times, 1, column).alias(column.name)
+    clock, readings = Clock(timezone), TimeReader(date_order).read(column)
+    times = None if readings is None else readings.placed(clock)
+    assert times is not None
+    return times
 
 
-def _scaled(counts: pl.Series, unit: int, source: pl.Series) -> pl.Series:
+class TimeReader:
+    """Reads one column, whole or in pieces. Its first times set its form, and a later one in another is refused."""
+
+    def __init__(self, date_order: str | None = None) -> None:
+        self._dates = DateReader(date_order)
+        # One of these is set: times as text, as so many digits, or as a count of this unit.
+        self._is_written, self._digits, self._unit = False, 0, 0
+
+    def read(self, column: pl.Series, first_row: int = 0, last: bool = True) -> Readings | None:
+        """Return None if the times depend on rows to come. `last` says that the reader has met them all."""
+        cells, dtype = Cells.of(column, first_row), column.dtype
+        if isinstance(dtype, pl.Datetime):
+            return Readings(_scaled(column.to_physical(), _UNITS[dtype.time_unit], cells), not dtype.time_zone)
+        if dtype == pl.Date:
+            return Readings(_scaled(column.to_physical(), DAY, cells), True)
+        if dtype.is_numeric() and not self._is_written:
+            return self._from_numbers(column if dtype.is_integer() else _precise(column), cells, last)
+        text = as_text(column, "times")
+        if len(text) < _WORTH_GROUPING or 3 * len(firsts := text.arg_unique()) > len(text):
+            return self._from_text(Cells.of(text, first_row), last)
+        # Many series share each time, so each text is read once.
+        firsts = firsts.filter(text.gather(firsts).is_not_null())
+        distinct = text.gather(firsts)
+        readings = self._from_text(Cells(distinct, first_row + firsts.to_numpy().astype(np.int64)), last)
+        if readings is None:
+            return None
+        each, (times, local) = text.cast(pl.Enum(distinct)).to_physical(), readings
+        return Readings(times.gather(each), local if isinstance(local, bool) else local.gather(each).fill_null(True))
+
+    def _from_text(self, cells: Cells, last: bool) -> Readings | None:
+        is_numbers = bool(self._digits or self._unit)
+        if not is_numbers and (readings := _from_iso(cells)):
+            self._is_written = True
+            return readings
+        text = without_missing(cells.column)
+        if not text.count():
+            return Readings(text.cast(pl.Int64), False)
+        # A spreadsheet's 1.77244E+12 has lost digits, so a short mantissa is no time.
+        is_number = text.str.contains(r"^-?\d+(?:[.,]\d+|\.\d{9,}[eE]\+?\d+)?$")
+        if self._is_written or (not is_numbers and 2 * is_number.sum() <= text.count()):
+            self._is_written = True
+            return self._from_written(Cells(text, cells.rows), last)
+        cells.forbid(~is_number, f"is not a time like the others in its column. {TIME_EXAMPLE}")
+        numbers = text.cast(pl.Int64, strict=False)
+        if numbers.null_count() > text.null_count():
+            numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        return self._from_numbers(numbers, cells, last)
+
+    def _from_written(self, cells: Cells, last: bool) -> Readings | None:
+        if (parts := self._dates.read(cells, last)) is None:
+            return None
+        days, clock, offset = parts
+        times = _scaled(days, DAY, cells) + clock - offset.fill_null(0)
+        return Readings(_scaled(times, 1, cells), offset.is_null())
+
+    def _from_numbers(self, numbers: pl.Series, cells: Cells, last: bool) -> Readings | None:
+        if not numbers.count():
+            return Readings(numbers.cast(pl.Int64), False)
+        sizes = numbers.cast(pl.Float64).abs()
+        if not (self._digits or self._unit or self._find_form(numbers, sizes, cells, last)):
+            return None
+        if self._digits:
+            times, form = _as_digits(numbers, self._digits), "yyyymmddHHMMSS"[: self._digits]
+            cells.forbid(numbers.is_not_null() & times.is_null(), f"is not a date of the form {form}. {TIME_EXAMPLE}")
+            return Readings(_scaled(times, MILLISECOND, cells), True)
+        unit = self._unit
+        cells.forbid(
+            sizes < _SMALLEST_EPOCH * SECOND // unit,
+            "is far smaller than the other epoch times. Write them all in one unit.",
+        )
+        if numbers.dtype.is_integer():
+            return Readings(_scaled(numbers, unit, cells), False)
+        # A float of seconds is good to the microsecond, and the digits beyond that are noise.
+        whole = numbers.floor()
+        fraction = ((numbers - whole) * unit / 1000).round().cast(pl.Int64, strict=False) * 1000
+        return Readings(_scaled(whole, unit, cells) + fraction, False)
+
+    def _find_form(self, numbers: pl.Series, sizes: pl.Series, cells: Cells, last: bool) -> bool:
+        typical = sizes.quantile(0.5, "lower")
+        assert isinstance(typical, float)
+        digits = next((length for length in (4, 8, 10, 12, 14) if 1900 <= typical / 10 ** (length - 4) < 2150), 0)
+        if digits == 10:  # These are also the epoch seconds of the 2030s.
+            if _as_digits(numbers, digits).count() == numbers.count():
+                if last:
+                    cells.forbid(numbers.is_not_null(), f"may be a date and an hour, or epoch seconds. {TIME_EXAMPLE}")
+                return False
+        elif digits and (numbers % 1 == 0).all():
+            self._digits = digits
+            return True
+        if typical < _SMALLEST_EPOCH:
+            cells.forbid(
+                sizes < _SMALLEST_EPOCH,
+                f"is too small for an epoch time; it may be a row number or a spreadsheet's day number. {TIME_EXAMPLE}",
+            )
+        fitting = (unit for unit in (SECOND, MILLISECOND, 1000) if typical * unit < 1000 * _SMALLEST_EPOCH * SECOND)
+        self._unit = next(fitting, 1)
+        return True
+
+
+def _scaled(counts: pl.Series, unit: int, cells: Cells) -> pl.Series:
     """Check the range first, since multiplying would wrap a far time round to a near one."""
     low, high = EARLIEST // unit, LATEST // unit
     least, most = counts.min(), counts.max()
     if isinstance(least, int | float) and isinstance(most, int | float) and (least < low or most >= high):
-        raise refuse(source, counts == (least if least < low else most), _OUTSIDE)
-    counts = counts.cast(pl.Int64)
+        cells.forbid(counts == (least if least < low else most), _OUTSIDE)
+    counts = counts.cast(pl.Int64).alias(cells.column.name)
     return counts if unit == 1 else counts * unit
 
 
@@ -69,64 +164,16 @@ def _precise(column: pl.Series) -> pl.Series:
     return column.cast(pl.Float64).fill_nan(None)
 
 
-def _from_numbers(numbers: pl.Series, timezone: str, source: pl.Series) -> pl.Series:
-    sizes = numbers.cast(pl.Float64).abs()
-    typical = sizes.quantile(0.5, "lower")
-    if not isinstance(typical, float):
-        return numbers.cast(pl.Int64)
-    if (dates := _from_digits(numbers, typical, source)) is not None:
-        return from_clock(dates, timezone, source)
-    if typical < _SMALLEST_EPOCH:
-        raise refuse(
-            source,
-            sizes < _SMALLEST_EPOCH,
-            f"is too small for an epoch time; it may be a row number or a spreadsheet's day number. {_EXAMPLE}",
-        )
-    unit = next((unit for unit in (SECOND, MILLISECOND, 1000) if typical * unit < 1000 * _SMALLEST_EPOCH * SECOND), 1)
-    if (small := sizes < _SMALLEST_EPOCH * SECOND // unit).any():
-        raise refuse(source, small, "is far smaller than the other epoch times. Write them all in one unit.")
-    if numbers.dtype.is_integer():
-        return _scaled(numbers, unit, source)
-    # A float of seconds is good to the microsecond, and the digits beyond that are noise.
-    whole = numbers.floor()
-    return _scaled(whole, unit, source) + ((numbers - whole) * unit / 1000).round().cast(pl.Int64) * 1000
+def _as_digits(numbers: pl.Series, length: int) -> pl.Series:
+    """Read yyyy, yyyymmdd and so on as milliseconds; null where a number is no such date."""
+    whole = numbers.set((numbers % 1 != 0).fill_null(False), None).cast(pl.Int64, strict=False)
+    digits = whole.cast(pl.String).str.extract(rf"^\d{{{length}}}$", 0) + "00000101000000"[length:]
+    return digits.str.to_datetime("%Y%m%d%H%M%S", time_unit="ms", strict=False).to_physical()
 
 
-def _from_digits(numbers: pl.Series, typical: float, source: pl.Series) -> pl.Series | None:
-    """Read yyyy, yyyymmdd, yyyymmddHHMM or yyyymmddHHMMSS as clock readings; None if the numbers are not these."""
-    length = next((length for length in (4, 8, 10, 12, 14) if 1900 <= typical / 10 ** (length - 4) < 2150), None)
-    if length is None or (numbers % 1 != 0).any():
-        return None
-    digits = numbers.cast(pl.Int64, strict=False).cast(pl.String).str.extract(rf"^\d{{{length}}}$", 0)
-    times = (digits + "00000101000000"[length:]).str.to_datetime("%Y%m%d%H%M%S", time_unit="ms", strict=False)
-    unread = numbers.is_not_null() & times.is_null()
-    if length == 10:  # These are also the epoch seconds of the 2030s.
-        if unread.any():
-            return None
-        raise refuse(source, times.is_not_null(), f"may be a date and an hour, or epoch seconds. {_EXAMPLE}")
-    if unread.any():
-        raise refuse(source, unread, f"is not a date of the form {'yyyymmddHHMMSS'[:length]}. {_EXAMPLE}")
-    return _scaled(times.to_physical(), MILLISECOND, source)
-
-
-def _from_text(source: pl.Series, timezone: str, date_order: str | None) -> pl.Series:
-    if (times := _from_iso(source, timezone)) is not None:
-        return times
-    text = without_missing(source)
-    # A spreadsheet's 1.77244E+12 has lost digits, so a short mantissa is no time.
-    is_number = text.str.contains(r"^-?\d+(?:[.,]\d+|\.\d{9,}[eE]\+?\d+)?$")
-    if 2 * is_number.sum() <= text.count():
-        return _from_written(text, timezone, date_order)
-    if not is_number.all():
-        raise refuse(source, ~is_number, f"is not a time like the others in its column. {_EXAMPLE}")
-    numbers = text.cast(pl.Int64, strict=False)
-    if numbers.null_count() > text.null_count():
-        numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    return _from_numbers(numbers, timezone, source)
-
-
-def _from_iso(text: pl.Series, timezone: str) -> pl.Series | None:
+def _from_iso(cells: Cells) -> Readings | None:
     """Read at full speed a column that is all ISO 8601 like its first cell; None if it is not."""
+    text = cells.column
     first = text.first(ignore_nulls=True)
     # Polars wraps a far year round silently.
     if not (match := _ISO.fullmatch(str(first))) or not text.str.contains(r"^(?:19|20|21)[0-9]{2}-").all():
@@ -136,83 +183,4 @@ def _from_iso(text: pl.Series, timezone: str) -> pl.Series | None:
     fraction = "%.f" if seconds and text.str.contains(".", literal=True).any() else ""
     zone = "" if not offset else "Z" if text.str.ends_with("Z").all() else "%#z"
     times = text.str.to_datetime(clock + fraction + zone, time_unit="ns", strict=False, cache=False).to_physical()
-    if times.null_count() > text.null_count():
-        return None
-    return times if offset else from_clock(times, timezone, text)
-
-
-def _from_written(text: pl.Series, timezone: str, date_order: str | None) -> pl.Series:
-    """Take each cell apart, so that forms may be mixed."""
-    parts = (
-        text.str.to_lowercase()
-        .str.replace_many(["\u00a0", "\u202f"], [" ", " "])
-        .str.replace(r"^(\d{4})(\d\d)(\d\d)[t ](\d\d):?(\d\d):?(\d\d)", "$1-$2-$3 $4:$5:$6")
-        .str.extract_groups(_WRITTEN)
-        .struct.unnest()
-    )
-    days = _days(parts, text, date_order)
-    hour, half = _number("hour").fill_null(0), pl.col("half")
-    clock, offset = parts.select(
-        clock=pl.when(half.is_null() & (hour < 24))
-        .then(hour)
-        .when(half.is_not_null() & (hour <= 12))
-        .then(hour % 12 + 12 * (half == "p").cast(pl.Int64))
-        * HOUR
-        + _number("minute").fill_null(0) * MINUTE
-        + _number("second").fill_null(0) * SECOND
-        + pl.col("fraction").str.head(9).str.pad_end(9, "0").cast(pl.Int64).fill_null(0),
-        offset=pl.when(pl.col("zone") != "").then(
-            (_number("zone_hours").fill_null(0) * HOUR + _number("zone_minutes").fill_null(0) * MINUTE)
-            * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-        ),
-    )
-    if (unread := text.is_not_null() & (days.is_null() | clock.is_null())).any():
-        raise refuse(text, unread, f"is not a time. {_EXAMPLE}")
-    readings = _scaled(days, DAY, text) + clock
-    return (readings - offset).fill_null(from_clock(readings.set(offset.is_not_null(), None), timezone, text))
-
-
-def _number(part: str) -> pl.Expr:
-    return pl.col(part).cast(pl.Int64, strict=False)
-
-
-def _days(parts: pl.DataFrame, text: pl.Series, date_order: str | None) -> pl.Series:
-    """Return days since the epoch from the date's fields a, b and c; null where they make no date."""
-    a, b, c = (_number(part) for part in "abc")
-    a_named, b_named = (pl.col(part).replace_strict(_MONTH_NUMBERS, default=None) for part in "ab")
-    a_digits, b_digits, c_digits = (pl.col(part).str.len_bytes() for part in "abc")
-    year = pl.when(c_digits == 4).then(c).when(c_digits == 2).then(c + pl.when(c < 69).then(2000).otherwise(1900))
-    plain, dmy, mdy = parts.select(
-        plain=pl.when(a_digits.eq(4) & a.is_not_null())
-        .then(_date(a, b.fill_null(b_named), c.fill_null(1)))
-        .when(b_digits.eq(4) & c.is_null())
-        .then(_date(b, a.fill_null(a_named), pl.lit(1)))
-        .otherwise(_date(year, a_named.fill_null(b_named), a.fill_null(b))),
-        dmy=_date(year, b, a),
-        mdy=_date(year, a, b),
-    )
-    order = date_order or _settle_order(dmy, mdy, parts, text)
-    days, other = (dmy, mdy) if order == "dmy" else (mdy, dmy)
-    if (against := days.is_null() & other.is_not_null()).any():
-        raise refuse(text, against, f"is no date in the order {order}. Check --date-order, or write dates one way.")
-    return plain.fill_null(days)
-
-
-def _date(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
-    return pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False).cast(pl.Int64)
-
-
-def _settle_order(dmy: pl.Series, mdy: pl.Series, parts: pl.DataFrame, text: pl.Series) -> str:
-    only_dmy, only_mdy = dmy.is_not_null() & mdy.is_null(), mdy.is_not_null() & dmy.is_null()
-    if only_dmy.any() and only_mdy.any():
-        other = text[first_row(only_mdy)]
-        raise refuse(text, only_dmy, f"has the day first, but {other!r} has the month first. Write dates one way.")
-    if only_mdy.any():
-        return "mdy"
-    if not only_dmy.any() and (differ := dmy != mdy).any():
-        raise refuse(text, differ, "may have the day or the month first. Pass --date-order dmy or mdy.")
-    # Days change faster than years, so 26/03/01, 26/03/02 is not the 26th of March in two years.
-    short = only_dmy & (parts["c"].str.len_bytes() == 2)
-    if short.any() and parts["c"].n_unique() >= parts["a"].n_unique():
-        raise refuse(text, short, "may have the day or the year first. Write years in full, or pass --date-order dmy.")
-    return "dmy"
+    return None if times.null_count() > text.null_count() else Readings(_scaled(times, 1, cells), not offset)

@@ -13,11 +13,10 @@ from askew.data.samples import MetricSamples, Samples
 from askew.data.tables import beside, score_table
 from askew.data.time import EARLIEST, parse_time
 from askew.engine import Scores
-from askew.engine.leads import Leads
 from askew.errors import InvalidInput, suggest
 from askew.offline.layout import Layout, lay_out, windows_by_series
 from askew.offline.options import Options
-from askew.offline.replay import Replay
+from askew.offline.replay import Replay, add_leads
 from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING, WINDOW_STATUS_SCORED
 from askew.v1.finding_pb2 import FINDING_KIND_OPENED, Finding
@@ -59,12 +58,13 @@ def run_detection(table: pl.DataFrame, options: Options, progress: Callable[[flo
     detection = Detection(window_lengths=set(windows.tolist()), rows_left_out=layout.rows_without_time)
     tables: list[pl.DataFrame] = []
     done = 0.0
-    monitors, specs = options.judged_together(list(layout.values)), {}
+    monitors = options.judged_together(list(layout.values))
+    found: list[tuple[Finding, MonitorSpec]] = []
     for names in monitors:
         values = {name: layout.values[name] for name in names}
         detection.rows_left_out += int(np.count_nonzero(~np.isfinite(list(values.values())).all(axis=0)))
         for window in sorted(detection.window_lengths):
-            spec = specs["detect"] = options.monitor(names, layout.ids.columns, list(layout.drivers), window)
+            spec = options.monitor(names, layout.ids.columns, list(layout.drivers), window)
             rows = (windows == window)[layout.series]
             share = rows.mean() / len(monitors)
             metrics = {name: samples_of(layout, rows, column) for name, column in (values | layout.drivers).items()}
@@ -74,14 +74,13 @@ def run_detection(table: pl.DataFrame, options: Options, progress: Callable[[flo
                 if progress:
                     progress(done + share * played)
             done += share
-            detection.findings += replay.findings
+            found += [(finding, spec) for finding in replay.findings]
             count = int(np.count_nonzero(windows == window))
             tables += _tabulate(detection, replay, spec, layout, count, end)
     if not tables:
         raise InvalidInput(f"No window of {', '.join(layout.values)} holds a number, so there is nothing to judge.")
     detection.table = pl.concat(tables)
-    detection.findings.sort(key=lambda finding: finding.time.ToNanoseconds())
-    Leads().add_to(detection.findings, specs)
+    detection.findings = add_leads(found)
     return detection
 
 
@@ -98,16 +97,17 @@ def end_of_data(spec: MonitorSpec, layout: Layout, options: Options) -> int:
 
 def _run(replay: Replay, spec: MonitorSpec, end: int, options: Options) -> Iterator[float]:
     grid = Grid(spec)
-    if not is_trained(spec):
-        pass
-    elif options.online:
-        yield from replay.play_online()
-    elif options.train_until is not None:
+    if options.train_until is not None:
         until = grid.start(grid.window_at(parse_time(options.train_until, options.timezone)))
         if until >= end:
             raise InvalidInput("--train-until is at or after the end of the data, which leaves nothing to judge.")
-        replay.play(until)
-        replay.train(EARLIEST, until)
+        replay.observe(until)
+        if is_trained(spec):
+            replay.train(EARLIEST, until)
+    elif not is_trained(spec):
+        pass
+    elif options.online:
+        yield from replay.play_online()
     elif options.fail_on_latest:
         latest = grid.start(grid.window_at(end) - 1)
         replay.train(EARLIEST, latest, hindsight=True)

@@ -7,9 +7,8 @@ import polars as pl
 
 from askew.data.arrays import Floats, Ints
 from askew.data.cells import is_numeric, to_labels, to_numbers, to_text, to_times
-from askew.data.columns import time_column_of, value_column_of
-from askew.data.events import Events
-from askew.data.frames import column_named
+from askew.data.columns import time_cells, time_columns_of, value_columns_of
+from askew.data.frames import column_named, unnested
 from askew.data.samples import Labels
 from askew.data.tables import number_rows
 from askew.data.time import DAY, HOUR, MILLISECOND, MINUTE, MONTH, SECOND, WEEK, format_duration, parse_time
@@ -45,16 +44,16 @@ class Layout:
 def lay_out(table: pl.DataFrame, options: Options) -> Layout:
     if table.is_empty():
         raise InvalidInput("There are no rows to judge.")
-    table = _unnested(table)
-    time = time_column_of(table, options.time)
+    table = unnested(table)
+    time = time_columns_of(table, options.time)
     ids, drivers = ([column_named(table, name) for name in names] for names in (options.id, options.driver))
-    others = [name for name in table.columns if name not in (time, *ids, *drivers)]
+    others = [name for name in table.columns if name not in (*time, *ids, *drivers)]
     values = [column_named(table, name) for name in options.value] or _find_values(table, others, options)
-    roles = [time, *ids, *drivers, *values]
+    roles = [*time, *ids, *drivers, *values]
     if twice := [name for name in roles if roles.count(name) > 1]:
         raise InvalidInput(f"The column {twice[0]!r} is named twice. Give each column one role.")
 
-    all_times = to_times(table[time], options.timezone, options.date_order)
+    all_times = to_times(time_cells(table, time), options.timezone, options.date_order)
     if not ids and not (options.aggregate and options.window):
         ids = _find_ids(table, all_times, [name for name in others if name not in values])
     kept = all_times.is_not_null()
@@ -62,12 +61,12 @@ def lay_out(table: pl.DataFrame, options: Options) -> Layout:
         kept &= all_times < parse_time(options.until, options.timezone)
     rows = np.flatnonzero(kept.to_numpy())
     if not len(rows):
-        raise InvalidInput(f"No row has a time{' before --until' if options.until else ''} in the column {time!r}.")
+        raise InvalidInput(f"No row has a time{' before --until' if options.until else ''} in the column {time[0]!r}.")
     rows = rows[np.argsort(all_times.gather(rows).to_numpy(), kind="stable")]
     series, id_rows, labels = _number_series(table.select(ids)[rows] if ids else pl.DataFrame(), len(rows))
 
     def numbers(names: list[str]) -> dict[str, Floats]:
-        return {name: to_numbers(table[name]).to_numpy()[rows] for name in names}
+        return {name: to_numbers(table[name], options.decimal).to_numpy()[rows] for name in names}
 
     if options.aggregates_by("distinct"):
         # As text, so that 007 is not 7 and no digit of a long id is lost.
@@ -116,14 +115,6 @@ def windows_by_series(layout: Layout, options: Options) -> Ints:
     return windows
 
 
-def _unnested(table: pl.DataFrame) -> pl.DataFrame:
-    """Give each leaf of a nested column a column, named as the field of an event would be."""
-    nested = [column for column in table if column.dtype == pl.Struct]
-    leaves = Events.of(np.zeros(len(table), np.int64), nested).fields if nested else []
-    table = table.drop(column.name for column in nested)
-    return table.hstack([leaf for leaf in leaves if leaf.name not in table.columns])
-
-
 def _round_intervals(gaps: Floats) -> Ints:
     misfits = np.abs(np.log(gaps[:, None] / _ROUND_INTERVALS))
     units = np.select([gaps >= DAY, gaps >= SECOND], [DAY, SECOND], MILLISECOND)
@@ -138,8 +129,8 @@ def _find_values(table: pl.DataFrame, candidates: list[str], options: Options) -
         if len(candidates) != 1:
             raise InvalidInput("Name the column whose distinct values to count, with --value.")
         return candidates
-    if name := value_column_of(table, candidates):
-        return [name]
+    if names := value_columns_of(table, candidates, wide=options.wide):
+        return names
     raise InvalidInput("No column holds numbers. To count the rows as events, add --aggregate count --window 1h.")
 
 

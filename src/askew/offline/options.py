@@ -15,6 +15,8 @@ from askew.specs.problems import inside
 from askew.training.history import at_rest
 from askew.v1.spec_pb2 import DriverSpec, ModelKind, MonitorSpec
 
+_NOT_TEXT = ("wide", "min_samples", "probability", "online", "fail_on_latest", "train_until", "until")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -22,6 +24,7 @@ class Options:
 
     time: str | None = None
     value: Sequence[str] = ()
+    wide: bool = False
     id: Sequence[str] = ()
     driver: Sequence[str] = ()
     window: str | None = None
@@ -31,6 +34,7 @@ class Options:
     direction: str | None = None
     timezone: str = "UTC"
     date_order: str | None = None
+    decimal: str | None = None
     holidays: Sequence[str] = ()
     false_alarm_every: str | None = None
     probability: float | None = None
@@ -44,13 +48,15 @@ class Options:
             texts = (
                 given if name in ("value", "id", "driver", "holidays") and isinstance(given, list | tuple) else [given]
             )
-            textual = name not in ("min_samples", "probability", "online", "fail_on_latest", "train_until", "until")
+            textual = name not in _NOT_TEXT
             if (
                 textual
                 and not (given is None and getattr(Options, name) is None)
                 and not all(isinstance(word, str) for word in texts)
             ):
                 raise InvalidInput(f"The option {name} takes text, as on the command line, not {given!r}.")
+        if self.wide and self.value:
+            raise InvalidInput("--wide takes every column of numbers, and --value names some. Choose one.")
         if self.online and self.train_until is not None:
             raise InvalidInput("--online and --train-until are two ways to train. Choose one.")
         if self.probability is not None and self.false_alarm_every is not None:
@@ -86,9 +92,6 @@ class Options:
         spec.window.FromNanoseconds(window)
         if self.probability is not None:
             spec.false_alarm_every.FromNanoseconds(min(round(window / (1 - self.probability)), NEVER))
-        if self.train_until is not None:
-            # The time that is set aside for training is not for the online baseline to judge.
-            spec.warm_up = 1 << 31
         try:
             for key in ("aggregate", "min_samples", "model", "direction", "false_alarm_every"):
                 if (given := getattr(self, key)) is not None:

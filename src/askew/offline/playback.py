@@ -10,17 +10,18 @@ import polars as pl
 
 from askew.data.cells import to_labels
 from askew.data.events import Events
-from askew.data.samples import MetricSamples, Samples
+from askew.data.samples import MetricSamples, Samples, select_samples
 from askew.data.tables import number_rows
 from askew.data.time import EARLIEST
 from askew.engine.rules import Rules, as_events
 from askew.errors import InvalidInput, suggest
-from askew.offline.replay import Replay
+from askew.offline.replay import Replay, add_leads
 from askew.rules.matches import Matches
 from askew.rules.rule import Rule
 from askew.specs import inputs
 from askew.specs.monitors import is_trained
 from askew.specs.rules import Source, sources_of
+from askew.training.history import metrics_of
 from askew.v1.config_pb2 import Config
 from askew.v1.detector_pb2 import MonitorStatus, RuleStatus
 from askew.v1.finding_pb2 import Finding
@@ -43,7 +44,7 @@ class Playback:
 
     def findings(self) -> Iterator[Finding]:
         """Give them all in order of time."""
-        return heapq.merge(sorted(self.found, key=_time_of), *(one.findings() for one in self.matches), key=_time_of)
+        return heapq.merge(self.found, *(one.findings() for one in self.matches), key=_time_of)
 
 
 def _time_of(finding: Finding) -> int:
@@ -62,6 +63,8 @@ def play_config(
     playback = Playback()
     for spec in config.monitors:
         _play_monitor(playback, spec, metrics, streams, until)
+    specs = {spec.name: spec for spec in config.monitors}
+    playback.found = add_leads((finding, specs[finding.name]) for finding in playback.found)
     if until is None:
         ends = [*(rows.samples.times for rows in metrics.values()), *(events.times for events in streams.values())]
         until = max([EARLIEST, *(int(times[-1]) for times in ends if len(times)), *map(_time_of, playback.found)]) + 1
@@ -81,13 +84,14 @@ def _play_monitor(
     streams: Mapping[str, Events],
     until: int | None,
 ) -> None:
+    # The samples are one file, so a metric that stops before the others has missed its windows.
+    sampled = max((rows.samples.times[-1] for rows in metrics.values()), default=EARLIEST)
+    metrics = select_samples(metrics, metrics_of(spec))
     own = [inputs.source_of(one) for one in inputs.own_inputs(spec) if not inputs.may_be_silent(one)]
     grid = Grid(spec)
     if lacking := [name for name, is_stream in own if not (streams if is_stream else metrics).get(name)]:
         playback.notes.append(f"{spec.name}: not played, as no file holds {lacking[0]}.")
         return
-    # The samples are one file, so a metric that stops before the others has missed its windows.
-    sampled = max((rows.samples.times[-1] for rows in metrics.values()), default=EARLIEST)
     newest = max(int(streams[name].times[-1] if is_stream else sampled) for name, is_stream in own)
     end = grid.start(grid.window_at(newest) + 1 if until is None else grid.window_at(until))
     names = [source.name for source in inputs.sources_of(spec)]

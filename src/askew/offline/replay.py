@@ -1,6 +1,6 @@
 """Plays one monitor's samples and events through the engine, training it along the way."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from askew.data.events import Events
 from askew.data.samples import MetricSamples
 from askew.data.time import EARLIEST, stamp
 from askew.engine import Engine, Judge, Scores
+from askew.engine.leads import Leads
 from askew.training.history import completion, stored_windows
 from askew.training.schedule import next_training
 from askew.training.versions import fit_groups
@@ -19,9 +20,27 @@ from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Batch, Grid
 from askew.windows.groups import key_of
 
+_ENDLESS = 1 << 31
+
+
+class _NoLeads(Leads):
+    def add_to(self, findings: Sequence[Finding], specs: Mapping[str, MonitorSpec]) -> None:
+        pass
+
+
+def add_leads(found: Iterable[tuple[Finding, MonitorSpec]]) -> list[Finding]:
+    """Put several monitors' findings in order of time, and point each to related ones, as one engine would."""
+    leads, ordered = Leads(), sorted(found, key=lambda pair: pair[0].time.ToNanoseconds())
+    for finding, spec in ordered:
+        leads.add_to([finding], {finding.name: spec})
+    return [finding for finding, _ in ordered]
+
 
 class Replay:
-    """The rows are in order of time, and complete up to `end`, which is the end of a window."""
+    """The rows are in order of time, and complete up to `end`, which is the end of a window.
+
+    Its findings have no leads yet, since those may point to other monitors: see `add_leads`.
+    """
 
     def __init__(
         self,
@@ -36,7 +55,7 @@ class Replay:
         self._streams = streams or {}
         self._keys, rows = stored_windows(spec, [Batch(0, metrics, streams=self._streams)], end)
         self._rows = rows[np.argsort(rows.windows, kind="stable")]
-        self._engine, self._played, self._versions = Engine(), EARLIEST, 0
+        self._engine, self._played, self._versions = Engine(leads=_NoLeads()), EARLIEST, 0
         self._engine.deploy(Judge(Deployment(spec=spec)))
 
     def play(self, until: int) -> None:
@@ -51,6 +70,14 @@ class Replay:
         batch = replace(completion(self._spec, until), metrics=due, streams=events)
         self.findings += self._engine.step(batch, self.scores.append)
         self._played = until
+
+    def observe(self, until: int) -> None:
+        """Play the first rows without judging them. The online baseline learns from them all the same."""
+        watching = Deployment(spec=self._spec)
+        watching.spec.warm_up = _ENDLESS
+        self._engine.deploy(Judge(watching))
+        self.play(until)
+        self._engine.deploy(Judge(Deployment(spec=self._spec)))
 
     def status(self) -> MonitorStatus:
         return self._engine.monitor_statuses()[0]
