@@ -1,4 +1,7 @@
 import gzip
+import io
+import re
+import sys
 from datetime import UTC, datetime
 
 import numpy as np
@@ -73,11 +76,37 @@ def test_a_first_row_without_numbers_is_not_taken_for_the_header(read, first):
     assert table["date"] == [first.split(",")[0], "2026-03-02", "2026-03-03"]
 
 
-@pytest.mark.parametrize("ending", [ending for ending in READABLE if ending != ".parquet"])
+@pytest.mark.parametrize("ending", [ending for ending in READABLE if ending not in (".parquet", ".xlsx")])
 def test_every_text_ending_reads(read, ending):
     content = b'\xef\xbb\xbf{"t": "1"}\r\n\r\n{"t": "2"}\r\n' if "json" in ending else b"t\n1\n2\n"
     content = gzip.compress(content) if ending.endswith(".gz") else content
     assert read(content, "a[1]*" + ending.upper()) == {"t": ["1", "2"]}
+
+
+def test_another_encoding_is_read_when_it_is_named(tmp_path):
+    for encoding in ("cp1252", "utf-16"):
+        (tmp_path / "a.csv").write_text("t,town\n1,Zürich\n", encoding)
+        with pytest.raises(InvalidInput, match="--encoding"):
+            read_table(tmp_path / "a.csv")
+        assert read_table(tmp_path / "a.csv", encoding=encoding).rows() == [("1", "Zürich")]
+    with pytest.raises(InvalidInput, match="no encoding 'hex'"):
+        read_table(tmp_path / "a.csv", encoding="hex")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("form", ["csv", "ndjson", "parquet", "excel"])
+def test_standard_input_may_hold_any_format(monkeypatch, form, pack):
+    content = io.BytesIO()
+    getattr(pl.DataFrame(CELLS), f"write_{form}")(content)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(pack(content.getvalue()))))
+    assert read_table("-").to_dict(as_series=False) == CELLS
+
+
+def test_no_cell_becomes_a_formula_whatever_the_spreadsheet_splits_at(tmp_path):
+    texts = ["=1", " =1", "a;=1", 'a;"=1', "a\t@b", "a\n+1", "a\r-1", "\uff1d1"]
+    write_table([pl.DataFrame({"=name": texts})], tmp_path / "a.csv")
+    cells = re.split(r"[,;\t\r\n]", (tmp_path / "a.csv").read_text())
+    assert [cell for cell in cells if cell.strip('" ').startswith(tuple("=+-@\uff1d"))] == []
 
 
 def test_json_types_come_from_every_line(read):
@@ -105,7 +134,10 @@ def test_json_types_come_from_every_line(read):
         ("a.parquet", "", "not a whole Parquet"),
         ("a.jsonl", '{"t": 1}\n{"t": \n', "Line 2 .* not a JSON object"),
         ("a.jsonl", '{"t": 1}\n{"t": NaN}\n', "Line 2 .* null for a missing value"),
-        ("a.xlsx", "", "Save it as .csv"),
+        ("a.xlsx", "", "not a whole xlsx"),
+        ("a.csv", 't,v\n1,"a\n2,b\n3,"c\n', "quote opens on line 2"),
+        ("a.csv", "t,*\n1,2\n", "reads as a pattern"),
+        ("a.json", '[{"t": 1}]', "Write one object a line"),
     ],
 )
 def test_unreadable_files_name_the_cause(read, name, content, message):
@@ -126,7 +158,8 @@ def test_paths_that_are_no_file(tmp_path):
 
 @pytest.mark.parametrize("ending", [".csv", ".jsonl", ".parquet"])
 def test_what_is_written_reads_back_exactly(tmp_path, ending):
-    labels = ["=1+1", "+a", "-5", "@a", "\ta", "\ra", "'=a", "'a", " a ", "a '", " ", "'", 'a,"b"\n;c', "007", ""]
+    labels = ["a;=1", "a;'=1", "a\n-b", "1,5", "'1,5 ", "\uff1d1", "a\0"]
+    labels += ["=1+1", "+a", "-5", "@a", "\ta", "\ra", "'=a", "'a", " a ", "a '", " ", "'", 'a,"b"\n;c', "007", ""]
     rng = np.random.default_rng(7)
     values = rng.normal(size=len(labels)) * 10.0 ** rng.integers(-300, 300, len(labels))
     times = 1_772_442_004_000_000_000 + np.arange(len(labels)) * 500_000_001

@@ -8,6 +8,7 @@ import pytest
 import askew
 from askew.data.tables import time_column
 from askew.data.time import HOUR, MINUTE, parse_time
+from askew.offline import Options, run_detection
 from tests.support.processes import askew as command
 from tests.support.timeline import MONDAY
 
@@ -66,6 +67,38 @@ def test_seasons_follow_the_local_clock_across_a_change_of_clocks():
     )
     assert alerts(askew.detect(rows, train_until="2026-03-07", timezone="America/New_York")) == []
     assert alerts(askew.detect(rows, train_until="2026-03-07")) != []
+
+
+def test_a_series_that_begins_after_the_training_is_judged_by_the_online_baseline():
+    late = 100 + np.random.default_rng(2).normal(size=96)
+    late[80] = 500
+    rows = pl.concat([frame(daily_wave(14), id="old"), frame(late, start=MONDAY + 240 * HOUR, id="new")])
+    old, new = (askew.detect(rows, train_until="2026-03-09").filter(id=name) for name in ("old", "new"))
+    assert old["status"].to_list() == ["warming_up"] * 168 + ["scored"] * 168
+    assert new["status"].to_list() == ["warming_up"] * 30 + ["scored"] * 66
+    assert alerts(new) == [80]
+    online = askew.detect(frame(late), model="online", train_until="2026-03-04")
+    assert online["status"].to_list() == ["warming_up"] * 48 + ["scored"] * 48
+
+
+def test_a_lead_is_given_once():
+    cause, effect, driver = daily_wave(21), daily_wave(21, 1), daily_wave(21, 2)
+    cause[400:404], effect[402:404], driver[398:430] = 900, 900, np.nan
+    rows = frame(effect, cause=cause, driver=driver)
+    found = run_detection(rows, Options(value=["cause", "value"], driver=["driver"], false_alarm_every="1y")).findings
+    led = [one for one in found if one.metric == "value" and one.related]
+    assert [one.metric for one in led[0].related].count("cause") == 1
+    assert {one.summary.count("Perhaps related") for one in led} == {1}
+
+
+def test_a_wide_table_with_the_date_and_the_time_apart():
+    rows = frame(daily_wave(3), other=daily_wave(3, 1))
+    written = rows.select(
+        pl.col("value", "other").cast(pl.String).str.replace(".", ",", literal=True),
+        Date=pl.col("timestamp").dt.to_string("%d.%m.%Y"),
+        Time=pl.col("timestamp").dt.to_string("%H:%M"),
+    )
+    assert askew.detect(written, wide=True, date_order="dmy").equals(askew.detect(rows, value=["value", "other"]))
 
 
 def test_a_constant_is_quiet_and_one_blip_on_it_is_flagged():

@@ -108,7 +108,9 @@ class SampleImport:
         if names.columns != known.columns:
             names = pl.concat([known.clear(), names], how="diagonal").fill_null("")
         # No label is called value.
-        numbers = names.join(known.with_row_index("value"), on=names.columns, how="left", maintain_order="left")["value"]
+        numbers = names.join(known.with_row_index("value"), on=names.columns, how="left", maintain_order="left")[
+            "value"
+        ]
         if len(new := numbers.is_null().arg_true()):
             own, examples = number_rows(names[new])
             numbers = numbers.scatter(new, len(known) + own)
@@ -141,7 +143,9 @@ class EventImport:
         """Pause after each piece."""
         for piece, rows in self._intake.events():
             times, *fields = piece.get_columns()
-            self._sorter.add(pl.DataFrame({"timestamp": times.fill_null(0), _ROW: rows} | {one.name: one for one in fields}))
+            self._sorter.add(
+                pl.DataFrame({"timestamp": times.fill_null(0), _ROW: rows} | {one.name: one for one in fields})
+            )
             self._fields |= dict.fromkeys(one.name for one in fields)
             self.tally.read = self._sorter.row_count
             yield

@@ -143,7 +143,9 @@ def sample_roles(table: pl.DataFrame, choices: Choices) -> Roles:
         raise InvalidInput("The file has no column 'metric'. Name the metric with --metric NAME.")
     labels = [name for name in others if name not in values]
     if clashes := [name for name in labels if name in RESERVED_LABELS]:
-        raise InvalidInput(f"A label cannot be called {clashes[0]!r}. Rename that column, or add --ignore {clashes[0]}.")
+        raise InvalidInput(
+            f"A label cannot be called {clashes[0]!r}. Rename that column, or add --ignore {clashes[0]}."
+        )
     return Roles(time, metric, values, labels)
 
 

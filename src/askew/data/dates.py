@@ -94,7 +94,10 @@ class DateReader:
         self._firsts.update(parts["a"].filter(short).unique())
         self._lasts.update(parts["c"].filter(short).unique())
         if not self._day_first:
-            doubt, problem = cells.first(dmy != mdy), "may have the day or the month first. Pass --date-order dmy or mdy."
+            doubt, problem = (
+                cells.first(dmy != mdy),
+                "may have the day or the month first. Pass --date-order dmy or mdy.",
+            )
         else:
             # Days change faster than years, so 26/03/01, 26/03/02 is not the 26th of March in two years.
             doubt = self._short_year if len(self._lasts) >= len(self._firsts) else None

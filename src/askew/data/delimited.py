@@ -23,7 +23,9 @@ _HEAD_BYTES = 1 << 18
 _QUOTE = ord('"')
 
 
-def delimited_pieces(blocks: Iterator[Lines], name: str, decimal: str | None, texts: set[str]) -> Iterator[pl.DataFrame]:
+def delimited_pieces(
+    blocks: Iterator[Lines], name: str, decimal: str | None, texts: set[str]
+) -> Iterator[pl.DataFrame]:
     """Give String columns, trimmed and null if empty. Those in which an apostrophe marks text are added to `texts`.
 
     >>> blocks = iter([Lines(0, b"Sales, by day\\n\\nday;value\\n2026-03-02; 1,5\\n")])
@@ -35,7 +37,6 @@ def delimited_pieces(blocks: Iterator[Lines], name: str, decimal: str | None, te
     separator = max(_SEPARATORS, key=lambda candidate: _longest_split_run(head, candidate))
     header = find_header(_first_rows(head, separator, before), name)
     body = Lines(header.end, data[len("".join(head[: header.end - before]).encode()) :])
-    del data, head
     names = unguard(_trimmed(pl.Series(header.cells))).to_list()
 
     def cells(blocks: Iterable[Lines]) -> Iterator[pl.DataFrame]:

@@ -90,9 +90,13 @@ class Table:
         except AskewError:  # Unavailable is an OSError too.
             raise
         except (gzip.BadGzipFile, EOFError, zlib.error):
-            raise InvalidInput(f"{self.name} is not a whole gzip file. Copy it again, or drop .gz from its name.") from None
+            raise InvalidInput(
+                f"{self.name} is not a whole gzip file. Copy it again, or drop .gz from its name."
+            ) from None
         except OSError as error:
-            raise InvalidInput(f"Cannot read {self.name}: {error.strerror}. Check the path and its permissions.") from None
+            raise InvalidInput(
+                f"Cannot read {self.name}: {error.strerror}. Check the path and its permissions."
+            ) from None
 
     def _open(self, stack: ExitStack) -> IO[bytes]:
         if self.source == "-":
@@ -128,7 +132,7 @@ class Table:
             path = self.source
             if is_packed or not self._position:
                 # Its table of contents is at the end.
-                copy = stack.enter_context(NamedTemporaryFile())
+                copy = stack.enter_context(NamedTemporaryFile())  # noqa: SIM115
                 shutil.copyfileobj(stream, copy)
                 copy.flush()
                 path = copy.name

@@ -70,7 +70,9 @@ def joined(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     parts = defaultdict(list)
     for column in (column for frame in frames for column in frame if column.dtype != pl.Null):
         parts[column.name].append(column)
-    mixed = {name for name, own in parts.items() if len({one.dtype for one in own}) > 1 and not all(map(_is_exact, own))}
+    mixed = {
+        name for name, own in parts.items() if len({one.dtype for one in own}) > 1 and not all(map(_is_exact, own))
+    }
     alike = (pl.DataFrame([to_text(one) if one.name in mixed else one for one in frame]) for frame in frames)
     return pl.concat(alike, how="diagonal_relaxed")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -57,7 +58,11 @@ class Intake:
                 # An empty cell says that there was no measurement, which is no fault.
                 if empty := part["value"].null_count():
                     measured = part["value"].is_not_null()
-                    part, own, self.empty_values = part.filter(measured), rows[measured.to_numpy()], self.empty_values + empty
+                    part, own, self.empty_values = (
+                        part.filter(measured),
+                        rows[measured.to_numpy()],
+                        self.empty_values + empty,
+                    )
                 parts.append(part)
                 kept.append(own)
             yield pl.concat(parts), np.concatenate(kept)
@@ -69,11 +74,11 @@ class Intake:
 
     def _pieces(self, *, events: bool) -> Iterator[tuple[pl.Series, pl.DataFrame, Ints]]:
         # From here on, a piece's first column is its time, under a name that no other column can have.
-        pieces = decided(self._raw_pieces(), lambda *piece: self._select(*piece, events=events))
+        pieces = decided(self._raw_pieces(), partial(self._select, events=events))
         pieces = decided(pieces, self._read_times)
         pieces = pieces if self._clock.is_utc else decided(pieces, self._place_times)
         first_row = 0
-        for piece in decided(pieces, lambda *piece: self._read_numbers(*piece, events=events)):
+        for piece in decided(pieces, partial(self._read_numbers, events=events)):
             times, *cells = piece.get_columns()
             yield times.alias("timestamp"), pl.DataFrame(cells), np.arange(first_row, first_row + len(piece))
             first_row += len(piece)
@@ -170,7 +175,11 @@ class _FieldReader:
         if not is_plain:
             self._is_text = column.str.contains(r"^0\d+$").any()
             self._is_local |= column.str.contains(",", literal=True).any()
-        if self._is_text or (last and not self._is_local) or (is_plain and numbers is not None and numbers.equals(plain)):
+        if (
+            self._is_text
+            or (last and not self._is_local)
+            or (is_plain and numbers is not None and numbers.equals(plain))
+        ):
             return as_written
         return numbers if last else None
 

@@ -29,12 +29,11 @@ def line_blocks(stream: IO[bytes], name: str, encoding: str) -> Iterator[Lines]:
             data = rest + decoder.decode(raw, has_ended).encode()
         except UnicodeError as error:
             line = before + 1 + (error.object.count(b"\n", 0, error.start) if type(error) is UnicodeDecodeError else 0)
-            raise InvalidInput(
-                f"{name} is not {encoding.upper()} text (line {line}). "
-                "Save it as UTF-8, or name its encoding, such as --encoding cp1252 or --encoding utf-16."
-            ) from None
+            raise _not_text(name, encoding, line) from None
         if not before:
             data = data.removeprefix(codecs.BOM_UTF8)
+            if b"\0" in data.partition(b"\n")[0]:
+                raise _not_text(name, encoding, 1)
         # A carriage return at the very end may be half of a line ending.
         end = len(data) if has_ended else data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
         data, rest = data[:end], data[end:]
@@ -46,3 +45,10 @@ def line_blocks(stream: IO[bytes], name: str, encoding: str) -> Iterator[Lines]:
         before += data.count(b"\n") or data.count(b"\r")
     if is_empty:
         raise InvalidInput(f"{name} is empty. Check the export that made it.")
+
+
+def _not_text(name: str, encoding: str, line: int) -> InvalidInput:
+    return InvalidInput(
+        f"{name} is not {encoding.upper()} text (line {line}). "
+        "Save it as UTF-8, or name its encoding, such as --encoding cp1252 or --encoding utf-16."
+    )

@@ -40,7 +40,11 @@ class Clock:
         starts = np.flatnonzero(np.append(True, readings[1:] != readings[:-1]))
         own, is_new = np.empty(len(starts), _STRETCH), first_row not in self._places
         place = self._places.setdefault(first_row, self._count)
-        own["row"], own["place"], own["shown"] = rows[starts].astype(np.int64) + first_row, starts + place, readings[starts]
+        own["row"], own["place"], own["shown"] = (
+            rows[starts].astype(np.int64) + first_row,
+            starts + place,
+            readings[starts],
+        )
         own["count"] = np.diff(starts, append=len(rows))
         first = self._instants(own["shown"], "earliest")
         skipped = own[first.is_null().to_numpy()]
@@ -112,7 +116,7 @@ def _second_pass(before: Array, run: Array, after: Array) -> tuple[int, int] | N
 
 
 def _turn(before: Array, run: Array, after: Array, sign: int, one: str, other: str) -> int | None:
-    """Find the place at which the clock steps back. With the sign of the times changed, newest first is oldest first."""
+    """Find the place at which the clock steps back. With `sign` -1, newest first becomes oldest first."""
     previous, ones, others = sign * before["first"], sign * run[one], sign * run[other]
     if (back := np.diff(ones) < 0).any():
         turn = int(np.argmax(back)) + 1

@@ -59,7 +59,9 @@ class NumberReader:
         self._needs.setdefault(mark, cell)
         if len(self._needs) > 1:
             other = self._needs["point"].text
-            raise self._needs["comma"].refuse(f"and {other!r} use commas and points differently. Write numbers one way.")
+            raise self._needs["comma"].refuse(
+                f"and {other!r} use commas and points differently. Write numbers one way."
+            )
 
     def _is_plain(self, cells: Cells, plain: pl.Series) -> bool:
         if self._mark == "point":

@@ -24,7 +24,9 @@ def query_pieces(query: str, database: str | None) -> Iterator[pl.DataFrame]:
     except ImportError as error:
         raise InvalidInput(f"The driver for {url.drivername} is not installed. Install {error.name}.") from None
     except (sa.exc.ArgumentError, ValueError, TypeError):
-        raise InvalidInput(f"Cannot use this URL for a database of the kind {url.drivername!r}. {_URL_EXAMPLE}") from None
+        raise InvalidInput(
+            f"Cannot use this URL for a database of the kind {url.drivername!r}. {_URL_EXAMPLE}"
+        ) from None
     try:
         connection = engine.connect()
     except (sa.exc.SQLAlchemyError, ValueError, TypeError) as error:
@@ -82,7 +84,10 @@ def _plain(cells: Sequence[Any]) -> Sequence[Any]:
     """Polars would scale each piece's decimals alike, and has no type for ids and addresses."""
     kinds = set(map(type, cells))
     if Decimal in kinds:
-        return [(int(one) if one.is_finite() and one == int(one) else float(one)) if isinstance(one, Decimal) else one for one in cells]
+        return [
+            (int(one) if one.is_finite() and one == int(one) else float(one)) if isinstance(one, Decimal) else one
+            for one in cells
+        ]
     if any(kind.__module__ not in ("builtins", "datetime") for kind in kinds):
         return [None if one is None else str(one) for one in cells]
     return cells

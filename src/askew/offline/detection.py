@@ -130,7 +130,8 @@ def _tabulate(
         return
     numbers = {key_of(spec.by, labels): number for number, labels in enumerate(layout.labels)}
     scores = Scores.join(replay.scores)
-    series = np.array([numbers[key] for key in scores.keys])[scores.groups]
+    # The last part knows the most groups.
+    series = np.array([numbers[key] for key in replay.scores[-1].keys])[scores.groups]
     order = np.argsort(series, kind="stable")
     series, columns = series[order], scores[order].columns
 

@@ -1,0 +1,63 @@
+from datetime import date, datetime, time
+
+import pytest
+import xlsxwriter
+
+from askew.data.cells import to_labels, to_numbers, to_times
+from askew.data.columns import time_cells, time_columns_of
+from askew.data.files import read_table
+from askew.data.time import parse_time
+from askew.errors import InvalidInput
+
+NINE = datetime.fromisoformat("2026-03-02T09:00:04.250")
+
+
+def workbook(path, sheets, merges=(), **options):
+    with xlsxwriter.Workbook(path, {"default_date_format": "dd/mm/yy hh:mm"} | options) as book:
+        for title, rows in sheets.items():
+            sheet = book.add_worksheet(title)
+            for cells, text in merges:
+                sheet.merge_range(cells, text)
+            for at, row in enumerate(rows):
+                sheet.write_row(at + 1, 1, row)
+    return path
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_a_sheet_with_a_title_gives_its_cells_as_they_are_stored(tmp_path, date_1904):
+    rows = [
+        ["Load by host"],
+        ["Exported:", NINE],
+        [],
+        ["When", "Load", "Rate", "Host"],
+        [NINE, 1.234, 1.5e-12, "007"],
+        [],
+        [date(2026, 3, 3), 987, "N/A", 7],
+        ["2026-03-04 10:00", None, 0.123456789012, " NA "],
+    ]
+    table = read_table(workbook(tmp_path / "a.xlsx", {"Data": rows}, date_1904=date_1904))
+    assert to_times(table["When"]).to_list() == [parse_time(one) for one in (NINE, "2026-03-03", "2026-03-04T10:00")]
+    assert to_numbers(table["Load"]).to_list() == [1.234, 987, None]
+    assert to_numbers(table["Rate"]).to_list() == [1.5e-12, None, 0.123456789012]
+    assert to_labels(table["Host"]).to_list() == ["007", "7", "NA"]
+
+
+def test_merged_cells_hold_for_all_their_rows(tmp_path):
+    rows = [["Date", "Time", "Load"], *([date(2026, 3, 2), time(hour, 30), hour] for hour in range(4))]
+    merges = [("A1:D1", "Title"), ("A3:A4", "web-a"), ("A5:A6", "web-b")]
+    table = read_table(workbook(tmp_path / "a.xlsx", {"Data": rows}, merges))
+    assert table["column_1"].to_list() == ["web-a", "web-a", "web-b", "web-b"]
+    assert to_times(time_cells(table, time_columns_of(table, None)))[3] == parse_time("2026-03-02T03:30")
+
+
+def test_the_sheet_is_the_only_table_or_the_one_that_is_named(tmp_path):
+    sheets = {"Notes": [["Made by the night shift"]], "Blank": [], "March": [["date", "load"], [NINE, 3]]}
+    assert read_table(workbook(tmp_path / "a.xlsx", sheets))["load"].to_list() == [3]
+    path = workbook(tmp_path / "b.xlsx", sheets | {"April": [["date", "load"], [NINE, 4]]})
+    with pytest.raises(InvalidInput, match="--sheet: March, April"):
+        read_table(path)
+    assert read_table(path, sheet="april")["load"].to_list() == [4]
+    with pytest.raises(InvalidInput, match="Did you mean 'April'"):
+        read_table(path, sheet="Aprl")
+    with pytest.raises(InvalidInput, match=r"sheet 'Blank' .* has no header"):
+        read_table(path, sheet="Blank")
