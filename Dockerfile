@@ -12,7 +12,7 @@ RUN useradd --uid 10001 --create-home askew && install -d -o askew /data
 ENV PATH=/opt/askew/bin:$PATH XDG_CACHE_HOME=/data/cache
 USER 10001
 VOLUME /data
-EXPOSE 7700-7704
+EXPOSE 7700-7705
 HEALTHCHECK --start-period=60s CMD ["askew", "status"]
 ENTRYPOINT ["askew"]
 CMD ["serve", "--host", "0.0.0.0", "--data", "/data"]

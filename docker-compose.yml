@@ -12,6 +12,8 @@ x-service: &service
     ASKEW_MODELER_ADDRESS: modeler:7701
     ASKEW_DETECTOR_ADDRESS: detector:7702
     ASKEW_ALERTER_ADDRESS: alerter:7703
+    ASKEW_CONSOLE_ADDRESS: console:7705
+    ASKEW_CONSOLE_HOSTS: console
 
 x-health: &health
   interval: 15s
@@ -54,6 +56,14 @@ services:
     healthcheck:
       <<: *health
       test: [CMD, askew, status, --only, alerter]
+
+  console:
+    <<: *service
+    command: [serve, --only, console, --host, 0.0.0.0, --port, "7700", --data, /data]
+    ports: ["127.0.0.1:7705:7705"]
+    healthcheck:
+      <<: *health
+      test: [CMD, askew, status, --only, console]
 
 volumes:
   ingest:

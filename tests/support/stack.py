@@ -55,7 +55,7 @@ class Stack(ExitStack):
             service = Service(Settings(folder=self.folder / name, listen=listen, peers=self.address, **settings))
             self._services[name] = service
             start = import_module(f"askew_{name}.server").start
-            self.servicers[name] = start(service) if name == "detector" else start(service, self.clock)
+            self.servicers[name] = start(service) if name in ("detector", "console") else start(service, self.clock)
         return self
 
     def stop(self, *names):

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from ruamel.yaml import YAML
 
 from askew.demo.receivers import LOOPBACK
-from askew.runtime.settings import SERVICES
+from askew.runtime.settings import PROCESSES
 from tests.support.processes import ROOT, askew, environment, running
 from tests.support.stack import Story, eventually
 
@@ -22,13 +22,13 @@ def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack
         text = re.sub(r"\b770(\d)$", lambda match: str(first_port + int(match[1])), text)
         return str(tmp_path / f"volume-{name}") if text == "/data" else text
 
-    assert list(services) == list(SERVICES)
+    assert list(services) == list(PROCESSES)
     assert json.loads(re.search(r"^ENTRYPOINT (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)[1]) == ["askew"]
     with ExitStack() as containers:
         checks = []
         for port, (name, service) in enumerate(services.items(), 7700):
-            ports = [f"{LOOPBACK}:{one}:{one}" for one in ([port, 7704] if name == "ingest" else [port])]
-            assert (service["ports"], service["volumes"]) == (ports, [f"{name}:/data"])
+            ports = [f"{LOOPBACK}:{one}:{one}" for one in {"ingest": [port, 7704], "console": [7705]}.get(name, [port])]
+            assert (service["ports"], service.get("volumes", [])) == (ports, [f"{name}:/data"] * (name != "console"))
             settings = environment(
                 **{key: on_this_machine(value, name) for key, value in service["environment"].items()}
             )

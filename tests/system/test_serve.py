@@ -7,6 +7,7 @@ import pytest
 
 from askew.client import Client
 from askew.demo.receivers import LOOPBACK, free_ports
+from askew.runtime.settings import PORT_COUNT
 from tests.support.processes import askew, environment, running
 from tests.support.stack import Stack, Story, eventually
 
@@ -25,13 +26,14 @@ def test_killed_services_come_back_and_nothing_is_lost_or_sent_twice(tmp_path, s
     (tmp_path / "first.yml").write_text("monitors: []")
     with Stack(tmp_path) as stack, serve(stack, "--config", tmp_path / "first.yml") as process:
         eventually(lambda: is_ready(stack.address))
+        eventually(lambda: askew("status", "--only", "console", "--address", stack.address, status=None).stdout)
         listening = [
             one.laddr.ip
             for child in psutil.Process(process.pid).children()
             for one in child.net_connections()
             if one.status == "LISTEN"
         ]
-        assert [ip.removeprefix("::ffff:") for ip in listening] == [LOOPBACK] * 5
+        assert [ip.removeprefix("::ffff:") for ip in listening] == [LOOPBACK] * 6
         story.train(stack, slack.url)
         for first, end, messages in ((400, 440, 0), (440, 470, 1), (470, 500, 2)):
             story.play(stack, first, end)
@@ -65,9 +67,9 @@ def test_serve_leaves_no_child_behind(tmp_path, ending):
     eventually(lambda: all(map(gone, descendants)))
 
 
-@pytest.mark.parametrize("offset", [2, 4])
+@pytest.mark.parametrize("offset", [2, 4, 5])
 def test_a_port_in_use_is_named_before_anything_starts(tmp_path, offset):
-    port = free_ports(5)
+    port = free_ports(PORT_COUNT)
     with socket.create_server((LOOPBACK, port + offset)):
         message = askew("serve", "--data", tmp_path / "data", "--port", port, status=2).stderr
     assert f"{LOOPBACK}:{port + offset}: address already in use" in message

@@ -21,7 +21,7 @@ _ROW = DELIVERIES.c
 
 def get_alert(store: Store, id: str) -> pb.Alert:
     with store.read() as connection:
-        return _alerts(store, connection, [incidents.find(connection, id)])[0]
+        return alerts_of(store, connection, [incidents.find(connection, id)])[0]
 
 
 def list_alerts(store: Store, request: pb.ListAlertsRequest) -> pb.ListAlertsResponse:
@@ -32,7 +32,7 @@ def list_alerts(store: Store, request: pb.ListAlertsRequest) -> pb.ListAlertsRes
         numbers = _numbers(connection, request.view, after, size)
         page = [incident for incident in incidents.by_number(connection, numbers) if picks(incident.latest)]
         token = next_token(numbers, size, max(numbers, default=0))
-        return pb.ListAlertsResponse(alerts=_alerts(store, connection, page), next_page_token=token)
+        return pb.ListAlertsResponse(alerts=alerts_of(store, connection, page), next_page_token=token)
 
 
 def _numbers(connection: sa.Connection, view: int, after: int, size: int) -> Sequence[int]:
@@ -45,7 +45,7 @@ def _numbers(connection: sa.Connection, view: int, after: int, size: int) -> Seq
     return connection.scalars(later if view == pb.ALERT_VIEW_ALL else later.where(INCIDENTS.c.state.in_(OPEN))).all()
 
 
-def _alerts(store: Store, connection: sa.Connection, page: Sequence[Incident]) -> list[pb.Alert]:
+def alerts_of(store: Store, connection: sa.Connection, page: Sequence[Incident]) -> list[pb.Alert]:
     now, router = store.clock(), store.router
     faults = {row.receiver: row.reason for row in connection.execute(FAULTS.select()) if row.quiet_until > now}
     by_number = {incident.number: incident for incident in page}

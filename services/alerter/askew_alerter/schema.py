@@ -56,6 +56,7 @@ INCIDENTS = sa.Table(
     sa.Column("record", sa.LargeBinary, nullable=False),
     sa.Index("incidents_by_id", "shelf", "id", unique=True),
     sa.Index("incidents_by_state", "state", "updated"),
+    sa.Index("incidents_by_name", "name", "number"),
 )
 # Where a receiver stands with an incident. It is told the story so far, so findings cannot overtake each other.
 DELIVERIES = sa.Table(

@@ -17,7 +17,7 @@ from askew.v1 import alerter_pb2 as pb
 from askew.v1.alerter_pb2_grpc import AlerterServiceServicer, add_AlerterServiceServicer_to_server
 from askew.v1.config_pb2 import Config
 from askew.v1.receiver_pb2 import Receiver
-from askew_alerter import answers, failures, incidents
+from askew_alerter import answers, failures, incidents, ranking
 from askew_alerter.courier import Courier
 from askew_alerter.digests import post_due_digests
 from askew_alerter.follower import Follower
@@ -84,6 +84,9 @@ class Alerter(AlerterServiceServicer):
 
     def ListAlerts(self, request: pb.ListAlertsRequest, context: Context) -> pb.ListAlertsResponse:
         return answers.list_alerts(self.store, request)
+
+    def RankAlerts(self, request: pb.RankAlertsRequest, context: Context) -> pb.RankAlertsResponse:
+        return ranking.rank_alerts(self.store, request)
 
     def GetAlert(self, request: pb.GetAlertRequest, context: Context) -> pb.GetAlertResponse:
         return pb.GetAlertResponse(alert=answers.get_alert(self.store, request.id))

@@ -18,12 +18,14 @@ from askew.runtime.settings import Settings
 from askew.v1 import detector_pb2 as pb
 from askew.v1.detector_pb2_grpc import DetectorServiceServicer, add_DetectorServiceServicer_to_server
 from askew.v1.finding_pb2 import Finding
+from askew_detector import views
 from askew_detector.checkpoints import SqliteCheckpoints
 from askew_detector.deployer import Deployer
 from askew_detector.findings import FindingStore
 from askew_detector.follower import Follower
 from askew_detector.pipeline import Pipeline
 from askew_detector.scores import ScoreStore
+from askew_detector.telemetry import METRICS
 from askew_detector.warmer import Warmer
 
 MOST_WATCHERS = 128
@@ -31,6 +33,8 @@ _ITEMS_PER_REPLY = 1000
 _BYTES_PER_REPLY = 1 << 21
 _CHECKPOINT_SECONDS = 30
 _FLUSH_ROWS = 250_000
+# Scores are tidied in this share of the time at most, so that a detector with a backlog spends it on that.
+_TIDYING_SHARE = 0.1
 
 
 class Detector(DetectorServiceServicer):
@@ -88,6 +92,17 @@ class Detector(DetectorServiceServicer):
             request.monitor, monitor.spec.by if monitor else (), start, end, dict(request.labels)
         )
 
+    def RankGroups(
+        self, request: pb.RankGroupsRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.RankGroupsResponse]:
+        self._require_known(request.monitor or " ")
+        yield from views.rank_groups(self._scores, request)
+
+    def DrawGroups(self, request: pb.DrawGroupsRequest, context: grpc.ServicerContext) -> pb.DrawGroupsResponse:
+        self._require_known(request.monitor or " ")
+        monitor = self.pipeline.engine.monitors.get(request.monitor)
+        return views.draw_groups(self._scores, request, monitor.judges[-1] if monitor else None)
+
     def ListOpenIncidents(
         self, request: pb.ListOpenIncidentsRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.ListOpenIncidentsResponse]:
@@ -118,10 +133,15 @@ class Detector(DetectorServiceServicer):
             offset = self.pipeline.checkpoint()
             self._checkpointed_at = time.monotonic()
             # By the log's time, so that a detector which catches up does not expire what it has only just made.
-            self._scores.expire(self.pipeline.engine.now - settings.score_retention)
+            self._scores.expire(self.pipeline.engine.now - settings.score_retention, settings.score_retention // 16)
             for store in (self._findings, self._unheard):
                 store.expire(self.pipeline.engine.now - settings.finding_retention)
             self._follower.release(offset)
+
+    def tidy_scores(self, stopping: threading.Event) -> None:
+        began = time.thread_time()
+        is_busy = self._scores.tidy()
+        stopping.wait((time.thread_time() - began) / _TIDYING_SHARE if is_busy else 1)
 
     def _require_known(self, name: str) -> None:
         """A monitor that has been removed is known for as long as its results are kept."""
@@ -156,10 +176,12 @@ def start(service: Service) -> Detector:
     deployer = Deployer(pipeline, modeler)
     follower = Follower(pipeline, ingest, deployer.tried)
     detector = Detector(pipeline, follower, findings, unheard, scores)
+    service.measure(METRICS, detector.GetDetectorStatus, pb.GetDetectorStatusRequest())
     server = service.serve("askew.v1.DetectorService", partial(add_DetectorServiceServicer_to_server, detector))
     service.repeat(lambda: follower.follow(server.set_ready), wake=deployer.tried.set)
     service.repeat(Warmer(pipeline, ingest, findings, service.stopping).warm_rules, wake=pipeline.has_cold_rules.set)
     service.on_close(ingest.close)
     service.repeat(deployer.sync, wake=modeler.close)
     service.repeat(lambda: detector.checkpoint_if_due(settings), pause=0.2)
+    service.repeat(lambda: detector.tidy_scores(service.stopping))
     return detector

@@ -60,11 +60,14 @@ class Panel:
         return sorted(chosen, key=lambda incident: incident.number)
 
 
-def make_panel(title: str, rows: pl.DataFrame, openings: Sequence[Finding]) -> Panel:
-    """Take one series' rows, with every column of the scores table, and the findings that opened its incidents."""
+def make_panel(title: str, rows: pl.DataFrame, openings: Sequence[Finding], step: int = 0) -> Panel:
+    """Take one series' rows, with every column of the scores table, and the findings that opened its incidents.
+
+    Rows that have been thinned need a `step`: the longest time between two that is no gap.
+    """
     rows = rows.sort("timestamp").with_columns(time_ns=pl.col("timestamp").dt.epoch("ns"))
     gaps = np.diff(rows["time_ns"].to_numpy())
-    step = max(int(np.median(gaps)), 1) if len(gaps) else MINUTE
+    step = step or (max(int(np.median(gaps)), 1) if len(gaps) else MINUTE)
     incidents = _incidents(rows, openings, step)
     whole, brief_gaps = _bridge_brief_gaps(_mark_gaps(rows, step), step)
     edges = _edges(whole, step)

@@ -11,7 +11,8 @@ from askew.cli.common import Address, connect, say, show
 from askew.errors import InvalidInput, Unavailable, suggest
 
 Only = Annotated[
-    list[str] | None, typer.Option(metavar="SERVICE", help="Only ingest, modeler, detector or alerter. Repeatable.")
+    list[str] | None,
+    typer.Option(metavar="SERVICE", help="Only ingest, modeler, detector, alerter or console. Repeatable."),
 ]
 
 
@@ -22,10 +23,9 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     only: Only = None,
 ) -> None:
-    """Run the services, and restart any that dies."""
-    import logging
-
-    from askew.runtime.settings import Settings
+    """Run the services and the console, and restart any that dies."""
+    from askew.runtime.logs import set_up_logs
+    from askew.runtime.settings import CONSOLE, Settings
     from askew.runtime.supervisor import Supervisor
     from askew.specs.load import load_config
 
@@ -35,7 +35,7 @@ def serve(
         load_config(config)
     if host not in ("localhost", "::1", "[::1]") and not host.startswith("127."):
         say(f"Listening on {host}. Calls are not authenticated, so let only trusted machines reach it.")
-    logging.basicConfig(format="%(asctime)s serve: %(message)s", datefmt="%H:%M:%S")
+    set_up_logs("serve")
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -45,6 +45,8 @@ def serve(
         while not signals:
             if supervisor.tend() and not announced:
                 say(f"Askew is ready at {supervisor.address}, with its data in {data}. Stop it with Ctrl-C.")
+                if not only or CONSOLE in only:
+                    say(f"The console is at {supervisor.console_url}")
                 announced = True
             time.sleep(0.1)
 
@@ -52,28 +54,38 @@ def serve(
 def status(only: Only = None, address: Address = None) -> None:
     """Show the state of the services, monitors and receivers. Exits 0 once every service is ready."""
     from askew.cli.status import report
+    from askew.runtime.settings import CONSOLE, SERVICES
+    from askew.runtime.web import WebPeer
 
+    names = _services(only) if only else SERVICES
     with connect(address, retry_seconds=0) as client:
-        lines, problems = report(client.connection, _services(only))
+        lines, problems = report(client.connection, [name for name in names if name != CONSOLE])
+    # Nothing depends on the console, so it counts only when it is asked about.
+    if CONSOLE in names:
+        console = WebPeer(CONSOLE, address)
+        console.require_ready()
+        lines.append(f"{CONSOLE:<9}{console.address}  ready")
     show("\n".join(lines))
     if problems:
         raise Unavailable(problems[0])
 
 
-def demo() -> None:
+def demo(
+    stay: Annotated[bool, typer.Option("--stay", help="Then go on sending data, with the console up.")] = False,
+) -> None:
     """Play the whole story on generated data, with no set-up."""
     import sys
 
     from askew.demo import run_demo
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    run_demo(say, show)
+    run_demo(say, show, stay=stay)
 
 
-def _services(only: list[str] | None) -> list[str]:
-    from askew.runtime.settings import SERVICES
+def _services(only: list[str]) -> list[str]:
+    from askew.runtime.settings import PROCESSES
 
-    for name in only or ():
-        if name not in SERVICES:
-            raise InvalidInput(f"There is no service {name!r}. {suggest(name, SERVICES)}")
-    return only or list(SERVICES)
+    for name in only:
+        if name not in PROCESSES:
+            raise InvalidInput(f"There is no service {name!r}. {suggest(name, PROCESSES)}")
+    return only

@@ -18,6 +18,8 @@ SURGE = range(CALM.stop, CALM.stop + 300)
 LULL = range(SURGE.stop, SURGE.stop + 120)
 FAULT = range(LULL.stop, LULL.stop + 180)
 RECOVERY = range(FAULT.stop, FAULT.stop + 240)
+# If the demo stays up, this host has a fault in the first quarter of each hour after that.
+RESTLESS_HOST = "web-c"
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,10 @@ class Market:
         return float((rows.filter(host=host) if host else rows)["value"].to_numpy().mean())
 
 
-def make_market(now: int, seed: int = 7) -> Market:
-    """Make a sample a second for each series, ending just before `now`."""
-    random, seconds = np.random.default_rng(seed), np.arange(RECOVERY.stop)
-    start = (now // (10 * SECOND) * 10 - len(seconds)) * SECOND
+def make_market(now: int, seed: int = 7, seconds_after: int = 0) -> Market:
+    """Make a sample a second for each series. The story ends just before `now`, and trading may go on."""
+    random, seconds = np.random.default_rng(seed), np.arange(RECOVERY.stop + seconds_after)
+    start = (now // (10 * SECOND) * 10 - RECOVERY.stop) * SECOND
     mood = np.interp(seconds, seconds[::40], random.uniform(40, 200, len(seconds[::40])))
     mood[SURGE] = 450
     orders = random.poisson(mood).astype(np.float64)
@@ -50,5 +52,6 @@ def make_market(now: int, seed: int = 7) -> Market:
             + random.normal(0, 3, len(seconds))
         )
         cpu[FAULT] += 30 * (host == FAULTY_HOST)
+        cpu[RECOVERY.stop :] += 30 * (host == RESTLESS_HOST) * (np.arange(seconds_after) % 3600 < 900)
         parts.append(pl.DataFrame({"timestamp": times, "metric": "cpu_usage", "value": cpu.round(2), "host": host}))
     return Market(start, pl.concat(parts, how="diagonal"), np.tile(seconds, len(parts)))

@@ -4,7 +4,7 @@ import html
 import textwrap
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +15,7 @@ from askew.data.time import SECOND, to_datetime
 from askew.demo import market as story
 from askew.demo.receivers import LOOPBACK, MailInbox, SlackInbox, free_ports
 from askew.errors import AskewError
-from askew.runtime.settings import PORT_COUNT
+from askew.runtime.settings import CONSOLE, PORT_COUNT, address_of
 from askew.runtime.supervisor import Supervisor
 
 _MONITOR = "cpu_vs_orders"
@@ -29,11 +29,12 @@ routes:
   - {{to: [chat, mail], group_wait: 1s}}
 """
 _PATIENCE_SECONDS = 180
+_LONGEST_STAY_SECONDS = 24 * 3600
 
 Say = Callable[[str], None]
 
 
-def run_demo(say: Say, show: Say) -> None:
+def run_demo(say: Say, show: Say, *, stay: bool = False) -> None:
     """`say` takes the narration, and `show` the messages that were received."""
     slack, mail = SlackInbox(), MailInbox()
     with ExitStack() as stack:
@@ -41,10 +42,12 @@ def run_demo(say: Say, show: Say) -> None:
         stack.enter_context(slack.running())
         stack.enter_context(mail.running())
         config, log = folder / "askew.yml", folder / "log"
-        config.write_text(_CONFIG.format(monitor=_MONITOR, url=slack.url, host=LOOPBACK, port=mail.port))
+        port = free_ports(PORT_COUNT)
+        links = f"console_url: http://{address_of(CONSOLE, f'{LOOPBACK}:{port}')}\n" * stay
+        config.write_text(_CONFIG.format(monitor=_MONITOR, url=slack.url, host=LOOPBACK, port=mail.port) + links)
         say("Starting ingest, the modeler, the detector and the alerter. The first start also compiles them.")
         output = stack.enter_context(log.open("ab"))
-        supervisor = stack.enter_context(Supervisor(folder, LOOPBACK, free_ports(PORT_COUNT), config, output=output))
+        supervisor = stack.enter_context(Supervisor(folder, LOOPBACK, port, config, output=output))
 
         def wait_for(what: str, holds: Callable[[], object]) -> None:
             deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -56,14 +59,25 @@ def run_demo(say: Say, show: Say) -> None:
                 time.sleep(0.05)
 
         wait_for("the services", lambda: True)
-        _Play(stack.enter_context(Client(supervisor.address)), slack, mail, wait_for, say, show).run()
+        market = story.make_market(time.time_ns(), seconds_after=_LONGEST_STAY_SECONDS * stay)
+        play = _Play(stack.enter_context(Client(supervisor.address)), market, slack, mail, wait_for, say, show)
+        play.run()
+        if stay:
+            say(f"\n7. Trading goes on, and {story.RESTLESS_HOST} is about to have a fault of its own.")
+            say(f"   Clients reach the demo with --address {supervisor.address}. Stop it with Ctrl-C.")
+            say(f"   The console is at {supervisor.console_url}")
+            with suppress(KeyboardInterrupt):
+                play.go_on()
     say("\nNext: `askew detect FILE` on your own data, or `askew serve --config askew.yml`.")
+    if not stay:
+        say("To look at this story in the web console, run `askew demo --stay`.")
 
 
 class _Play:
     def __init__(
         self,
         client: Client,
+        market: story.Market,
         slack: SlackInbox,
         mail: MailInbox,
         wait_for: Callable[[str, Callable[[], object]], None],
@@ -72,7 +86,7 @@ class _Play:
     ) -> None:
         self._client, self._slack, self._mail = client, slack, mail
         self._wait_for, self._say, self._show = wait_for, say, show
-        self._market = story.make_market(time.time_ns())
+        self._market = market
 
     def run(self) -> None:
         market, say, host = self._market, self._say, story.FAULTY_HOST
@@ -104,6 +118,16 @@ class _Play:
 
         say(f"\n6. {host} recovers: {levels(story.RECOVERY)}.")
         self._play_until_told(story.RECOVERY)
+
+    def go_on(self) -> None:
+        """Send each second's samples as it passes."""
+        sent, end = story.RECOVERY.stop, story.RECOVERY.stop + _LONGEST_STAY_SECONDS
+        while sent < end:
+            time.sleep(1)
+            self._wait_for("the services", lambda: True)
+            reached = min((time.time_ns() - self._market.start) // SECOND, end)
+            self._client.write_samples(self._market.during(range(sent, reached)))
+            sent = reached
 
     def _play(self, span: range) -> None:
         """Send a stretch of samples as fast as they go, and wait until it has been judged."""

@@ -156,6 +156,17 @@ class Judge:
         judgement.MergeFrom(Judgement(model=self._kinds[fit], parts=[level, *parts], missing_drivers=missing))
         return judgement
 
+    def decompose(self, member: int, windows: Ints, drivers: Floats) -> list[list[Part]]:
+        """Split the output for each of a member's windows by cause. It reads nothing that judging changes."""
+        rows = Circumstances(self._grid.local_starts(windows), drivers, np.zeros(len(windows)))
+        parts: dict[int, list[Part]] = {}
+        for scorer, place in zip(self._scorers, self._places[:, member].tolist(), strict=True):
+            if place >= 0:
+                known = np.isfinite(scorer.output(np.full(len(windows), place), rows))
+                for row in set(np.flatnonzero(known).tolist()) - parts.keys():
+                    parts[row] = scorer.parts(place, rows[row : row + 1])
+        return [parts.get(row, []) for row in range(len(windows))]
+
     def save(self, prefix: str) -> dict[str, Array]:
         saved = {f"{prefix}.{name}": self._trackers[name].flatten() for name in _ALWAYS_MOVING}
         used = self._trackers["used"]

@@ -12,7 +12,7 @@ from askew.engine import findings
 from askew.engine.companion import Companion
 from askew.engine.judge import Judge
 from askew.engine.memory import Memory
-from askew.engine.scores import Scores, score_columns
+from askew.engine.scores import Scores, input_columns, score_columns
 from askew.engine.watches import Watches
 from askew.scoring.policy import ESCALATED
 from askew.specs.inputs import INPUT_KEYS
@@ -205,7 +205,7 @@ class Monitor:
             if windows.withheld is not None:
                 verdicts["value"][unjudged] = windows.withheld[unjudged]
         self._counts.rows["windows"] += np.bincount(verdicts["status"], minlength=len(self._counts))
-        columns = score_columns(grid, windows, verdicts)
+        columns = score_columns(grid, windows, verdicts) | input_columns(self.spec, windows)
         keep(Scores(self.spec.name, self.spec.by, keys, windows.groups, columns))
         return self._findings(judge, members, windows, verdicts)
 

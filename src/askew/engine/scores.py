@@ -8,8 +8,12 @@ import numpy as np
 
 from askew.data.arrays import Array, Ints, Records
 from askew.scoring.policy import OPENED
+from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Grid, Windows
 from askew.windows.groups import Key
+
+# Starts the name of a column that holds what a driver, or one of several metrics, read in the window.
+INPUT = "input "
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +24,7 @@ class Scores:
     by: Sequence[str]
     keys: Sequence[Key]  # the engine's own list, which only grows at its end
     groups: Ints
-    columns: dict[str, Array]  # named as the fields of ReadScoresResponse
+    columns: dict[str, Array]  # named as the fields of ReadScoresResponse, or as an INPUT
 
     def __getitem__(self, rows: Array) -> Self:
         columns = {name: column[rows] for name, column in self.columns.items()}
@@ -57,3 +61,8 @@ def score_columns(grid: Grid, windows: Windows, verdicts: Records) -> dict[str, 
     )
     columns = {"start_unix_nano": grid.starts(windows.windows)}
     return columns | {name: verdicts[name] for name in copied} | {"alert": verdicts["change"] == OPENED}
+
+
+def input_columns(spec: MonitorSpec, windows: Windows) -> dict[str, Array]:
+    own = {INPUT + spec.metric: windows.values} if spec.metrics else {}
+    return own | {INPUT + one.metric: windows.drivers[:, place, 0] for place, one in enumerate(spec.drivers)}

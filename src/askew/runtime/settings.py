@@ -10,8 +10,10 @@ from askew.errors import InvalidInput
 
 # In the order of their ports.
 SERVICES = ("ingest", "modeler", "detector", "alerter")
-# Ingest's HTTP port follows them.
-PORT_COUNT = len(SERVICES) + 1
+# It is only their client. Ingest's HTTP port follows theirs, and then its own.
+CONSOLE = "console"
+PROCESSES = (*SERVICES, CONSOLE)
+PORT_COUNT = len(SERVICES) + 2
 DEFAULT_ADDRESS = "127.0.0.1:7700"
 
 
@@ -28,7 +30,7 @@ def address_of(service: str, base: str | None = None) -> str:
         split_address(own)
         return own
     host, port = split_address(base or os.environ.get("ASKEW_ADDRESS") or DEFAULT_ADDRESS)
-    return f"{host}:{port + SERVICES.index(service)}"
+    return f"{host}:{port + (PORT_COUNT - 1 if service == CONSOLE else SERVICES.index(service))}"
 
 
 def http_address(ingest: str) -> str:
@@ -57,3 +59,6 @@ class Settings:
     finding_retention: int = field(default_factory=lambda: _duration("ASKEW_FINDING_RETENTION", "400d"))
     # JSON, which ingest reads.
     beacons: str = field(default_factory=lambda: os.environ.get("ASKEW_BEACONS", ""))
+    kafka: str = field(default_factory=lambda: os.environ.get("ASKEW_KAFKA", ""), repr=False)
+    # The names, with commas between, by which the console may be reached besides localhost and IP addresses.
+    console_hosts: str = field(default_factory=lambda: os.environ.get("ASKEW_CONSOLE_HOSTS", ""))

@@ -12,7 +12,8 @@ from typing import IO
 
 from askew.errors import AskewError, InvalidInput, Unavailable
 from askew.runtime.rpc import Peer, require_free
-from askew.runtime.settings import SERVICES, address_of, http_address
+from askew.runtime.settings import CONSOLE, PROCESSES, address_of, http_address
+from askew.runtime.web import WebPeer
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +23,8 @@ _ANY_INTERFACE = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 class _Child:
-    def __init__(self, name: str, arguments: Sequence[str], peer: Peer, config: Path | None, output: IO[bytes] | None):
-        self.name, self.peer = name, peer
+    def __init__(self, name: str, arguments: Sequence[str], base: str, config: Path | None, output: IO[bytes] | None):
+        self.name, self.peer = name, (WebPeer if name == CONSOLE else Peer)(name, base)
         self._arguments, self._config, self._output = arguments, config, output
         self._process: subprocess.Popen[bytes] | None = None
         self._start_at, self._pause = 0.0, 0.0
@@ -101,17 +102,18 @@ class Supervisor:
         only: Sequence[str] = (),
         output: IO[bytes] | None = None,
     ) -> None:
-        """Run the services in `only`, which find the others through the environment; or else all four."""
+        """Run the services in `only`, which find the others through the environment; or else all."""
         host = f"[{host}]" if ":" in host and not host.startswith("[") else host
         self.address = f"{_ANY_INTERFACE.get(host, host)}:{port}"
+        self.console_url = f"http://{address_of(CONSOLE, self.address)}"
         self._children = []
-        for name in dict.fromkeys(only or SERVICES):
+        for name in dict.fromkeys(only or PROCESSES):
             listen = address_of(name, f"{host}:{port}")
             require_free(listen)
             if name == "ingest":
                 require_free(http_address(listen))
             arguments = ["--folder", str(data / name), "--listen", listen, *([] if only else ["--peers", self.address])]
-            self._children.append(_Child(name, arguments, Peer(name, self.address), config, output))
+            self._children.append(_Child(name, arguments, self.address, config, output))
 
     def __enter__(self) -> "Supervisor":
         return self

@@ -1,15 +1,20 @@
-"""An HTTP server for a WSGI application."""
+"""An HTTP server for a WSGI application, and a way to ask whether one is up."""
 
 import logging
 import threading
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from typing import Any
 from wsgiref.types import WSGIApplication
 
 from waitress import wasyncore
 from waitress.server import create_server
 
+from askew.errors import Unavailable
 from askew.runtime.rpc import LARGEST_MESSAGE, listening_socket
+from askew.runtime.settings import address_of
 
+READY_PATH = "/ready"
 # Writes that wait together share a commit, so threads help even on one core.
 _THREADS = 8
 _MOST_CONNECTIONS = 500
@@ -19,7 +24,7 @@ _BODY_IN_MEMORY = 2 << 20
 
 
 class WebServer:
-    def __init__(self, listen: str, application: WSGIApplication) -> None:
+    def __init__(self, listen: str, application: WSGIApplication, largest_body: int = LARGEST_MESSAGE) -> None:
         # It would warn of every request that waits for a thread.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._channels: dict[int, Any] = {}
@@ -31,7 +36,7 @@ class WebServer:
             threads=_THREADS,
             connection_limit=_MOST_CONNECTIONS,
             max_request_header_size=_LARGEST_HEADERS,
-            max_request_body_size=LARGEST_MESSAGE + 1,
+            max_request_body_size=largest_body + 1,
             inbuf_overflow=_BODY_IN_MEMORY,
             recv_bytes=1 << 18,
             asyncore_use_poll=True,
@@ -44,3 +49,20 @@ class WebServer:
         self._server.task_dispatcher.shutdown()
         self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
         self._thread.join()
+
+
+class WebPeer:
+    """Stands for a Peer where the service speaks HTTP."""
+
+    def __init__(self, service: str, base: str | None = None) -> None:
+        self.service, self.address = service, address_of(service, base)
+
+    def require_ready(self, seconds: float = 2) -> None:
+        with suppress(OSError, HTTPException), closing(HTTPConnection(self.address, timeout=seconds)) as connection:
+            connection.request("GET", READY_PATH)
+            if connection.getresponse().status == 204:
+                return
+        raise Unavailable(f"Cannot reach the {self.service} at {self.address}. Start it with `askew serve`.")
+
+    def close(self) -> None:
+        """It keeps no connection."""

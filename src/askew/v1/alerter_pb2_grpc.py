@@ -50,6 +50,11 @@ class AlerterServiceStub:
                 request_serializer=askew_dot_v1_dot_alerter__pb2.ListAlertsRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_alerter__pb2.ListAlertsResponse.FromString,
                 _registered_method=True)
+        self.RankAlerts = channel.unary_unary(
+                '/askew.v1.AlerterService/RankAlerts',
+                request_serializer=askew_dot_v1_dot_alerter__pb2.RankAlertsRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_alerter__pb2.RankAlertsResponse.FromString,
+                _registered_method=True)
         self.GetAlert = channel.unary_unary(
                 '/askew.v1.AlerterService/GetAlert',
                 request_serializer=askew_dot_v1_dot_alerter__pb2.GetAlertRequest.SerializeToString,
@@ -117,6 +122,13 @@ class AlerterServiceServicer:
 
     def ListAlerts(self, request, context):
         """Lists incidents, oldest first, with who was told of each.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RankAlerts(self, request, context):
+        """Lists a few incidents for a person to look at, from the most urgent or from the newest.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -202,6 +214,11 @@ def add_AlerterServiceServicer_to_server(servicer, server):
                     servicer.ListAlerts,
                     request_deserializer=askew_dot_v1_dot_alerter__pb2.ListAlertsRequest.FromString,
                     response_serializer=askew_dot_v1_dot_alerter__pb2.ListAlertsResponse.SerializeToString,
+            ),
+            'RankAlerts': grpc.unary_unary_rpc_method_handler(
+                    servicer.RankAlerts,
+                    request_deserializer=askew_dot_v1_dot_alerter__pb2.RankAlertsRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_alerter__pb2.RankAlertsResponse.SerializeToString,
             ),
             'GetAlert': grpc.unary_unary_rpc_method_handler(
                     servicer.GetAlert,
@@ -331,6 +348,33 @@ class AlerterService:
             '/askew.v1.AlerterService/ListAlerts',
             askew_dot_v1_dot_alerter__pb2.ListAlertsRequest.SerializeToString,
             askew_dot_v1_dot_alerter__pb2.ListAlertsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RankAlerts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.AlerterService/RankAlerts',
+            askew_dot_v1_dot_alerter__pb2.RankAlertsRequest.SerializeToString,
+            askew_dot_v1_dot_alerter__pb2.RankAlertsResponse.FromString,
             options,
             channel_credentials,
             insecure,

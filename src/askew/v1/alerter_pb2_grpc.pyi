@@ -39,6 +39,8 @@ class AlerterServiceStub:
     """Reports what was sent, what waits and what failed."""
     ListAlerts: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.ListAlertsRequest, _alerter_pb2.ListAlertsResponse]
     """Lists incidents, oldest first, with who was told of each."""
+    RankAlerts: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.RankAlertsRequest, _alerter_pb2.RankAlertsResponse]
+    """Lists a few incidents for a person to look at, from the most urgent or from the newest."""
     GetAlert: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.GetAlertRequest, _alerter_pb2.GetAlertResponse]
     """Says who was told of one incident or finding, and why the others were not."""
     Acknowledge: _grpc.UnaryUnaryMultiCallable[_alerter_pb2.AcknowledgeRequest, _alerter_pb2.AcknowledgeResponse]
@@ -69,6 +71,8 @@ class AlerterServiceAsyncStub(AlerterServiceStub):
     """Reports what was sent, what waits and what failed."""
     ListAlerts: _aio.UnaryUnaryMultiCallable[_alerter_pb2.ListAlertsRequest, _alerter_pb2.ListAlertsResponse]  # type: ignore[assignment]
     """Lists incidents, oldest first, with who was told of each."""
+    RankAlerts: _aio.UnaryUnaryMultiCallable[_alerter_pb2.RankAlertsRequest, _alerter_pb2.RankAlertsResponse]  # type: ignore[assignment]
+    """Lists a few incidents for a person to look at, from the most urgent or from the newest."""
     GetAlert: _aio.UnaryUnaryMultiCallable[_alerter_pb2.GetAlertRequest, _alerter_pb2.GetAlertResponse]  # type: ignore[assignment]
     """Says who was told of one incident or finding, and why the others were not."""
     Acknowledge: _aio.UnaryUnaryMultiCallable[_alerter_pb2.AcknowledgeRequest, _alerter_pb2.AcknowledgeResponse]  # type: ignore[assignment]
@@ -114,6 +118,14 @@ class AlerterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_alerter_pb2.ListAlertsResponse, _abc.Awaitable[_alerter_pb2.ListAlertsResponse]]:
         """Lists incidents, oldest first, with who was told of each."""
+
+    @_abc_1.abstractmethod
+    def RankAlerts(
+        self,
+        request: _alerter_pb2.RankAlertsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alerter_pb2.RankAlertsResponse, _abc.Awaitable[_alerter_pb2.RankAlertsResponse]]:
+        """Lists a few incidents for a person to look at, from the most urgent or from the newest."""
 
     @_abc_1.abstractmethod
     def GetAlert(

@@ -6,6 +6,7 @@ isort:skip_file
 from askew.v1 import finding_pb2 as _finding_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -350,7 +351,7 @@ class ReadScoresRequest(_message.Message):
     def end(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Only the groups that have these labels."""
+        """Only the groups that have these labels. With a value for each `by` label, be it empty, the read is far quicker."""
 
     def __init__(
         self,
@@ -453,6 +454,255 @@ class ReadScoresResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReadScoresResponse: _TypeAlias = ReadScoresResponse  # noqa: Y015
+
+@_typing.final
+class RankGroupsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MONITOR_FIELD_NUMBER: _builtins.int
+    CONTAINS_FIELD_NUMBER: _builtins.int
+    SKIP_FIELD_NUMBER: _builtins.int
+    MOST_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
+    contains: _builtins.str
+    """Only the groups in which one label's value holds this text, in any letter case."""
+    skip: _builtins.int
+    most: _builtins.int
+    """Absent: all."""
+    def __init__(
+        self,
+        *,
+        monitor: _builtins.str = ...,
+        contains: _builtins.str = ...,
+        skip: _builtins.int = ...,
+        most: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contains", b"contains", "monitor", b"monitor", "most", b"most", "skip", b"skip"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RankGroupsRequest: _TypeAlias = RankGroupsRequest  # noqa: Y015
+
+@_typing.final
+class RankGroupsResponse(_message.Message):
+    """There is at least one reply. The order is by `severity` and then `score`, both falling, with NaN last."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WINDOWS_FIELD_NUMBER: _builtins.int
+    GROUP_COUNT_FIELD_NUMBER: _builtins.int
+    group_count: _builtins.int
+    """The groups that match, whatever `skip` and `most` are."""
+    @_builtins.property
+    def windows(self) -> Global___ReadScoresResponse:
+        """One for each group."""
+
+    def __init__(
+        self,
+        *,
+        windows: Global___ReadScoresResponse | None = ...,
+        group_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["windows", b"windows"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_count", b"group_count", "windows", b"windows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RankGroupsResponse: _TypeAlias = RankGroupsResponse  # noqa: Y015
+
+@_typing.final
+class DrawGroupsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MONITOR_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    STRETCHES_FIELD_NUMBER: _builtins.int
+    EXPLAIN_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
+    stretches: _builtins.int
+    """A group's time is cut into this many equal stretches, and each keeps its lowest, highest and strangest window. At
+    most 4,000. Absent: 1,000.
+    """
+    explain: _builtins.bool
+    """Also give `inputs` and `parts`."""
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___GroupLabels]:
+        """At most 100."""
+
+    @_builtins.property
+    def start(self) -> _timestamp_pb2.Timestamp:
+        """Only windows that start in [start, end). Either may be absent."""
+
+    @_builtins.property
+    def end(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def last(self) -> _duration_pb2.Duration:
+        """In place of `start`: only windows that start within this time of the newest that any of the groups has."""
+
+    def __init__(
+        self,
+        *,
+        monitor: _builtins.str = ...,
+        groups: _abc.Iterable[Global___GroupLabels] | None = ...,
+        start: _timestamp_pb2.Timestamp | None = ...,
+        end: _timestamp_pb2.Timestamp | None = ...,
+        stretches: _builtins.int = ...,
+        explain: _builtins.bool = ...,
+        last: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "last", b"last", "start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "explain", b"explain", "groups", b"groups", "last", b"last", "monitor", b"monitor", "start", b"start", "stretches", b"stretches"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrawGroupsRequest: _TypeAlias = DrawGroupsRequest  # noqa: Y015
+
+@_typing.final
+class GroupLabels(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LABELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """A `by` label that is absent is empty."""
+
+    def __init__(
+        self,
+        *,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GroupLabels: _TypeAlias = GroupLabels  # noqa: Y015
+
+@_typing.final
+class DrawGroupsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DRAWINGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def drawings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Drawing]:
+        """In the order asked for, without the groups that have no such windows."""
+
+    def __init__(
+        self,
+        *,
+        drawings: _abc.Iterable[Global___Drawing] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drawings", b"drawings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrawGroupsResponse: _TypeAlias = DrawGroupsResponse  # noqa: Y015
+
+@_typing.final
+class Drawing(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: _builtins.int
+    WINDOWS_FIELD_NUMBER: _builtins.int
+    WINDOW_COUNT_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    PARTS_VERSION_FIELD_NUMBER: _builtins.int
+    group: _builtins.int
+    """The group's position in the request."""
+    window_count: _builtins.int
+    """Before thinning."""
+    parts_version: _builtins.int
+    @_builtins.property
+    def windows(self) -> Global___ReadScoresResponse:
+        """In order of time."""
+
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Curve]:
+        """What each driver, or each of several metrics, read in the windows. Each is thinned by its own peaks."""
+
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Curve]:
+        """The addends of the expected value, named as in Part, at some of the windows. The version in force splits them,
+        whichever judged the windows, and "level" is the rest.
+        """
+
+    def __init__(
+        self,
+        *,
+        group: _builtins.int = ...,
+        windows: Global___ReadScoresResponse | None = ...,
+        window_count: _builtins.int = ...,
+        inputs: _abc.Iterable[Global___Curve] | None = ...,
+        parts: _abc.Iterable[Global___Curve] | None = ...,
+        parts_version: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["windows", b"windows"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "inputs", b"inputs", "parts", b"parts", "parts_version", b"parts_version", "window_count", b"window_count", "windows", b"windows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Drawing: _TypeAlias = Drawing  # noqa: Y015
+
+@_typing.final
+class Curve(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    START_UNIX_NANO_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def start_unix_nano(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def value(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """NaN where it is not known."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        start_unix_nano: _abc.Iterable[_builtins.int] | None = ...,
+        value: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "start_unix_nano", b"start_unix_nano", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Curve: _TypeAlias = Curve  # noqa: Y015
 
 @_typing.final
 class ListOpenIncidentsRequest(_message.Message):

@@ -55,6 +55,16 @@ class DetectorServiceStub:
                 request_serializer=askew_dot_v1_dot_detector__pb2.ReadScoresRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_detector__pb2.ReadScoresResponse.FromString,
                 _registered_method=True)
+        self.RankGroups = channel.unary_stream(
+                '/askew.v1.DetectorService/RankGroups',
+                request_serializer=askew_dot_v1_dot_detector__pb2.RankGroupsRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_detector__pb2.RankGroupsResponse.FromString,
+                _registered_method=True)
+        self.DrawGroups = channel.unary_unary(
+                '/askew.v1.DetectorService/DrawGroups',
+                request_serializer=askew_dot_v1_dot_detector__pb2.DrawGroupsRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_detector__pb2.DrawGroupsResponse.FromString,
+                _registered_method=True)
         self.ListOpenIncidents = channel.unary_stream(
                 '/askew.v1.DetectorService/ListOpenIncidents',
                 request_serializer=askew_dot_v1_dot_detector__pb2.ListOpenIncidentsRequest.SerializeToString,
@@ -93,7 +103,21 @@ class DetectorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReadScores(self, request, context):
-        """Streams a monitor's closed windows, in the order in which they were judged.
+        """Streams a monitor's closed windows. Those of one group come in the order in which they were judged.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RankGroups(self, request, context):
+        """Streams the latest window of each of a monitor's groups, the strangest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DrawGroups(self, request, context):
+        """Gives the windows of a few groups, thinned for drawing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -135,6 +159,16 @@ def add_DetectorServiceServicer_to_server(servicer, server):
                     servicer.ReadScores,
                     request_deserializer=askew_dot_v1_dot_detector__pb2.ReadScoresRequest.FromString,
                     response_serializer=askew_dot_v1_dot_detector__pb2.ReadScoresResponse.SerializeToString,
+            ),
+            'RankGroups': grpc.unary_stream_rpc_method_handler(
+                    servicer.RankGroups,
+                    request_deserializer=askew_dot_v1_dot_detector__pb2.RankGroupsRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_detector__pb2.RankGroupsResponse.SerializeToString,
+            ),
+            'DrawGroups': grpc.unary_unary_rpc_method_handler(
+                    servicer.DrawGroups,
+                    request_deserializer=askew_dot_v1_dot_detector__pb2.DrawGroupsRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_detector__pb2.DrawGroupsResponse.SerializeToString,
             ),
             'ListOpenIncidents': grpc.unary_stream_rpc_method_handler(
                     servicer.ListOpenIncidents,
@@ -256,6 +290,60 @@ class DetectorService:
             '/askew.v1.DetectorService/ReadScores',
             askew_dot_v1_dot_detector__pb2.ReadScoresRequest.SerializeToString,
             askew_dot_v1_dot_detector__pb2.ReadScoresResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RankGroups(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/askew.v1.DetectorService/RankGroups',
+            askew_dot_v1_dot_detector__pb2.RankGroupsRequest.SerializeToString,
+            askew_dot_v1_dot_detector__pb2.RankGroupsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrawGroups(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.DetectorService/DrawGroups',
+            askew_dot_v1_dot_detector__pb2.DrawGroupsRequest.SerializeToString,
+            askew_dot_v1_dot_detector__pb2.DrawGroupsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -40,7 +40,11 @@ class DetectorServiceStub:
     WatchFindings: _grpc.UnaryStreamMultiCallable[_detector_pb2.WatchFindingsRequest, _detector_pb2.WatchFindingsResponse]
     """Streams findings in that order, each once it is durable. Resume with the last sequence number that was handled."""
     ReadScores: _grpc.UnaryStreamMultiCallable[_detector_pb2.ReadScoresRequest, _detector_pb2.ReadScoresResponse]
-    """Streams a monitor's closed windows, in the order in which they were judged."""
+    """Streams a monitor's closed windows. Those of one group come in the order in which they were judged."""
+    RankGroups: _grpc.UnaryStreamMultiCallable[_detector_pb2.RankGroupsRequest, _detector_pb2.RankGroupsResponse]
+    """Streams the latest window of each of a monitor's groups, the strangest first."""
+    DrawGroups: _grpc.UnaryUnaryMultiCallable[_detector_pb2.DrawGroupsRequest, _detector_pb2.DrawGroupsResponse]
+    """Gives the windows of a few groups, thinned for drawing."""
     ListOpenIncidents: _grpc.UnaryStreamMultiCallable[_detector_pb2.ListOpenIncidentsRequest, _detector_pb2.ListOpenIncidentsResponse]
     """Streams the groups of a monitor that have an incident open."""
     GetDetectorStatus: _grpc.UnaryUnaryMultiCallable[_detector_pb2.GetDetectorStatusRequest, _detector_pb2.GetDetectorStatusResponse]
@@ -58,7 +62,11 @@ class DetectorServiceAsyncStub(DetectorServiceStub):
     WatchFindings: _aio.UnaryStreamMultiCallable[_detector_pb2.WatchFindingsRequest, _detector_pb2.WatchFindingsResponse]  # type: ignore[assignment]
     """Streams findings in that order, each once it is durable. Resume with the last sequence number that was handled."""
     ReadScores: _aio.UnaryStreamMultiCallable[_detector_pb2.ReadScoresRequest, _detector_pb2.ReadScoresResponse]  # type: ignore[assignment]
-    """Streams a monitor's closed windows, in the order in which they were judged."""
+    """Streams a monitor's closed windows. Those of one group come in the order in which they were judged."""
+    RankGroups: _aio.UnaryStreamMultiCallable[_detector_pb2.RankGroupsRequest, _detector_pb2.RankGroupsResponse]  # type: ignore[assignment]
+    """Streams the latest window of each of a monitor's groups, the strangest first."""
+    DrawGroups: _aio.UnaryUnaryMultiCallable[_detector_pb2.DrawGroupsRequest, _detector_pb2.DrawGroupsResponse]  # type: ignore[assignment]
+    """Gives the windows of a few groups, thinned for drawing."""
     ListOpenIncidents: _aio.UnaryStreamMultiCallable[_detector_pb2.ListOpenIncidentsRequest, _detector_pb2.ListOpenIncidentsResponse]  # type: ignore[assignment]
     """Streams the groups of a monitor that have an incident open."""
     GetDetectorStatus: _aio.UnaryUnaryMultiCallable[_detector_pb2.GetDetectorStatusRequest, _detector_pb2.GetDetectorStatusResponse]  # type: ignore[assignment]
@@ -97,7 +105,23 @@ class DetectorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _detector_pb2.ReadScoresRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_detector_pb2.ReadScoresResponse], _abc.AsyncIterator[_detector_pb2.ReadScoresResponse]]:
-        """Streams a monitor's closed windows, in the order in which they were judged."""
+        """Streams a monitor's closed windows. Those of one group come in the order in which they were judged."""
+
+    @_abc_1.abstractmethod
+    def RankGroups(
+        self,
+        request: _detector_pb2.RankGroupsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_detector_pb2.RankGroupsResponse], _abc.AsyncIterator[_detector_pb2.RankGroupsResponse]]:
+        """Streams the latest window of each of a monitor's groups, the strangest first."""
+
+    @_abc_1.abstractmethod
+    def DrawGroups(
+        self,
+        request: _detector_pb2.DrawGroupsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_detector_pb2.DrawGroupsResponse, _abc.Awaitable[_detector_pb2.DrawGroupsResponse]]:
+        """Gives the windows of a few groups, thinned for drawing."""
 
     @_abc_1.abstractmethod
     def ListOpenIncidents(
