@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from askew.data.arrays import Floats, Ints
+from askew.data.arrays import Flags, Floats, Ints
 from askew.data.peaks import peaks, strangeness_of
 from askew.data.time import EARLIEST, LATEST, time_or
 from askew.data.wire import fill
@@ -38,9 +38,9 @@ def rank_groups(store: ScoreStore, request: pb.RankGroupsRequest) -> Iterator[pb
         yield pb.RankGroupsResponse(windows=latest[page[first : first + ROWS_PER_REPLY]].reply(), group_count=len(rows))
 
 
-def _holding(sheet: Sheet, wanted: str) -> Ints:
+def _holding(sheet: Sheet, wanted: str) -> Flags:
     spelt, texts = text_of([wanted])[2:-2], sheet.texts.tolist()
-    holds = np.array([spelt in text.lower() for text in texts])
+    holds: Flags = np.array([spelt in text.lower() for text in texts])
     # It may have been found in the punctuation or the escapes of a key's text.
     if set(wanted) & set('[],"') or any("\\" in texts[group] for group in np.flatnonzero(holds).tolist()):
         for group in np.flatnonzero(holds).tolist():
