@@ -21,6 +21,7 @@ from askew.errors import InvalidInput, NotFound
 from askew.runtime import telemetry
 from askew.runtime.settings import PORT_COUNT, http_address
 from askew.v1.detector_pb2 import ListFindingsRequest
+from askew.v1.finding_pb2 import Finding
 from tests.support.processes import environment
 from tests.support.stack import eventually
 
@@ -115,11 +116,14 @@ def test_one_trace_leads_from_a_write_to_its_notification(collector, stack, slac
     assert attributes(collector.named("POST /v1/events")[0])["http.response.status_code"] == 200
     assert collector.services == {"askew-all"}
 
+    eventually(lambda: stack.detector_status().monitors)
     stack.client.write_samples({"timestamp": [now - 60] * 2, "metric": "beats", "value": 1}, complete_until=iso(now))
     wanted = {
         ("askew.ingest.rows", "stored"): 3,
         ("askew.ingest.rows", "repeated"): 1,
         ("askew.ingest.events", "doors"): 2,
+        ("askew.rule.events", "intruder", "matches"): 2,
+        ("askew.monitor.groups", "beat"): 1,
         ("askew.alerter.deliveries", "chat", "sent"): 2,
     }
     eventually(lambda: wanted.items() <= collector.metrics.items())
@@ -233,3 +237,16 @@ def test_json_logs_have_trace_ids_and_the_sdk_is_loaded_only_for_an_exporter(exp
         # They were exported on the way out.
         assert [span.span_id.hex() for span in collector.spans][1:] == [line["span_id"]]
         assert collector.metrics["askew.ingest.rows", "stored"] == 1
+
+
+def test_a_monitors_finding_keeps_the_trace_that_first_stored_it(collector, stack):
+    stack.enter_context(telemetry.exporting("all"))
+    stack.callback(lambda: stack.stop(*stack.servicers))
+    stack.start("detector")
+    made, store = Finding(id="f1", name="cpu"), stack.servicers["detector"]._findings
+    for trace in (TRACE, TRACE[::-1]):
+        with telemetry.span("judge", {}, parents=[f"00-{trace}-{CALLER}-01"]):
+            store.add([made], 1, 0)
+    assert store.wait(0, 0)[0] == store.after(0, 9)
+    assert (TRACE in store.after(0, 9)[1].traceparent, made.traceparent) == (True, "")
+    assert attributes(eventually(lambda: collector.named("store findings", TRACE))[0])["askew.findings"] == 1

@@ -11,14 +11,14 @@ from askew_ingest.protocols.exchange import Store
 
 def read_kafka(service: Service, store: Store) -> Callable[[], KafkaStatus | None]:
     """Start reading, if ASKEW_KAFKA asks for it, and return what gives the status."""
-    if not (setting := getattr(service.settings, "kafka", "")):
+    if not service.settings.kafka:
         return lambda: None
     if find_spec("confluent_kafka") is None:
         raise InvalidInput("ASKEW_KAFKA needs confluent-kafka. Install Askew with its extra, as askew[kafka].")
     from askew_ingest.kafka.reader import Reader
     from askew_ingest.kafka.settings import read_settings
 
-    reader = Reader(read_settings(setting), store)
+    reader = Reader(read_settings(service.settings.kafka), store)
     service.on_close(reader.close)
     service.repeat(reader.step)
     return reader.status
