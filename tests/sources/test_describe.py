@@ -86,7 +86,7 @@ def test_a_selector_reads_only_its_series_and_says_why_it_has_none(stack):
     assert len(stack.samples('cpu{env="prod",host!="*-a"}')) == 300
     with pytest.raises(NotFound, match="No series of cpu has such labels"):
         stack.samples("cpu{env=test}")
-    with pytest.raises(InvalidInput, match="before a {"):
+    with pytest.raises(InvalidInput, match="part of a name"):
         stack.samples("a*b{")
 
 

@@ -1,119 +1,128 @@
-"""`askew describe`, `init` and `backfill`."""
+"""`askew init` and `askew backfill`."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+import time
+from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askew.cli.common import Address, Json, connect, say, show
+from askew.cli.common import Address, connect, progress_bar, say
+from askew.cli.describe import describe
 from askew.data.words import counted
-from askew.errors import NotFound, suggest
+from askew.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
-    from askew.client import Client
-    from askew.client.source_results import Field, Metric, Stream
+    from askew.sources.backfill import Tally
 
 commands = typer.Typer()
+commands.command()(describe)
 
 
 @commands.command()
-def describe(
-    name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="A metric, a stream or a selector. Without one, list all.")
-    ] = None,
-    json: Json = False,
+def init(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file, or - to print it.")] = Path("askew.yml"),
+    only: Annotated[str, typer.Option(metavar="SELECTOR", help="Such as 'http_*{env=prod}'.")] = "*",
+    most: Annotated[int, typer.Option(min=1, max=1000, help="The most monitors to propose.")] = 30,
     address: Address = None,
 ) -> None:
-    """List the metrics and streams that have arrived, or show one's labels or fields."""
-    from askew.client.results import to_json
+    """Propose a configuration file for the data that has arrived."""
+    from askew.sources.proposal import propose
 
+    if file.exists():
+        raise InvalidInput(f"{file} exists, and is left as it is. Name another file, or - to print the proposal.")
     with connect(address) as client:
-        found = _named(client, name) if name else [*client.metrics(), *client.streams()]
-    if json:
-        for one in found:
-            print(to_json(one))
-    elif name:
-        show("\n\n".join("\n".join(_details(one)) for one in found))
-    elif found:
-        show("\n".join(_aligned([["NAME", "HOLDS", "RATE", "NEWEST"], *map(_summary, found)])))
-    else:
-        say("Nothing has arrived yet. Point a producer at Askew, or load the past with `askew import`.")
+        proposal = propose(client, only, most)
+    if str(file) == "-":
+        print(proposal.text, end="")
+        return
+    try:
+        with file.open("x", encoding="utf-8") as new:
+            new.write(proposal.text)
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {file}: {error.strerror}.") from None
+    say(
+        f"Wrote {file}: {counted(proposal.monitors, 'monitor')}, {proposal.with_drivers} with drivers. "
+        f"Read it, and then run `askew apply {file}`."
+    )
 
 
-def _named(client: "Client", name: str) -> "list[Metric | Stream]":
-    from askew.data.selector import selector_for, sole_name
+@commands.command()
+def backfill(
+    url: Annotated[str, typer.Argument(metavar="URL", help="Of Prometheus, such as http://127.0.0.1:9090.")],
+    selectors: Annotated[
+        list[str] | None, typer.Argument(metavar="[SELECTOR]...", help="Without any, what the monitors need.")
+    ] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The monitors. [default: askew.yml]")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DURATION|TIME", help="[default: a monitor's history, or 28d]")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="[default: a minute ago]")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Add it to series that lack it. Repeatable.")
+    ] = None,
+    address: Address = None,
+) -> None:
+    """Load the past from Prometheus. Run it again to go on where it stopped."""
+    from askew.data.time import MINUTE, parse_time
+    from askew.sources.backfill import Backfill
+    from askew.sources.prometheus import Prometheus
 
-    streams = [one.name for one in client.streams()]
-    found: list[Metric | Stream] = [*client.metrics(selector_for(name), detailed=True)]
-    found += [client.describe_stream(name)] if name in streams else []
-    if found := found or [*client.metrics(name, detailed=True)]:
-        return found
-    metrics, sole = [one.name for one in client.metrics()], sole_name(name)
-    if sole in metrics:
-        raise NotFound(f"No series of {sole} has such labels. Leave them out to see those that it has.")
-    raise NotFound(f"No metric or stream is called {name!r}. {suggest(sole or name, metrics + streams)}")
-
-
-def _summary(one: "Metric | Stream") -> list[str]:
-    return [one.name, _size(one), _rate(one.per_second), _second(one.newest)]
-
-
-def _details(one: "Metric | Stream") -> Iterator[str]:
-    from askew.client.source_results import Metric
-    from askew.data.time import SECOND, format_duration
-
-    kind = one.type if isinstance(one, Metric) else "stream"
-    yield f"{one.name}: {kind}, {_size(one)} from {_second(one.oldest)} to {_second(one.newest)}"
-    pace = [f"{_rate(one.per_second)} on average"] if one.per_second else []
-    if isinstance(one, Metric):
-        if one.interval:
-            pace.append(f"every {format_duration(round(one.interval.total_seconds() * SECOND))} in a series")
-        pace.append(f"of late {one.lowest:,.6g} to {one.highest:,.6g}")
-        yield f"  {'; '.join(pace)}"
-        yield from _fields(["LABEL", "TYPE", "SERIES"], one.labels or [])
-    else:
-        yield f"  {'; '.join([*pace, f'fields are counted over the newest {one.examined:,}'])}"
-        yield from _fields(["FIELD", "TYPE", "EVENTS"], one.fields or [])
-
-
-def _fields(heads: list[str], fields: "Sequence[Field]") -> Iterator[str]:
-    rows = [
-        [one.name, one.type or "", f"{one.count:,}", f"{one.distinct:,}", ", ".join(map(_cut, one.examples))]
-        for one in fields
-    ]
-    return (f"  {line}" for line in _aligned([[*heads, "VALUES", "COMMONEST"], *rows]) if rows)
-
-
-def _size(one: "Metric | Stream") -> str:
-    from askew.client.source_results import Metric
-
-    if isinstance(one, Metric):
-        return f"{counted(one.samples, 'sample')} in {one.series:,} series"
-    return counted(one.events, "event")
+    labels = dict(one.partition("=")[::2] for one in label or ())
+    if not all(name and value for name, value in labels.items()):
+        raise InvalidInput("--label needs a name and a value, such as cluster=eu-1.")
+    # A sample that is stored before remote-write brings it would never be judged.
+    end = parse_time(until) if until else time.time_ns() - MINUTE
+    with closing(Prometheus(url)) as prometheus, connect(address, retry_seconds=30) as client:
+        starts = _starts(selectors or [], config, since, end)
+        job = Backfill(client, prometheus, labels)
+        if job.added_labels:
+            say(f"Adding the labels {', '.join(f'{name}={value}' for name, value in job.added_labels.items())}.")
+        if job.may_relabel:
+            say("Prometheus has `write_relabel_configs` that change labels. They are not applied here.")
+        if job.resumes:
+            say("Going on from where an earlier run stopped.")
+        try:
+            with progress_bar("Backfilling") as advance:
+                for share in job.run(starts, end):
+                    advance(share)
+        finally:
+            _report(job.tally)
+            for warning in prometheus.warnings:
+                say(f"Prometheus warns: {warning}")
+    if not (job.tally.metrics or job.resumes):
+        raise NotFound(f"{prometheus.url} has no samples for this in that time.")
+    if job.tally.refused:
+        raise typer.Exit(InvalidInput.exit_status)
 
 
-def _rate(per_second: float | None) -> str:
-    """
-    >>> _rate(1234.5), _rate(0.25), _rate(1 / 86_400)
-    ('1,234/s', '15/m', '1/d')
-    """
-    if per_second is None:
-        return ""
-    unit, seconds = next((one for one in (("s", 1), ("m", 60), ("h", 3600)) if per_second * one[1] >= 1), ("d", 86_400))
-    rate = per_second * seconds
-    return f"{rate:,.0f}/{unit}" if rate >= 100 else f"{rate:.3g}/{unit}"
+def _starts(selectors: list[str], config: Path | None, since: str | None, end: int) -> dict[str, int]:
+    from askew.data.selector import SeriesSelector
+    from askew.data.time import DAY, parse_duration, parse_time
+    from askew.sources.backfill import history_needed
+    from askew.specs.load import load_config
+
+    spans = {str(SeriesSelector.parse(text)): 28 * DAY for text in selectors}
+    if config or not selectors:
+        config = config or Path("askew.yml")
+        spans |= history_needed(load_config(config, routing=False).monitors)
+    if not spans:
+        raise InvalidInput(f"No monitor in {config} is trained on a metric. Name what to load, such as 'http_*'.")
+    if since:
+        span = parse_duration(since) if since[-1] in "ymowdhs" and since != "today" else end - parse_time(since)
+        if span <= 0:
+            raise InvalidInput("--since must be before --until, which is a minute ago by default.")
+        spans = dict.fromkeys(spans, span)
+    return {selector: max(end - span, 0) for selector, span in spans.items()}
 
 
-def _second(time: datetime) -> str:
-    return time.isoformat(timespec="seconds").replace("+00:00", "Z")
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= 40 else f"{text[:37]}..."
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip().replace("\n", "\\n")
+def _report(tally: "Tally") -> None:
+    if tally.metrics:
+        metrics = counted(len(tally.metrics), "metric")
+        say(f"Stored {counted(tally.stored, 'sample')} of {metrics}; {tally.repeated:,} stored before.")
+    for selector in tally.unmatched:
+        say(f"Prometheus has nothing for {selector}.")
+    for what, count in (+tally.left_out).items():
+        say(f"Left out {counted(count, what)}.")
+    for message, count in tally.refused.items():
+        say(f"Refused {counted(count, 'sample')}: {message}")

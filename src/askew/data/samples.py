@@ -20,6 +20,11 @@ RESERVED_LABELS = ("timestamp", "metric", "value")
 _SELECTIONS_KEPT = 4096
 
 
+def with_free_names(labels: Labels) -> dict[str, str]:
+    """Rename another system's labels where their names are taken."""
+    return {f"exported_{name}" if name in RESERVED_LABELS else name: text for name, text in labels.items()}
+
+
 @dataclass(frozen=True, slots=True)
 class Samples:
     series: Ints

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from askew.data.arrays import Ints, Records
-from askew.data.samples import RESERVED_LABELS, Labels, Samples
+from askew.data.samples import Labels, Samples, with_free_names
 from askew.data.state import Table, record_type
 from askew.v1.ingest_pb2 import WriteSamplesRequest, WriteSamplesResponse
 from askew_ingest.protocols.exchange import Store, require_at_most
@@ -70,6 +70,5 @@ class KnownSeries:
 def _add_series(request: WriteSamplesRequest, spelt: Iterable[tuple[str, Labels]]) -> None:
     size = 0
     for metric, labels in spelt:
-        renamed = {f"exported_{name}" if name in RESERVED_LABELS else name: text for name, text in labels.items()}
-        size += request.new_series.add(metric=metric, labels=renamed).ByteSize()
+        size += request.new_series.add(metric=metric, labels=with_free_names(labels)).ByteSize()
         require_at_most(_MOST_SPELT_OUT, size, "bytes of new series, with their labels spelt out")
