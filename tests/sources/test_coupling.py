@@ -55,3 +55,10 @@ def test_what_follows_the_target_and_what_barely_moves_are_no_drivers():
     blip = np.where(np.arange(COUNT) % 400 == 7, 1.0, 0)
     assert links(MINUTE, target, echo=np.roll(target, 8), flat=np.ones(COUNT), empty=np.full(COUNT, np.nan)) == []
     assert links(MINUTE, blip, twin=blip) == []
+
+
+@pytest.mark.parametrize("smoothing", [1, 30])
+def test_series_that_wander_each_on_its_own_are_no_drivers(smoothing):
+    random = np.random.default_rng(4)
+    target, *others = (np.convolve(wander(random), np.ones(smoothing), "same").cumsum() for _ in range(200))
+    assert links(HOUR, target, **{str(number): one for number, one in enumerate(others)}) == []

@@ -1,7 +1,7 @@
 """Finds the series that move with another for a better reason than the clock.
 
 Nearly any two metrics of one system correlate, since both follow the day and both grow. So only surprises are
-compared: what is left of each once its cycle, its trend and its own recent past are taken out (prewhitening, after Box
+compared: what is left of each once its cycle, its trend and its own last step are taken out (prewhitening, after Box
 and Jenkins). A link that acts only slowly leaves too little in the surprises, and is missed.
 """
 
@@ -16,12 +16,12 @@ from askew.data.time import DAY, HOUR, WEEK
 
 LONGEST_LAG = 6  # windows
 FEWEST_WINDOWS = 60
-_MEMORY = 4  # windows of its own past that a series is predicted from
 _WEAKEST = 0.3
 _CHANCE = 0.001  # of a false link for one target, among all its candidates and lags
-# A difference over the cycle uses each window twice, so that they count as fewer.
+# Taking the cycle out ties windows together, so that they count as fewer.
 _WINDOWS_PER_OBSERVATION = 2
 _MOST_LINKS = 2
+_WINDOWS_PER_PART = 120
 # What is smooth, or comes back each hour, still correlates at one of these.
 _WRONG_LAGS = (*range(12, 25), 60)
 
@@ -40,12 +40,13 @@ def cycle_for(window: int, count: int) -> int:
 
 def surprises(values: Floats, cycle: int) -> Floats:
     """Give ranks with a mean of 0 and a variance of 1, so that one shared outage proves nothing. NaN is unknown."""
-    steps = values - _shifted(values, cycle) if cycle else values
-    steps = steps - _shifted(steps, 1)
+    steps = values - _shifted(values, 1)
+    steps = _without_cycle(values, steps, cycle) if cycle else steps
     if np.isfinite(steps).any():
         # A few large steps would decide the fit below.
         steps = steps.clip(*np.nanquantile(steps, [0.02, 0.98]))
-    pasts = np.column_stack([np.ones(len(steps)), *(_shifted(steps, lag) for lag in range(1, _MEMORY + 1))])
+    # A longer past would hide an hourly job from the check in `_holds`, and yet not take it out.
+    pasts = np.column_stack([np.ones(len(steps)), _shifted(steps, 1)])
     known, result = np.isfinite(steps + pasts.sum(axis=1)), np.full(len(steps), np.nan)
     moving = np.abs(steps[known]) > 1e-9 * np.abs(values[known])
     if np.count_nonzero(moving) < max(FEWEST_WINDOWS, len(moving) / 4):
@@ -88,14 +89,15 @@ def _strongest(target: Floats, candidates: Mapping[str, Floats], cycle: int, bar
 
 
 def _holds(target: Floats, driver: Floats, cycle: int, correlation: float) -> bool:
-    """A real link shows in both halves of the time, and is gone when the driver is taken from the wrong time."""
-    halves = np.array_split(np.flatnonzero(np.isfinite(target + driver)), 2)
-    if any(_correlations(driver[half], target[half])[0] / correlation < 0.5 for half in halves):
+    """A real link shows in nearly every part of the time, and is gone when the driver is taken from the wrong time."""
+    known = np.flatnonzero(np.isfinite(target + driver))
+    parts = np.array_split(known, max(len(known) // _WINDOWS_PER_PART, 2))
+    if sum(_correlations(driver[part], target[part])[0] / correlation < 0.5 for part in parts) > len(parts) // 5:
         return False
-    # The difference over a cycle leaves an echo of a real link one cycle away.
-    shifts = [shift for shift in (*_WRONG_LAGS, 2 * cycle) if shift and abs(shift - cycle) > _MEMORY]
+    # Taking the cycle out leaves an echo of a real link about one cycle away.
+    shifts = [shift for shift in _WRONG_LAGS if abs(shift - cycle) > 2]
     placebos, counts = _correlations(np.array([_shifted(driver, shift) for shift in shifts]), target)
-    return bool((np.abs(placebos[counts >= FEWEST_WINDOWS]) < abs(correlation) / 2).all())
+    return bool((np.abs(placebos[counts >= FEWEST_WINDOWS]) < abs(correlation) * 0.4).all())
 
 
 def _correlations(table: Floats, target: Floats) -> tuple[Floats, Floats]:
@@ -107,6 +109,15 @@ def _correlations(table: Floats, target: Floats) -> tuple[Floats, Floats]:
         1.0 * np.isfinite(target),
     )
     return rows @ ours / np.sqrt((rows**2 @ wanted) * (known @ ours**2) + 1e-9), known @ wanted
+
+
+def _without_cycle(values: Floats, steps: Floats, cycle: int) -> Floats:
+    """Take out the last cycle's steps. Most cycles swell as the level grows, and shrink with it at weekends."""
+    usual, now, then = _shifted(steps, cycle), _shifted(values, 1), _shifted(values, cycle + 1)
+    steps, swelling = steps - usual, usual * np.divide(now - then, then, out=np.zeros(len(values)), where=then != 0)
+    sizes = np.abs(np.nan_to_num(swelling * np.isfinite(steps)))
+    telling = sizes > np.quantile(sizes, 0.9)
+    return steps - swelling * np.clip(np.median(steps[telling] / swelling[telling]), 0, 1) if telling.any() else steps
 
 
 def _without(values: Floats, other: Floats) -> Floats:

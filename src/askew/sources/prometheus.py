@@ -39,6 +39,8 @@ class Prometheus:
         token, user = _header("ASKEW_PROMETHEUS_TOKEN"), os.environ.get("ASKEW_PROMETHEUS_USER")
         if token and user:
             raise InvalidInput("Both ASKEW_PROMETHEUS_TOKEN and ASKEW_PROMETHEUS_USER are set. Unset one.")
+        if (token or user) and base.scheme != "https" and not is_loopback(base.host):
+            raise InvalidInput("The URL must be https://, since credentials go to it.")
         headers = {"Authorization": token and f"Bearer {token}", "X-Scope-OrgID": self.tenant}
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1/",

@@ -67,7 +67,7 @@ def require_zone(name: str) -> None:
     if zone_named(name) is not UTC:
         import polars as pl
 
-        from askew.data.clocks import from_clock
+        from askew.data.local_times import Clock
 
         # Polars reads the clock for an expression, and knows fewer names than the system does.
-        from_clock(pl.Series([0]), name, pl.Series([0]))
+        Clock(name).read(pl.Series([0]))
