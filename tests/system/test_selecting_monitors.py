@@ -49,7 +49,7 @@ def test_each_name_is_judged_by_itself_from_the_chosen_series_alone(stack):
     (status,) = stack.detector_status().monitors
     assert (status.group_count, status.windows["scored"], status.late_samples) == (3, 300, 0)
 
-    (tried,) = stack.client.backtest("cpu", since=story.time(400)).incidents
+    (tried,) = stack.client.backtest("cpu", since=story.time(400)).gained
     assert (tried.labels, tried.start) == (burning, live.start)
     assert stack.client.forecast("cpu", 2, labels={"metric": "cpu_calm"})["host"].to_list() == ["web-b"] * 2
 

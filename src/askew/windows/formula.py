@@ -78,7 +78,7 @@ class Formula(OpenWindows):
         counts = np.where(np.isnan(values), np.nan, counts).astype(np.float32)
         return replace(rows, values=values, counts=counts, reasons=reasons)
 
-    def hides(self, windows: Ints) -> Flags:
+    def hides(self, windows: Ints, groups: Ints | None = None) -> Flags:
         return np.asarray(np.any([operand.input.hides(windows) for operand in self.operands.values()], axis=0))
 
     def save(self, prefix: str) -> dict[str, Array]:
