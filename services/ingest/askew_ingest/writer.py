@@ -56,7 +56,7 @@ class Writer:
         """Tell the log the time, unless a write has done so in this second."""
         with self._commit_lock:
             if self._was_down or self._clock() // SECOND != self._last_arrival // SECOND:
-                self._append([LogEntry()], [], [])
+                self._append([LogEntry(offset=self._log.offset_after(self._log.last_offset))], [], [])
 
     def settle(self) -> None:
         """Wait for a commit under way, whose entry a follower of the log may see before history does."""
@@ -75,7 +75,7 @@ class Writer:
             raise InvalidInput("Ingest's log is older than its history. Restore both files from the same backup.")
         after = max(min(*compacted, self._log.last_offset - 1), 0)
         while stored := self._log.read(after, 1 << 24):
-            for entry in map(LogEntry.FromString, stored):
+            for entry in (LogEntry.FromString(data) for _, data in stored):
                 after, self._last_arrival = entry.offset, entry.arrival_time.ToNanoseconds()
                 samples = Samples.decode(entry.samples)
                 if after > self._history.compacted_offset:
@@ -102,14 +102,13 @@ class Writer:
         recent: list[Recent] = []
         events: list[RecentEvents] = []
         for write in writes:
+            offset = write.entry.offset = self._log.offset_after(entries[-1].offset if entries else self._log.last_offset)
             if isinstance(write, EventWrite):
                 write.drop_repeats(partial(self._events.known, also=events))
                 if len(write) or write.entry.HasField("complete_until"):
                     entries.append(write.entry)
                 if len(write):
-                    events.append(
-                        RecentEvents.of(write.entry, write.events, self._log.last_offset + len(entries), write.keys)
-                    )
+                    events.append(RecentEvents.of(write.entry, write.events, offset, write.keys))
                 continue
             write.samples = self._without_repeats(write, recent)
             write.reply.stored = len(write.samples)
@@ -117,7 +116,7 @@ class Writer:
                 write.samples.encode(write.entry.samples)
                 entries.append(write.entry)
             if len(write.samples):
-                recent.append(Recent.of(self._log.last_offset + len(entries), write.samples))
+                recent.append(Recent.of(offset, write.samples))
         if entries:
             self._append(entries, recent, events)
         for write in writes:
@@ -134,11 +133,10 @@ class Writer:
         jumped = abs(now - self._last_arrival) > _DOWNTIME
         arrival = now if jumped else max(now, self._last_arrival)
         entries[0].after_downtime = self._was_down or jumped
-        for offset, entry in enumerate(entries, self._log.last_offset + 1):
-            entry.offset = offset
+        for entry in entries:
             entry.arrival_time.FromNanoseconds(arrival)
         carried = {one.offset: as_field(LogEntry.EVENTS_FIELD_NUMBER, one.message) for one in events}
-        self._log.append([entry.SerializeToString() + carried.get(entry.offset, b"") for entry in entries])
+        self._log.append([(one.offset, one.SerializeToString() + carried.get(one.offset, b"")) for one in entries])
         self._history.add(recent, self._log.last_offset)
         self._events.add(events, self._log.last_offset)
         self._last_arrival, self._was_down = arrival, False

@@ -1,10 +1,11 @@
-"""The seam for history, the registry, findings and alert state: SQLAlchemy Core, here on SQLite."""
+"""The seam for history, the registry, findings and alert state: SQLAlchemy Core, on SQLite or PostgreSQL."""
 
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Protocol
 
 import sqlalchemy as sa
 
@@ -14,7 +15,7 @@ Migration = Callable[[sa.Connection], None]
 # Numbers itself on SQLite, which does so only for INTEGER, and holds 64 bits everywhere.
 Serial = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
-_STORE = sa.Table(
+STORE = sa.Table(
     "store",
     sa.MetaData(),
     sa.Column("id", sa.Text, primary_key=True),
@@ -22,10 +23,43 @@ _STORE = sa.Table(
 )
 
 
+class Backend(Protocol):
+    def read(self) -> AbstractContextManager[sa.Connection]:
+        """See the store as it is at the first query, whatever is written meanwhile."""
+
+    def write(self) -> AbstractContextManager[sa.Connection]:
+        """Make changes that are durable, all or none, when the block ends. Writers take turns."""
+
+    def close(self) -> None: ...
+
+
+# Where a store lies. A path is that of a SQLite file.
+Place = Path | Backend
+
+
 class Database:
     """One service's store, migrated to the newest format. `id` tells it from any other."""
 
-    def __init__(self, path: Path, migrations: Sequence[Migration], *, bulky: bool = False) -> None:
+    def __init__(self, place: Place, migrations: Sequence[Migration], *, bulky: bool = False) -> None:
+        backend = _Sqlite(place, bulky) if isinstance(place, Path) else place
+        self.read, self.write, self.close = backend.read, backend.write, backend.close
+        while True:
+            # One step at a time, and each after a fresh look, since replicas start together.
+            with self.write() as connection:
+                STORE.create(connection, checkfirst=True)
+                if connection.execute(STORE.select()).first() is None:
+                    connection.execute(STORE.insert().values(id=uuid.uuid4().hex, format=0))
+                store = connection.execute(STORE.select()).one()
+                if not (steps := pending(place, store.format, migrations)):
+                    break
+                number, migrate = steps[0]
+                migrate(connection)
+                connection.execute(STORE.update().values(format=number))
+        self.id: str = store.id
+
+
+class _Sqlite:
+    def __init__(self, path: Path, bulky: bool) -> None:
         self._path = path
         self._engine = sa.create_engine(
             "sqlite://", creator=lambda: connect_sqlite(path, bulky=bulky), poolclass=sa.QueuePool, max_overflow=-1
@@ -36,26 +70,14 @@ class Database:
         # Kept open, since a commit may be on the live path.
         with storage_errors(path):
             self._writer = self._engine.connect()
-        with self.write() as connection:
-            _STORE.create(connection, checkfirst=True)
-            if connection.execute(_STORE.select()).first() is None:
-                connection.execute(_STORE.insert().values(id=uuid.uuid4().hex, format=0))
-            store = connection.execute(_STORE.select()).one()
-        self.id: str = store.id
-        for number, migrate in pending(path, store.format, migrations):
-            with self.write() as connection:
-                migrate(connection)
-                connection.execute(_STORE.update().values(format=number))
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """See the store as it is at the first query, whatever is written meanwhile."""
         with storage_errors(self._path), self._engine.begin() as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """Make changes that are durable, all or none, when the block ends."""
         with self._writing, storage_errors(self._path), self._writer.begin():
             yield self._writer
 

@@ -1,0 +1,1 @@
+"""Ingest as replicas: each partition of the log has one owner, and any replica takes any call."""

@@ -1,0 +1,106 @@
+"""Replicas of which one works at a time, by holding a lock in PostgreSQL: the modeler and the alerter."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import grpc
+import psycopg
+from google.protobuf.descriptor import ServiceDescriptor
+
+from askew.cluster.board import BEAT_SECONDS, LEASE_SECONDS
+from askew.cluster.forwarding import Remotes, Switchboard, piece_meant
+from askew.cluster.postgres import Claim, Postgres
+from askew.cluster.replica import own_address
+from askew.cluster.settings import Cluster
+from askew.errors import Unavailable
+from askew.runtime.database import Place
+from askew.runtime.service import Service
+
+log = logging.getLogger(__name__)
+
+_TRY_LOCK = "SELECT pg_try_advisory_lock(hashtextextended(%s, 1))"
+
+
+class Term(Service):
+    """A service within a service, which lasts as long as a claim. Its stores lie in PostgreSQL."""
+
+    def __init__(self, outer: Service, postgres: Postgres, claim: Claim, prefix: str = "") -> None:
+        super().__init__(replace(outer.settings, config=None))
+        self.stopping, self._postgres, self._claim, self._prefix = claim.lost, postgres, claim, prefix
+
+    def store(self, name: str) -> Place:
+        return self._postgres.store(self._prefix + name, self._claim)
+
+
+class Leadership:
+    def __init__(
+        self, service: Service, cluster: Cluster, name: str, calls: ServiceDescriptor, assemble: Callable[[Service], Any]
+    ) -> None:
+        self._service, self._name, self._assemble = service, name, assemble
+        self._address, self._postgres = own_address(service, cluster), Postgres(cluster)
+        self._remotes = Remotes(name, calls)
+        service.on_close(self._postgres.close)
+        service.on_close(self._remotes.close)
+        # The servicer here, or else the address of the one that works.
+        self.own: Any = None
+        self._leader: str | None = None
+        self._trouble = self._between_terms = f"No {name} replica is in charge just now. The call can be repeated."
+        self.front = Switchboard(self._servicer)
+
+    def contend(self, set_ready: Callable[[bool], None]) -> None:
+        postgres = self._postgres
+        try:
+            # The server ends the session of a process that has frozen, and that frees its lock.
+            with postgres.errors(), postgres.connect(f"idle_session_timeout = '{LEASE_SECONDS}s'") as session:
+                self._trouble = self._between_terms
+                while not self._service.stopping.is_set():
+                    if session.execute(_TRY_LOCK, [f"{postgres.name} {self._name}"]).fetchone() == (True,):
+                        self._follow(None, set_ready)
+                        return self._lead(session, set_ready)
+                    self._follow(postgres.claimant(self._name), set_ready)
+                    self._service.stopping.wait(BEAT_SECONDS / 2)
+        except Unavailable as error:
+            self._trouble = str(error)
+            raise
+        finally:
+            self._follow(None, set_ready)
+
+    def _follow(self, leader: str | None, set_ready: Callable[[bool], None]) -> None:
+        self._leader = None if leader == self._address else leader
+        self._remotes.keep([self._leader])
+        set_ready(self._leader is not None)
+
+    def _lead(self, session: psycopg.Connection[Any], set_ready: Callable[[bool], None]) -> None:
+        claim = self._postgres.claim(self._name, self._postgres.now(), self._address)
+        with Term(self._service, self._postgres, claim) as term:
+            term.repeat(partial(self._keep_lock, session, claim), pause=BEAT_SECONDS)
+            try:
+                self.own = self._assemble(term)
+                log.info("This replica is now in charge.")
+                set_ready(True)
+                while not (term.stopping.wait(0.1) or self._service.stopping.is_set()):
+                    pass
+            finally:
+                self.own = None
+        if term.failed:
+            self._service.fail()
+
+    def _keep_lock(self, session: psycopg.Connection[Any], claim: Claim) -> None:
+        asked = time.monotonic()
+        try:
+            session.execute("SELECT")
+        except psycopg.Error:
+            claim.lost.set()
+        else:
+            claim.sure_until = asked + LEASE_SECONDS
+
+    def _servicer(self, context: grpc.ServicerContext) -> Any:
+        if (own := self.own) is not None:
+            return own
+        if (leader := self._leader) is None or piece_meant(context):
+            raise Unavailable(self._trouble)
+        return self._remotes.at(leader)
