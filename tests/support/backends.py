@@ -15,7 +15,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from askew.cluster.settings import Cluster
+from askew.runtime.cluster_settings import Cluster
 from askew.demo.receivers import LOOPBACK, free_ports
 from tests.support.stack import eventually
 

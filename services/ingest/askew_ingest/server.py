@@ -1,186 +1,55 @@
-"""The ingest service's calls, and its start."""
+"""The start of the ingest service."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Any
 
 import grpc
-import numpy as np
 
-from askew.data.samples import Samples
-from askew.data.time import EARLIEST, LATEST, time_or
-from askew.errors import LostPlace
 from askew.runtime.database import Database
 from askew.runtime.service import Service
 from askew.runtime.settings import http_address
 from askew.runtime.web import WebServer
-from askew.v1 import ingest_pb2 as pb
-from askew.v1.ingest_pb2_grpc import IngestServiceServicer, add_IngestServiceServicer_to_server
-from askew.v1.kafka_pb2 import KafkaStatus
-from askew_ingest.event_history import EventHistory
-from askew_ingest.event_inventory import list_streams
-from askew_ingest.event_validation import validate_events
-from askew_ingest.history import History
-from askew_ingest.inventory import Inventory
+from askew.v1.ingest_pb2 import GetIngestStatusRequest
+from askew.v1.ingest_pb2_grpc import add_IngestServiceServicer_to_server
 from askew_ingest.kafka import read_kafka
-from askew_ingest.log import Log, SqliteLog
+from askew_ingest.log import SqliteLog
 from askew_ingest.protocols.routes import Routes
 from askew_ingest.schema import MIGRATIONS
 from askew_ingest.series import SeriesRegistry
+from askew_ingest.servicer import Ingest
 from askew_ingest.telemetry import METRICS, traced
-from askew_ingest.upkeep import Upkeep
-from askew_ingest.validation import validate
-from askew_ingest.writer import Writer
-
-# Replies stay under the 4 MiB that gRPC clients accept by default, unless one log entry alone is larger.
-_ROWS_PER_REPLY = 100_000
-_BYTES_PER_REPLY = 1 << 20
 
 
-class Ingest(IngestServiceServicer):
-    def __init__(self, log: Log, database: Database, retention: int, clock: Callable[[], int]) -> None:
-        self._log, self._store_id, self.clock = log, database.id, clock
-        self._registry = SeriesRegistry(database)
-        self.history = History(database, self._registry.catalog)
-        self.events = EventHistory(database)
-        self.writer = Writer(log, self.history, self.events, self._registry.catalog, clock)
-        self._inventory = Inventory(self._registry.catalog, self.history, lambda: self.writer.extents)
-        self.upkeep = Upkeep(log, self.history, self.events, self.writer, retention, clock())
-        self.kafka_status: Callable[[], KafkaStatus | None] = lambda: None
+def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Any:
+    ingest: Any
+    if cluster := service.settings.cluster:
+        from askew_ingest.cluster.replica import IngestReplica
 
-    def write_samples(self, request: pb.WriteSamplesRequest) -> pb.WriteSamplesResponse:
-        write = validate(request, self._registry, self._store_id, self.clock())
-        self.writer.write(write)
-        return write.reply
-
-    def write_events(self, request: pb.WriteEventsRequest) -> pb.WriteEventsResponse:
-        write = validate_events(request, self.events.fields_of(request.stream), self.clock())
-        self.writer.write(write)
-        return write.reply
-
-    def WriteSamples(self, request: pb.WriteSamplesRequest, context: grpc.ServicerContext) -> pb.WriteSamplesResponse:
-        return self.write_samples(request)
-
-    def ListSeries(
-        self, request: pb.ListSeriesRequest, context: grpc.ServicerContext
-    ) -> Iterator[pb.ListSeriesResponse]:
-        for table in self._registry.tables(request.metric, request.after_handle):
-            yield pb.ListSeriesResponse(table=table)
-
-    def DescribeMetric(
-        self, request: pb.DescribeMetricRequest, context: grpc.ServicerContext
-    ) -> pb.DescribeMetricResponse:
-        return self._inventory.describe(request.metric)
-
-    def ListMetrics(
-        self, request: pb.ListMetricsRequest, context: grpc.ServicerContext
-    ) -> Iterator[pb.ListMetricsResponse]:
-        for metrics in self._inventory.pages(request.metric, detailed=request.detailed):
-            yield pb.ListMetricsResponse(metrics=metrics)
-
-    def ReadSamples(
-        self, request: pb.ReadSamplesRequest, context: grpc.ServicerContext
-    ) -> Iterator[pb.ReadSamplesResponse]:
-        handles = self._registry.catalog.handles_of(request.metric)
-        if request.handles:
-            handles = np.intersect1d(handles, np.asarray(request.handles))
-        parts = self.history.read(handles, time_or(request, "start", EARLIEST), time_or(request, "end", LATEST))
-        for samples in _evened_out(parts):
-            reply = pb.ReadSamplesResponse()
-            samples.encode(reply.samples)
-            yield reply
-
-    def WriteEvents(self, request: pb.WriteEventsRequest, context: grpc.ServicerContext) -> pb.WriteEventsResponse:
-        return self.write_events(request)
-
-    def DescribeStream(
-        self, request: pb.DescribeStreamRequest, context: grpc.ServicerContext
-    ) -> pb.DescribeStreamResponse:
-        return self.events.describe(request.stream)
-
-    def ListStreams(
-        self, request: pb.ListStreamsRequest, context: grpc.ServicerContext
-    ) -> Iterator[pb.ListStreamsResponse]:
-        for stream in list_streams(self.events, request):
-            yield pb.ListStreamsResponse(streams=[stream])
-
-    def ReadEvents(
-        self, request: pb.ReadEventsRequest, context: grpc.ServicerContext
-    ) -> Iterator[pb.ReadEventsResponse]:
-        through = min(request.through_offset, LATEST) if request.HasField("through_offset") else LATEST
-        start, end = time_or(request, "start", EARLIEST), time_or(request, "end", LATEST)
-        self.writer.settle()
-        return self.events.read(request.stream, start, end, through)
-
-    def FollowLog(self, request: pb.FollowLogRequest, context: grpc.ServicerContext) -> Iterator[pb.FollowLogResponse]:
-        after = request.after_offset
-        if request.store_id not in ("", self._store_id) or after > self._log.last_offset:
-            raise LostPlace("This is not the log that the offset came from: ingest's data folder was replaced.")
-        yield pb.FollowLogResponse(store_id=self._store_id, last_offset=self._log.last_offset)
-        while context.is_active():
-            if not self._log.wait(after, 1):
-                continue
-            reply = pb.FollowLogResponse(store_id=self._store_id, last_offset=self._log.last_offset)
-            for stored in self._log.read(after, _BYTES_PER_REPLY):
-                entry = reply.entries.add()
-                entry.MergeFromString(stored)
-                if after and entry.offset != after + 1:
-                    raise LostPlace(f"The log no longer holds entry {after + 1}: the detector has released it.")
-                if entry.backfill:
-                    entry.ClearField("samples")
-                    entry.ClearField("events")
-                after = entry.offset
-            yield reply
-
-    def ReleaseLog(self, request: pb.ReleaseLogRequest, context: grpc.ServicerContext) -> pb.ReleaseLogResponse:
-        self.upkeep.released = min(request.through_offset, self._log.last_offset)
-        return pb.ReleaseLogResponse()
-
-    def GetIngestStatus(
-        self, request: pb.GetIngestStatusRequest, context: grpc.ServicerContext
-    ) -> pb.GetIngestStatusResponse:
-        blocks = self.history.blocks()
-        return pb.GetIngestStatusResponse(
-            series_count=self._registry.catalog.last_handle,
-            last_offset=self._log.last_offset,
-            compacted_samples=sum(block.row_count for block in blocks),
-            compacted_bytes=sum(block.size for block in blocks),
-            recent_samples=self.history.recent_rows,
-            rows=dict(self.writer.outcomes),
-            events=self.events.counts(),
-            kafka=self.kafka_status(),
-        )
-
-
-def _evened_out(parts: Iterator[Samples]) -> Iterator[Samples]:
-    held: list[Samples] = []
-    count = 0
-    for part in parts:
-        held.append(part)
-        count += len(part)
-        while count >= _ROWS_PER_REPLY:
-            joined = Samples.join(held)
-            yield joined[:_ROWS_PER_REPLY]
-            held, count = [joined[_ROWS_PER_REPLY:]], count - _ROWS_PER_REPLY
-    if count:
-        yield Samples.join(held)
-
-
-def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Ingest:
-    folder = service.own_folder()
-    log, database = SqliteLog(folder / "log.db"), Database(folder / "history.db", MIGRATIONS, bulky=True)
-    service.on_close(log.close)
-    service.on_close(database.close)
-    ingest = Ingest(log, database, service.settings.sample_retention, clock)
-    service.repeat(ingest.writer.tick, pause=0.2)
-    service.repeat(lambda: ingest.upkeep.run(clock()), pause=0.2)
+        ingest = IngestReplica(service, cluster, clock)
+        calls = ingest.front
+    else:
+        calls = ingest = _embedded(service, clock)
+    ingest.kafka_status = read_kafka(service, ingest)
+    service.measure(METRICS, ingest.own_status, GetIngestStatusRequest())
     routes = Routes(ingest, service.settings.beacons)
 
     def register(server: grpc.Server) -> None:
-        add_IngestServiceServicer_to_server(ingest, server)
+        add_IngestServiceServicer_to_server(calls, server)
         routes.add_otlp(server)
 
-    ingest.kafka_status = read_kafka(service, ingest)
-    service.measure(METRICS, ingest.GetIngestStatus, pb.GetIngestStatusRequest())
     service.on_close(WebServer(http_address(service.settings.listen), traced(routes)).stop)
-    service.serve("askew.v1.IngestService", register).set_ready(True)
+    server = service.serve("askew.v1.IngestService", register)
+    if cluster:
+        ingest.join(server.set_ready)
+    else:
+        server.set_ready(True)
     return ingest
+
+
+def _embedded(service: Service, clock: Callable[[], int]) -> Ingest:
+    log = SqliteLog(service.own_folder() / "log.db")
+    service.on_close(log.close)
+    database = Database(service.store("history"), MIGRATIONS, bulky=True)
+    service.on_close(database.close)
+    return Ingest(service, log, database, SeriesRegistry(database), clock)

@@ -77,10 +77,10 @@ def check_completion(request: WriteSamplesRequest | pb.WriteEventsRequest, now: 
         raise InvalidInput(f"`complete_until` must lie between 1900 and ingest's present time, {format_time(now)}.")
 
 
-def validate(request: WriteSamplesRequest, registry: SeriesRegistry, store_id: str, now: int) -> Write:
+def validate(request: WriteSamplesRequest, registry: SeriesRegistry, now: int) -> Write:
     samples = Samples.decode(request.samples)
-    _check_request(request, samples, registry, store_id, now)
-    reply = WriteSamplesResponse(store_id=store_id)
+    _check_request(request, samples, registry, now)
+    reply = WriteSamplesResponse(store_id=registry.store_id)
     screen = Screen(reply, len(samples))
     if request.new_series:
         handles, problems = _register(request, registry)
@@ -111,14 +111,14 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, store_id: s
     return Write(samples[order], rows[order], entry, reply)
 
 
-def _check_request(
-    request: WriteSamplesRequest, samples: Samples, registry: SeriesRegistry, store_id: str, now: int
-) -> None:
+def _check_request(request: WriteSamplesRequest, samples: Samples, registry: SeriesRegistry, now: int) -> None:
     if max(len(samples), len(request.new_series)) > MOST_ROWS:
         raise InvalidInput(f"A write may hold at most {MOST_ROWS:,} rows and series. Split it.")
     lowest, highest = samples.series.min(initial=0), samples.series.max(initial=0)
-    if highest > 0 and request.store_id != store_id:
+    if highest > 0 and request.store_id != registry.store_id:
         raise LostPlace("The handles came without this store's `store_id`. Send the series again in `new_series`.")
+    if highest > registry.catalog.last_handle:
+        registry.catch_up()
     if lowest < -len(request.new_series) or highest > registry.catalog.last_handle or not samples.series.all():
         raise InvalidInput("`series` holds a number that is neither a handle nor -1, -2, … for one of `new_series`.")
     if request.HasField("complete_until"):

@@ -16,7 +16,7 @@ from nats.js import JetStreamContext, api, errors
 from nats.js.kv import KeyValue
 from nats.js.object_store import ObjectStore
 
-from askew.cluster.settings import Cluster
+from askew.runtime.cluster_settings import Cluster
 from askew.errors import AskewError, InvalidInput, Unavailable
 
 Result = TypeVar("Result")

@@ -15,7 +15,7 @@ from askew.cluster.board import BEAT_SECONDS, LEASE_SECONDS
 from askew.cluster.forwarding import Remotes, Switchboard, piece_meant
 from askew.cluster.postgres import Claim, Postgres
 from askew.cluster.replica import own_address
-from askew.cluster.settings import Cluster
+from askew.runtime.cluster_settings import Cluster
 from askew.errors import Unavailable
 from askew.runtime.database import Place
 from askew.runtime.service import Service

@@ -2,7 +2,7 @@
 
 import zlib
 
-from askew.cluster.settings import MOST_PARTITIONS
+from askew.runtime.cluster_settings import MOST_PARTITIONS
 
 
 def partition_of(name: str, count: int) -> int:

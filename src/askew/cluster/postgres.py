@@ -14,7 +14,7 @@ from psycopg.types.numeric import IntLoader
 from psycopg.types.string import StrDumperUnknown
 from sqlalchemy.dialects.postgresql import insert
 
-from askew.cluster.settings import Cluster
+from askew.runtime.cluster_settings import Cluster
 from askew.errors import InvalidInput, Unavailable
 
 # A writer that is silent for this long, because its process is frozen, loses its transaction and its locks.

@@ -1,22 +1,25 @@
 """A process that shares a service's work with others: ingest or the detector."""
 
 import socket
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
-import grpc
 from google.protobuf.descriptor import ServiceDescriptor
 
 from askew.cluster.board import BEAT_SECONDS, LOOK_SECONDS, Board
 from askew.cluster.forwarding import Remotes
 from askew.cluster.jetstream import JetStream
 from askew.cluster.postgres import Postgres
-from askew.cluster.settings import Cluster
+from askew.runtime.cluster_settings import Cluster
 from askew.cluster.sharing import Held, Sharing, Tenure
 from askew.errors import Unavailable
 from askew.runtime.service import Service
 from askew.runtime.settings import split_address
+
+Answer = TypeVar("Answer")
 
 
 def own_address(service: Service, cluster: Cluster) -> str:
@@ -26,66 +29,89 @@ def own_address(service: Service, cluster: Cluster) -> str:
     return f"{cluster.host or host}:{port}"
 
 
-class Joining:
-    """Makes a servicer once NATS and PostgreSQL answer. Until then each call is told what is missing."""
+class Replica(ABC, Generic[Held]):
+    """It answers calls from the start. Until NATS and PostgreSQL can be reached, the answer says what is missing."""
 
-    def __init__(self, service: Service, join: Callable[[], Any]) -> None:
-        self._service, self._join = service, join
-        self._servicer: Any = None
-        self._trouble = "This replica is starting. The call can be repeated."
-
-    def servicer(self, context: grpc.ServicerContext | None = None) -> Any:
-        if self._servicer is None:
-            raise Unavailable(self._trouble)
-        return self._servicer
-
-    def work(self) -> None:
-        try:
-            self._servicer = self._join()
-        except Unavailable as error:
-            self._trouble = str(error)
-            raise
-        self._service.stopping.wait()
-
-
-class Replica(Generic[Held]):
     def __init__(self, service: Service, cluster: Cluster, name: str, calls: ServiceDescriptor) -> None:
         self.service, self.cluster, self._name = service, cluster, name
         self.address = own_address(service, cluster)
         self.postgres, self.jetstream, self.remotes = Postgres(cluster), JetStream(cluster), Remotes(name, calls)
         for one in (self.postgres, self.jetstream, self.remotes):
             service.on_close(one.close)
-        self.board: Board
-        self.sharing: Sharing[Held]
+        self._trouble: str | None = "This replica is starting. The call can be repeated."
+
+    def join(self, set_ready: Callable[[bool], None]) -> None:
+        service = self.service
+
+        def enter() -> None:
+            try:
+                self.board = Board(self.jetstream, self._name, self.address)
+                self.board.look()
+                self._prepare()
+            except Unavailable as error:
+                self._trouble = str(error)
+                raise
+            self.sharing = Sharing(self.board, self.postgres, self._open)
+            self._trouble = None
+            with Service(service.settings, stopping=service.stopping) as member:
+                self._take_part(member, set_ready)
+                service.stopping.wait()
+            service.failed |= member.failed
+
+        service.repeat(enter, patience=None)
+
+    def require_joined(self) -> None:
+        if self._trouble is not None:
+            raise Unavailable(self._trouble)
 
     def partition_count(self) -> int:
         return self.postgres.fact("partitions", self.cluster.partitions)
 
-    def share(self, open: Callable[[Tenure], Held]) -> None:
-        self.board = Board(self.jetstream, self._name, self.address)
-        self.sharing = Sharing(self.board, self.postgres, open)
-        self.board.look()
+    def ask_others(self, ask: Callable[[Any], Answer], absent: Callable[[str, str], Answer]) -> list[Answer]:
+        """`absent` is given the address of one that does not answer, and the reason."""
 
-    def begin(self, pools: Callable[[], Mapping[str, str]], tended: Callable[[], object]) -> None:
-        """Let the others know of this replica, and take its share of what `pools` lists."""
-        service = self.service
-
-        def balance() -> None:
+        def answer_of(address: str) -> Answer:
             try:
-                self.sharing.balance(pools())
+                return ask(self.remotes.at(address))
+            except Unavailable as error:
+                return absent(address, str(error))
+
+        self.board.require_fresh()
+        with ThreadPoolExecutor() as threads:
+            return list(threads.map(answer_of, set(self.board.replicas().values()) - {self.address}))
+
+    def _take_part(self, member: Service, set_ready: Callable[[bool], None]) -> None:
+        def look() -> None:
+            is_ready = False
+            try:
+                self.board.look()
+                self.remotes.keep(self.board.replicas().values())
+                with suppress(Unavailable):
+                    self._require_ready()
+                    is_ready = True
             finally:
-                tended()
+                set_ready(is_ready)
 
-        service.on_close(self._say_goodbye)
-        service.repeat(self.board.beat, pause=BEAT_SECONDS)
-        service.repeat(self._look, pause=LOOK_SECONDS)
-        service.on_close(self.sharing.leave)
-        service.repeat(balance, pause=LOOK_SECONDS)
-
-    def _look(self) -> None:
-        self.board.look()
-        self.remotes.keep(self.board.replicas().values())
+        member.on_close(self._say_goodbye)
+        member.on_close(self.sharing.leave)
+        member.repeat(self.board.beat, pause=BEAT_SECONDS)
+        member.repeat(look, pause=LOOK_SECONDS)
+        member.repeat(lambda: self.sharing.balance(self._pools()), pause=LOOK_SECONDS)
 
     def _say_goodbye(self) -> None:
         with suppress(Unavailable):
             self.board.beat(gone=True)
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Do what must be done before any work is taken. It is repeated if it fails."""
+
+    @abstractmethod
+    def _pools(self) -> Mapping[str, str]:
+        """List the work to be shared, as `Sharing.balance` takes it."""
+
+    @abstractmethod
+    def _open(self, tenure: Tenure) -> Held: ...
+
+    @abstractmethod
+    def _require_ready(self) -> None: ...

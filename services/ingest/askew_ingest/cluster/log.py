@@ -46,7 +46,7 @@ class JetStreamLog(Log):
     def __init__(self, stream: Stream, partition: int, now: int, on_doubt: Callable[[], object]) -> None:
         """`now` is the cluster's time in microseconds. After `on_doubt` the log must be opened again."""
         self._stream, self._partition, self._on_doubt = stream, partition, on_doubt
-        self._clock_lead = now - time.monotonic_ns() // 1000
+        self._is_open, self._clock_lead = True, now - time.monotonic_ns() // 1000
         # By an offset where a read ended: the message to go on from.
         self._places: dict[int, int] = {}
         self._sequence, last_offset = stream.span().stop - 1, 0
@@ -59,8 +59,16 @@ class JetStreamLog(Log):
     def offset_after(self, offset: int) -> int:
         return offset_at(self._clock_lead + time.monotonic_ns() // 1000, self._partition, offset)
 
+    def wait(self, after: int, seconds: float) -> bool:
+        self._require_open()
+        return super().wait(after, seconds)
+
     def close(self) -> None:
-        self._sequence = -1
+        self._is_open = False
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise Unavailable(f"Partition {self._partition} is changing hands. The call can be repeated.")
 
     def _store(self, entries: Sequence[Entry]) -> None:
         data = b"".join(part for offset, one in entries for part in (_ENTRY.pack(offset, len(one)), one))
@@ -68,8 +76,10 @@ class JetStreamLog(Log):
         try:
             for number, start in enumerate(starts):
                 piece = _Piece(self.last_offset, through, number, len(starts), data[start : start + LARGEST_PAYLOAD])
-                if self._sequence < 0 or not self._stream.append(piece.encode(), self._sequence):
-                    raise Unavailable(f"Partition {self._partition} is changing hands. The call can be repeated.")
+                self._require_open()
+                if not self._stream.append(piece.encode(), self._sequence):
+                    self.close()
+                self._require_open()
                 self._sequence += 1
         except BaseException:
             # The message may still arrive.

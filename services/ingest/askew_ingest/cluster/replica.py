@@ -1,0 +1,120 @@
+"""One ingest replica: the partitions that it owns, and the way to all others."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import grpc
+
+from askew.cluster.forwarding import Switchboard, piece_meant
+from askew.cluster.jetstream import Stream
+from askew.cluster.leadership import Term
+from askew.cluster.replica import Replica
+from askew.runtime.cluster_settings import Cluster
+from askew.cluster.sharing import Tenure
+from askew.errors import Unavailable
+from askew.runtime.database import Database
+from askew.runtime.service import Service
+from askew.v1 import ingest_pb2 as pb
+from askew.v1.cluster_pb2 import ReplicaStatus
+from askew.v1.kafka_pb2 import KafkaStatus
+from askew_ingest.cluster.log import JetStreamLog
+from askew_ingest.cluster.router import Router
+from askew_ingest.cluster.status import summed
+from askew_ingest.schema import MIGRATIONS
+from askew_ingest.series import SeriesRegistry
+from askew_ingest.servicer import Ingest
+
+_CALLS = pb.DESCRIPTOR.services_by_name["IngestService"]
+
+
+class Partition:
+    """What the embedded form is as a whole, for some of the metrics and streams."""
+
+    def __init__(self, term: Term, ingest: Ingest) -> None:
+        self.ingest, self.close = ingest, term.close
+
+    def settle(self) -> None:
+        """The next owner reads what is not compacted from the log."""
+
+
+class IngestReplica(Replica[Partition]):
+    def __init__(self, service: Service, cluster: Cluster, clock: Callable[[], int]) -> None:
+        super().__init__(service, cluster, "ingest", _CALLS)
+        self.clock, self.front = clock, Switchboard(self._servicer)
+        self.kafka_status: Callable[[], KafkaStatus | None] = lambda: None
+
+    def write_samples(self, request: pb.WriteSamplesRequest) -> pb.WriteSamplesResponse:
+        return self._joined_router().WriteSamples(request, None)
+
+    def write_events(self, request: pb.WriteEventsRequest) -> pb.WriteEventsResponse:
+        return self._joined_router().WriteEvents(request, None)
+
+    def own_status(self, request: pb.GetIngestStatusRequest, context: Any = None) -> pb.GetIngestStatusResponse:
+        router, held = self._joined_router(), self.sharing.held
+        own = ReplicaStatus(
+            address=self.address, partitions=sorted(map(int, held)), problem=" ".join(self.sharing.faults.values())
+        )
+        shared = pb.GetIngestStatusResponse(rows=dict(router.refused), kafka=self.kafka_status(), replicas=[own])
+        return summed([shared, *(one.ingest.own_status(request) for one in held.values())])
+
+    def owner_of(self, partition: int) -> Any:
+        self.board.require_fresh()
+        if (key := str(partition)) not in self.sharing.held:
+            if (address := self.board.owner_address(key)) not in (None, self.address):
+                return self.remotes.at(address, key)
+        return self._own(key)
+
+    def _prepare(self) -> None:
+        self._registry = SeriesRegistry(Database(self.postgres.store("series"), MIGRATIONS))
+        self._streams = {str(one): Stream(self.jetstream, f"log-{one}") for one in range(self.partition_count())}
+        self._router = Router(self._registry, len(self._streams), self.owner_of, self._statuses, self.clock)
+        self.service.on_close(self._router.close)
+
+    def _pools(self) -> dict[str, str]:
+        return dict.fromkeys(self._streams, "")
+
+    def _open(self, tenure: Tenure) -> Partition:
+        with ExitStack() as on_failure:
+            term = Term(self.service, self.postgres, tenure.claim, f"partition{tenure.key}_")
+            on_failure.callback(term.close)
+            log = JetStreamLog(self._streams[tenure.key], int(tenure.key), self.postgres.now(), tenure.lost.set)
+            term.on_close(log.close)
+            # Only now that the log has no other writer are all its series sure to be stored.
+            self._registry.catch_up()
+            ingest = Ingest(term, log, Database(term.store("history"), MIGRATIONS), self._registry, self.clock)
+            ingest.writer.tick()
+            on_failure.pop_all()
+        return Partition(term, ingest)
+
+    def _require_ready(self) -> None:
+        for partition in self._streams:
+            self.owner_of(int(partition))
+
+    def _statuses(self, request: pb.GetIngestStatusRequest, context: grpc.ServicerContext | None) -> list[Any]:
+        def absent(address: str, problem: str) -> pb.GetIngestStatusResponse:
+            return pb.GetIngestStatusResponse(replicas=[ReplicaStatus(address=address, problem=problem)])
+
+        others = self.ask_others(lambda other: other.GetIngestStatus(request, None), absent)
+        return [self.own_status(request), *others]
+
+    def _own(self, key: str) -> Ingest:
+        if partition := self.sharing.held.get(key):
+            return partition.ingest
+        raise Unavailable(self.sharing.faults.get(key) or f"Partition {key} is changing hands. The call can be repeated.")
+
+    def _joined_router(self) -> Router:
+        self.require_joined()
+        return self._router
+
+    def _servicer(self, context: grpc.ServicerContext) -> Any:
+        router, piece = self._joined_router(), piece_meant(context)
+        if piece is None:
+            return router
+        self.board.require_fresh()
+        return self._own(piece) if piece.isdigit() else _OwnStatus(self.own_status)
+
+
+class _OwnStatus:
+    def __init__(self, answer: Callable[..., pb.GetIngestStatusResponse]) -> None:
+        self.GetIngestStatus = answer

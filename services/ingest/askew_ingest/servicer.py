@@ -1,0 +1,162 @@
+"""Ingest's calls, answered from one log and its history."""
+
+from collections.abc import Callable, Iterator
+
+import grpc
+import numpy as np
+
+from askew.data.samples import Samples
+from askew.data.time import EARLIEST, LATEST, time_or
+from askew.errors import LostPlace
+from askew.runtime.database import Database
+from askew.runtime.service import Service
+from askew.v1 import ingest_pb2 as pb
+from askew.v1.ingest_pb2_grpc import IngestServiceServicer
+from askew.v1.kafka_pb2 import KafkaStatus
+from askew_ingest.event_history import EventHistory
+from askew_ingest.event_inventory import list_streams
+from askew_ingest.event_validation import validate_events
+from askew_ingest.history import History
+from askew_ingest.inventory import Inventory
+from askew_ingest.log import Log
+from askew_ingest.series import SeriesRegistry
+from askew_ingest.upkeep import Upkeep
+from askew_ingest.validation import validate
+from askew_ingest.writer import Writer
+
+# Replies stay under the 4 MiB that gRPC clients accept by default, unless one log entry alone is larger.
+_ROWS_PER_REPLY = 100_000
+_BYTES_PER_REPLY = 1 << 20
+
+
+class Ingest(IngestServiceServicer):
+    def __init__(
+        self, service: Service, log: Log, database: Database, registry: SeriesRegistry, clock: Callable[[], int]
+    ) -> None:
+        """Its ticks and upkeep last as long as `service`."""
+        self._log, self._registry, self._store_id, self.clock = log, registry, registry.store_id, clock
+        self.history = History(database, self._registry.catalog)
+        self.events = EventHistory(database)
+        self.writer = Writer(log, self.history, self.events, self._registry.catalog, clock)
+        self._inventory = Inventory(self._registry.catalog, self.history, lambda: self.writer.extents)
+        self.upkeep = Upkeep(log, self.history, self.events, self.writer, service.settings.sample_retention, clock())
+        self.kafka_status: Callable[[], KafkaStatus | None] = lambda: None
+        service.repeat(self.writer.tick, pause=0.2)
+        service.repeat(lambda: self.upkeep.run(clock()), pause=0.2)
+
+    def write_samples(self, request: pb.WriteSamplesRequest) -> pb.WriteSamplesResponse:
+        write = validate(request, self._registry, self.clock())
+        self.writer.write(write)
+        return write.reply
+
+    def write_events(self, request: pb.WriteEventsRequest) -> pb.WriteEventsResponse:
+        write = validate_events(request, self.events.fields_of(request.stream), self.clock())
+        self.writer.write(write)
+        return write.reply
+
+    def WriteSamples(self, request: pb.WriteSamplesRequest, context: grpc.ServicerContext) -> pb.WriteSamplesResponse:
+        return self.write_samples(request)
+
+    def ListSeries(
+        self, request: pb.ListSeriesRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ListSeriesResponse]:
+        return self._registry.listing(request)
+
+    def DescribeMetric(
+        self, request: pb.DescribeMetricRequest, context: grpc.ServicerContext
+    ) -> pb.DescribeMetricResponse:
+        return self._inventory.describe(request.metric)
+
+    def ListMetrics(
+        self, request: pb.ListMetricsRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ListMetricsResponse]:
+        for metrics in self._inventory.pages(request.metric, detailed=request.detailed):
+            yield pb.ListMetricsResponse(metrics=metrics)
+
+    def ReadSamples(
+        self, request: pb.ReadSamplesRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ReadSamplesResponse]:
+        handles = self._registry.catalog.handles_of(request.metric)
+        if request.handles:
+            handles = np.intersect1d(handles, np.asarray(request.handles))
+        parts = self.history.read(handles, time_or(request, "start", EARLIEST), time_or(request, "end", LATEST))
+        for samples in _evened_out(parts):
+            reply = pb.ReadSamplesResponse()
+            samples.encode(reply.samples)
+            yield reply
+
+    def WriteEvents(self, request: pb.WriteEventsRequest, context: grpc.ServicerContext) -> pb.WriteEventsResponse:
+        return self.write_events(request)
+
+    def DescribeStream(
+        self, request: pb.DescribeStreamRequest, context: grpc.ServicerContext
+    ) -> pb.DescribeStreamResponse:
+        return self.events.describe(request.stream)
+
+    def ListStreams(
+        self, request: pb.ListStreamsRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ListStreamsResponse]:
+        for stream in list_streams(self.events, request):
+            yield pb.ListStreamsResponse(streams=[stream])
+
+    def ReadEvents(
+        self, request: pb.ReadEventsRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ReadEventsResponse]:
+        through = min(request.through_offset, LATEST) if request.HasField("through_offset") else LATEST
+        start, end = time_or(request, "start", EARLIEST), time_or(request, "end", LATEST)
+        self.writer.settle()
+        return self.events.read(request.stream, start, end, through)
+
+    def FollowLog(self, request: pb.FollowLogRequest, context: grpc.ServicerContext) -> Iterator[pb.FollowLogResponse]:
+        after = request.after_offset
+        if request.store_id not in ("", self._store_id) or after >= self._log.offset_after(self._log.last_offset):
+            raise LostPlace("This is not the log that the offset came from: ingest's data folder was replaced.")
+        yield pb.FollowLogResponse(store_id=self._store_id, last_offset=self._log.last_offset)
+        while context.is_active():
+            if not self._log.wait(after, 1):
+                continue
+            reply = pb.FollowLogResponse(store_id=self._store_id, last_offset=self._log.last_offset)
+            for _, stored in self._log.read(after, _BYTES_PER_REPLY):
+                entry = reply.entries.add()
+                entry.MergeFromString(stored)
+                if entry.backfill:
+                    entry.ClearField("samples")
+                    entry.ClearField("events")
+                after = entry.offset
+            yield reply
+
+    def ReleaseLog(self, request: pb.ReleaseLogRequest, context: grpc.ServicerContext) -> pb.ReleaseLogResponse:
+        self.upkeep.released = min(request.through_offset, self._log.last_offset)
+        return pb.ReleaseLogResponse()
+
+    def GetIngestStatus(
+        self, request: pb.GetIngestStatusRequest, context: grpc.ServicerContext
+    ) -> pb.GetIngestStatusResponse:
+        return self.own_status(request)
+
+    def own_status(self, request: pb.GetIngestStatusRequest, context: object = None) -> pb.GetIngestStatusResponse:
+        blocks = self.history.blocks()
+        return pb.GetIngestStatusResponse(
+            series_count=self._registry.catalog.last_handle,
+            last_offset=self._log.last_offset,
+            compacted_samples=sum(block.row_count for block in blocks),
+            compacted_bytes=sum(block.size for block in blocks),
+            recent_samples=self.history.recent_rows,
+            rows=dict(self.writer.outcomes),
+            events=self.events.counts(),
+            kafka=self.kafka_status(),
+        )
+
+
+def _evened_out(parts: Iterator[Samples]) -> Iterator[Samples]:
+    held: list[Samples] = []
+    count = 0
+    for part in parts:
+        held.append(part)
+        count += len(part)
+        while count >= _ROWS_PER_REPLY:
+            joined = Samples.join(held)
+            yield joined[:_ROWS_PER_REPLY]
+            held, count = [joined[_ROWS_PER_REPLY:]], count - _ROWS_PER_REPLY
+    if count:
+        yield Samples.join(held)
