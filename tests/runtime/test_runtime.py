@@ -77,7 +77,7 @@ def test_background_work_outlasts_an_outage_and_a_fault_stops_the_service(tmp_pa
     with Service(Settings(folder=tmp_path, listen="")) as service:
         service.repeat(work)
         assert service.stopping.wait(30)
-    assert (service.failed, next(errors, None)) == (True, None)
+    assert (bool(service.fault), next(errors, None)) == (True, None)
 
 
 def test_addresses_follow_ingests_unless_one_is_set_apart(monkeypatch):

@@ -4,9 +4,11 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import grpc
 
+from askew.cluster.single import serve_from_one
 from askew.errors import NotFound, suggest
 from askew.runtime.rpc import Peer
 from askew.runtime.service import Service
@@ -135,9 +137,14 @@ class Alerter(AlerterServiceServicer):
         return receivers[name]
 
 
-def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Alerter:
+def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Any:
+    calls = pb.DESCRIPTOR.services_by_name["AlerterService"]
+    return serve_from_one(service, calls, add_AlerterServiceServicer_to_server, partial(_assemble, clock=clock))
+
+
+def _assemble(service: Service, clock: Callable[[], int]) -> Alerter:
     settings = service.settings
-    store = Store(service.own_folder() / "alerts.db", clock)
+    store = Store(service.store("alerts"), clock)
     alerter = Alerter(store, settings.peers, lambda courier: service.repeat(courier.work, wake=courier.wake.set))
     service.on_close(alerter.close)
     alerter.apply(load_config(settings.config) if settings.config else store.router.config)
@@ -148,5 +155,4 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Alerter:
     service.repeat(lambda: post_due_digests(store), pause=1)
     service.repeat(lambda: expire(store, clock() - settings.finding_retention), pause=3600)
     service.measure(METRICS, alerter.GetAlerterStatus, pb.GetAlerterStatusRequest())
-    service.serve("askew.v1.AlerterService", partial(add_AlerterServiceServicer_to_server, alerter)).set_ready(True)
     return alerter

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TypeVar
 
 import sqlalchemy as sa
 
-from askew.runtime.database import Database
+from askew.runtime.database import Database, Place
 from askew.specs import complete_routing
 from askew.v1.config_pb2 import Config
 from askew_alerter.router import Router
@@ -21,8 +20,8 @@ _VALUES_AT_ONCE = 5000
 
 
 class Store(Database):
-    def __init__(self, path: Path, clock: Callable[[], int]) -> None:
-        super().__init__(path, [create])
+    def __init__(self, place: Place, clock: Callable[[], int]) -> None:
+        super().__init__(place, [create])
         self.clock = clock
         with self.read() as connection:
             state = connection.execute(STATE.select()).one()

@@ -13,7 +13,7 @@ from askew.errors import InvalidInput
 from askew.runtime import telemetry
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.events_pb2 import Events, Field, Origins
-from askew_ingest.series import LONGEST_NAME
+from askew_ingest.series import LONGEST_NAME, is_name
 from askew_ingest.validation import MOST_ROWS, Screen, check_completion
 
 MOST_FIELDS = 500
@@ -151,8 +151,8 @@ def _places(origins: Origins, row_count: int) -> Places:
 
 
 def _check_request(request: pb.WriteEventsRequest, stored_fields: Collection[str], now: int) -> None:
-    if not 0 < len(request.stream) <= LONGEST_NAME:
-        raise InvalidInput(f"The stream's name must be 1 to {LONGEST_NAME} characters long.")
+    if not is_name(request.stream):
+        raise InvalidInput(f"The stream's name must be 1 to {LONGEST_NAME} characters long, and hold no U+0000.")
     if max(len(request.request_id), len(request.key_field)) > LONGEST_NAME:
         raise InvalidInput(f"`request_id` and `key_field` may be at most {LONGEST_NAME} characters long.")
     if len(request.events.times_unix_nano) > MOST_ROWS:

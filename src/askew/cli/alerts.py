@@ -130,7 +130,7 @@ def add(
     address: Address = None,
 ) -> None:
     """Add a silence, and print its id."""
-    from askew.specs.selectors import literal
+    from askew.data.patterns import literal
 
     labels = _labels(label)
     with connect(address) as client:

@@ -72,7 +72,7 @@ class AlertCalls:
     def send_test(self, receiver: str) -> None:
         """Send a test message now. NotReady gives the reason if it does not arrive."""
         link, request = self.connection, pb.SendTestRequest(receiver=receiver)
-        link.patiently("alerter", lambda: link.alerter.SendTest(request, timeout=_TEST_SECONDS))
+        link.call("alerter", link.alerter.SendTest, request, _TEST_SECONDS)
 
     def silence(
         self,

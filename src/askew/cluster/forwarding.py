@@ -1,7 +1,7 @@
 """Lets any replica take any call, by passing it on to the one that can answer."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
 from askew.errors import Unavailable
+from askew.runtime import telemetry
 from askew.runtime.rpc import CALL_SECONDS, Peer
 
 # Marks a call that must be answered where it arrives. Its value says which piece of work is meant.
@@ -48,7 +49,7 @@ class Remotes:
                 self._peers[address] = Peer(self._name, own_address=address)
             return _Remote(self._peers[address], self._service, piece)
 
-    def keep(self, addresses: Any) -> None:
+    def keep(self, addresses: Iterable[str | None]) -> None:
         """Hang up on all others, which ends the calls that wait for them."""
         with self._lock:
             gone = [self._peers.pop(address) for address in self._peers.keys() - set(addresses)]
@@ -86,16 +87,16 @@ class _Remote:
         path, reply = f"/{self._service.full_name}/{method.name}", GetMessageClass(method.output_type)
         call = getattr(self._peer.channel, kind)(path, lambda one: one.SerializeToString(), reply.FromString)
         seconds = min(context.time_remaining(), _LONGEST_CALL_SECONDS) if context else seconds
-        return call(request, timeout=seconds, metadata=self._metadata)
+        return call(request, timeout=seconds, metadata=[*self._metadata, *(telemetry.metadata() or ())])
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
-        silent = f"The {self._peer.service} replica at {self._peer.address} does not answer. The call can be repeated."
+        advice = "Another replica will take over its work, and the call can be repeated."
         try:
-            with self._peer.errors(no_answer=silent):
+            with self._peer.errors(advice):
                 yield
         except ValueError as error:
             if type(error) is not ValueError:
                 raise
             # gRPC's word for a channel that `keep` has closed.
-            raise Unavailable(silent) from None
+            raise Unavailable(f"The replica at {self._peer.address} has gone. {advice}") from None

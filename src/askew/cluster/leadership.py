@@ -29,8 +29,8 @@ class Term(Service):
     """A service within a service, which lasts as long as a claim. Its stores lie in PostgreSQL."""
 
     def __init__(self, outer: Service, postgres: Postgres, claim: Claim, prefix: str = "") -> None:
-        super().__init__(replace(outer.settings, config=None))
-        self.stopping, self._postgres, self._claim, self._prefix = claim.lost, postgres, claim, prefix
+        super().__init__(replace(outer.settings, config=None), claim.lost)
+        self._postgres, self._claim, self._prefix = postgres, claim, prefix
 
     def store(self, name: str) -> Place:
         return self._postgres.store(self._prefix + name, self._claim)
@@ -86,8 +86,8 @@ class Leadership:
                     pass
             finally:
                 self.own = None
-        if term.failed:
-            self._service.fail()
+        if term.fault:
+            self._service.fail(term.fault)
 
     def _keep_lock(self, session: psycopg.Connection[Any], claim: Claim) -> None:
         asked = time.monotonic()

@@ -27,6 +27,8 @@ _LINK: dict[str, Any] = {
     "keepalives_count": 3,
     "tcp_user_timeout": 10_000,
 }
+# Faults of the server or its settings, and not of a request.
+_PASSING = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError, psycopg.errors.InsufficientPrivilege)
 _NOW = sa.select(sa.cast(sa.extract("epoch", sa.func.clock_timestamp()) * 1_000_000, sa.BigInteger))
 _TAKE_TURN = sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(sa.bindparam("name", type_=sa.Text), 0)))
 
@@ -109,9 +111,9 @@ class Postgres:
         except (sa.exc.DBAPIError, psycopg.Error) as error:
             cause = getattr(error, "orig", error)
             words = str(cause).partition("\n")[0].rpartition(" failed: ")[2].removeprefix("FATAL:").strip(" .")
-            if isinstance(cause, psycopg.OperationalError | psycopg.InterfaceError | psycopg.InternalError):
+            if isinstance(cause, _PASSING):
                 raise Unavailable(f"Cannot use {self._where}: {words}. The call can be repeated.") from error
-            if isinstance(cause, psycopg.DataError | psycopg.errors.InsufficientPrivilege):
+            if isinstance(cause, psycopg.DataError):
                 raise InvalidInput(f"{self._where} refused the request: {words}.") from error
             raise
 

@@ -53,12 +53,12 @@ class Replica(ABC, Generic[Held]):
                 raise
             self.sharing = Sharing(self.board, self.postgres, self._open)
             self._trouble = None
-            with Service(service.settings, stopping=service.stopping) as member:
+            with Service(service.settings, service.stopping) as member:
                 self._take_part(member, set_ready)
                 service.stopping.wait()
-            service.failed |= member.failed
+            service.fault = service.fault or member.fault
 
-        service.repeat(enter, patience=None)
+        service.repeat(enter)
 
     def require_joined(self) -> None:
         if self._trouble is not None:

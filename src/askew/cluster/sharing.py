@@ -11,14 +11,15 @@ from typing import Generic, Protocol, TypeVar
 from askew.cluster.board import Board
 from askew.cluster.postgres import Postgres
 from askew.errors import AskewError, Unavailable
+from askew.runtime.service import Service
 from askew.v1.cluster_pb2 import Lease
 
 log = logging.getLogger(__name__)
 
 # Work that is free for this long is taken even by a replica that has its share.
 _UNWANTED_SECONDS = 3.0
-# Work that cannot be opened, for a reason that will not pass, is left alone for this long.
-_FAULT_PAUSE_SECONDS = 30.0
+# Work that has hit a fault is left to the others for this long.
+_FAULT_PAUSE_SECONDS = 10.0
 
 
 class Tenure:
@@ -45,10 +46,12 @@ class Tenure:
 
 
 class Work(Protocol):
+    @property
+    def term(self) -> Service:
+        """What runs for it. This is closed when the lease is given up or lost."""
+
     def settle(self) -> None:
         """Stop, and save what makes the next owner's start quick."""
-
-    def close(self) -> None: ...
 
 
 Held = TypeVar("Held", bound=Work)
@@ -128,8 +131,7 @@ class Sharing(Generic[Held]):
             raise
         except Exception as error:
             log.error("Cannot take over %s: %s", key, error, exc_info=not isinstance(error, AskewError))
-            self.faults[key], self._paused_until[key] = str(error), time.monotonic() + _FAULT_PAUSE_SECONDS
-            tenure.commit(_vacate)
+            self._set_aside(key, str(error))
             return False
         self._tenures[key] = tenure
         self._free_since.pop(key, None)
@@ -145,12 +147,21 @@ class Sharing(Generic[Held]):
     def _drop_lost(self) -> None:
         for key, tenure in list(self._tenures.items()):
             if tenure.lost.is_set() or self._board.lease(key)[1].epoch != tenure.lease.epoch:
+                fault = self.held[key].term.fault
                 self._drop(key)
+                if fault:
+                    self._set_aside(key, fault)
+
+    def _set_aside(self, key: str, fault: str) -> None:
+        self.faults[key], self._paused_until[key] = fault, time.monotonic() + _FAULT_PAUSE_SECONDS
+        revision, lease = self._board.lease(key)
+        if lease.owner == self._board.id:
+            self._board.swap(key, revision, Lease(epoch=lease.epoch, unit=lease.unit))
 
     def _drop(self, key: str) -> None:
         work, self.held = self.held[key], {other: one for other, one in self.held.items() if other != key}
         self._tenures.pop(key).lost.set()
-        work.close()
+        work.term.close()
 
 
 def _vacate(lease: Lease) -> None:

@@ -26,6 +26,10 @@ class Cluster:
     shard_groups: int = 20_000
 
 
+def is_replica() -> bool:
+    return bool(os.environ.get("ASKEW_NATS_URL"))
+
+
 def cluster_from_environment() -> Cluster | None:
     nats, postgres = os.environ.get("ASKEW_NATS_URL", ""), os.environ.get("ASKEW_POSTGRES_URL", "")
     if not (nats or postgres):

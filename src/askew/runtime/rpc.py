@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 
 from askew.errors import AskewError, InvalidInput, LostPlace, NotFound, NotReady, Unavailable
 from askew.runtime import telemetry
+from askew.runtime.cluster_settings import is_replica
 from askew.runtime.settings import address_of, split_address
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ _SERVER_OPTIONS = [
     *_OPTIONS,
     # By default a second server would share the port, and take half of the calls.
     ("grpc.so_reuseport", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 2_000),
 ]
 _CHANNEL_OPTIONS = [
     *_OPTIONS,
@@ -45,6 +46,8 @@ _CHANNEL_OPTIONS = [
     # The thread that reads a stream polls for it, where by default a second one would hand each reply over.
     (ChannelOptions.SingleThreadedUnaryStream, 1),
 ]
+# Between replicas: soon enough that the callers of a frozen one turn to another as its leases end.
+_WATCHFUL = {"grpc.keepalive_time_ms": 3_000, "grpc.keepalive_timeout_ms": 5_000, "grpc.http2.ping_timeout_ms": 5_000}
 _CODES: dict[type[AskewError], grpc.StatusCode] = {
     InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,
     NotFound: grpc.StatusCode.NOT_FOUND,
@@ -63,20 +66,22 @@ _ALWAYS_TRACED = ("/WriteSamples", "/WriteEvents", "/Export")
 class Peer:
     """A channel to one service."""
 
-    def __init__(self, service: str, base: str | None = None) -> None:
-        self.service, self.address = service, address_of(service, base)
-        self.channel = grpc.insecure_channel(self.address, _CHANNEL_OPTIONS)
+    def __init__(self, service: str, base: str | None = None, *, own_address: str | None = None) -> None:
+        """Given several addresses, it uses the first that answers."""
+        self.service, self.address = service, own_address or address_of(service, base)
+        options = dict(_CHANNEL_OPTIONS) | (_WATCHFUL if is_replica() else {})
+        self.channel = grpc.insecure_channel("ipv4:" * ("," in self.address) + self.address, list(options.items()))
 
     def close(self) -> None:
         self.channel.close()
 
     @contextmanager
-    def errors(self) -> Iterator[None]:
+    def errors(self, no_answer: str = "") -> Iterator[None]:
         """Raise Askew's own errors in place of gRPC's."""
         try:
             yield
         except grpc.RpcError as error:
-            raise self._translate(error) from None
+            raise self._translate(error, no_answer) from None
 
     def require_ready(self, seconds: float = 2) -> None:
         stub: Any = health_pb2_grpc.HealthStub(self.channel)
@@ -85,7 +90,7 @@ class Peer:
         if reply.status != health_pb2.HealthCheckResponse.SERVING:
             raise Unavailable(f"The {self.service} service at {self.address} is not ready yet.")
 
-    def _translate(self, error: grpc.RpcError) -> AskewError:
+    def _translate(self, error: grpc.RpcError, no_answer: str) -> AskewError:
         code, detail = error.code(), error.details()
         if any(tuple(item) == _OWN_ERROR for item in error.trailing_metadata() or ()):  # type: ignore[arg-type]
             return next((kind for kind in _CODES if _CODES[kind] == code), AskewError)(detail)
@@ -93,7 +98,8 @@ class Peer:
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
             return Unavailable(f"No answer came in time from {where}. It may be overloaded, or out of reach.")
         if code in _NO_ANSWER:
-            return Unavailable(f"Cannot reach {where}. Start it with `askew serve`, or set --address or ASKEW_ADDRESS.")
+            advice = no_answer or "Start it with `askew serve`, or set --address or ASKEW_ADDRESS."
+            return Unavailable(f"Cannot reach {where}. {advice}")
         if code == grpc.StatusCode.UNIMPLEMENTED:
             return Unavailable(f"Something else answers in place of {where}. The address must be that of ingest.")
         return AskewError(f"The call to {where} failed with {code.name}: {detail}")

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import grpc
 
@@ -23,6 +23,9 @@ from askew.runtime.rpc import Server
 from askew.runtime.settings import Settings
 from askew.runtime.telemetry import Metric, Status
 
+if TYPE_CHECKING:
+    from askew.runtime.database import Place
+
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.2
@@ -31,13 +34,13 @@ _RETRY_SECONDS = 0.2
 class Service:
     """Everything that one service has started. `close` undoes it in reverse."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.stopping = threading.Event()
-        self.failed = False
-        self._undo = ExitStack()
+    def __init__(self, settings: Settings, stopping: threading.Event | None = None) -> None:
+        self.settings, self.stopping = settings, stopping or threading.Event()
+        # Why it stopped by itself, if it did.
+        self.fault = ""
+        self._undo, self._owns_folder = ExitStack(), False
 
-    def __enter__(self) -> "Service":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -50,9 +53,18 @@ class Service:
         self.stopping.set()
         self._undo.close()
 
+    def fail(self, fault: str) -> None:
+        self.fault = self.fault or fault
+        self.stopping.set()
+
+    def store(self, name: str) -> "Place":
+        return self.own_folder() / f"{name}.db"
+
     def own_folder(self) -> Path:
         """Make the folder, and hold it against any other process for as long as this one lives."""
         folder = self.settings.folder
+        if self._owns_folder:
+            return folder
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             fcntl.flock(self._undo.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -60,6 +72,7 @@ class Service:
             raise InvalidInput(f"Another Askew is using {folder}. Stop it, or choose another --data.") from None
         except OSError as error:
             raise InvalidInput(f"Cannot use {folder}: {error.strerror}. Choose another --data.") from None
+        self._owns_folder = True
         return folder
 
     def serve(self, full_name: str, register: Callable[[grpc.Server], None]) -> Server:
@@ -101,8 +114,7 @@ class Service:
             except Exception as error:
                 if not self.stopping.is_set():
                     log.error("Stopping: %s", error, exc_info=not isinstance(error, AskewError))
-                    self.failed = True
-                    self.stopping.set()
+                    self.fail(str(error) or type(error).__name__)
 
 
 def run(name: str, start: Callable[[Service], object]) -> None:
@@ -131,7 +143,7 @@ def run(name: str, start: Callable[[Service], object]) -> None:
             # What is loaded by now lives for ever; a full collection that walked it would pause scoring.
             gc.freeze()
             service.stopping.wait()
-        status = int(service.failed)
+        status = 1 if service.fault else 0
     except AskewError as error:
         log.error("%s", error)
         status = error.exit_status

@@ -1,40 +1,15 @@
 """Picking findings by name, label, severity and cause."""
 
-import fnmatch
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from askew.data.enums import word
+from askew.data.patterns import compile_pattern
 from askew.specs.problems import require, require_known_enums
 from askew.v1.finding_pb2 import Cause, Finding
 from askew.v1.routing_pb2 import Selector
 from askew.v1.spec_pb2 import Severity
 
 _LONGEST_PATTERN, _MOST_PATTERNS = 2100, 100
-
-
-def compile_pattern(pattern: str) -> Callable[[str], bool]:
-    r"""`*` stands for any text, `|` separates choices, a leading `!` negates, and `\` makes the next character plain.
-
-    >>> [compile_pattern("web-*|db")(text) for text in ("web-a", "db", "db2")]
-    [True, True, False]
-    >>> compile_pattern("!web-*")("db"), compile_pattern(r"a\*")("ab")
-    (True, False)
-    """
-    negated, choices = pattern.startswith("!"), [""]
-    for token in re.findall(r"\\?.", pattern.removeprefix("!"), re.DOTALL):
-        if token == "|":
-            choices.append("")
-        else:
-            choices[-1] += f"[{token[-1]}]" if token != "*" and token[-1] in "*?[" else token[-1]
-    # fnmatch's expressions do not backtrack, however many stars there are.
-    fits = re.compile("|".join(map(fnmatch.translate, choices))).match
-    return lambda text: (fits(text) is None) == negated
-
-
-def literal(text: str) -> str:
-    """Make the pattern that fits this text alone."""
-    return re.sub(r"([*|!\\])", r"\\\1", text)
 
 
 def check_selector(selector: Selector) -> None:

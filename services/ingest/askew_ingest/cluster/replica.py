@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -28,11 +28,11 @@ from askew_ingest.servicer import Ingest
 _CALLS = pb.DESCRIPTOR.services_by_name["IngestService"]
 
 
-class Partition:
+class Partition(NamedTuple):
     """What the embedded form is as a whole, for some of the metrics and streams."""
 
-    def __init__(self, term: Term, ingest: Ingest) -> None:
-        self.ingest, self.close = ingest, term.close
+    term: Term
+    ingest: Ingest
 
     def settle(self) -> None:
         """The next owner reads what is not compacted from the log."""
