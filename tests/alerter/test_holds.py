@@ -2,10 +2,10 @@
 
 import pytest
 
+from askew.data.patterns import compile_pattern, literal
 from askew.data.time import HOUR, SECOND, format_time, parse_time, stamp
 from askew.errors import InvalidInput, NotFound
 from askew.specs.schedules import latest_start
-from askew.data.patterns import compile_pattern, literal
 from askew.v1.routing_pb2 import Maintenance
 from tests.alerter.office import finding
 from tests.support.timeline import MONDAY

@@ -189,7 +189,7 @@ def test_a_write_that_the_disk_refuses_is_not_acknowledged_and_can_be_sent_again
     stack.client.write_samples(rows([0], [1]))
 
     def limit_pages(count):
-        with stack.servicers["ingest"]._log._store.transaction() as database:
+        with stack.servicers["ingest"]._log._file.transaction() as database:
             database.execute(f"PRAGMA max_page_count = {count}")
 
     limit_pages(1)
@@ -227,7 +227,7 @@ def test_the_log_is_kept_until_it_is_both_released_and_compacted(stack):
     assert next(follow(stack)).offset == 1
     stack.call("ingest", "ReleaseLog", ReleaseLogRequest(through_offset=3))
     eventually(lambda: next(follow(stack)).offset == 4)
-    with pytest.raises(LostPlace, match="no longer holds entry 2"):
+    with pytest.raises(LostPlace, match="no longer holds the entry after 1"):
         next(follow(stack, 1))
     assert len(stored(stack)) == 3
 

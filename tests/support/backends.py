@@ -15,8 +15,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from askew.runtime.cluster_settings import Cluster
 from askew.demo.receivers import LOOPBACK, free_ports
+from askew.runtime.cluster_settings import Cluster
 from tests.support.stack import eventually
 
 # PostgreSQL refuses to run as root.
@@ -79,6 +79,7 @@ class Backends(ExitStack):
                     for one in account.get("stream_detail", ()):
                         if one["name"] == stream and (leader := one["cluster"].get("leader")):
                             return leader
+            return None
 
         return self.nats[eventually(find)]
 

@@ -63,7 +63,7 @@ class Stack(ExitStack):
         for name in names:
             service = self._services.pop(name)
             service.close()
-            assert not service.failed
+            assert not service.fault
 
     def restart(self, *names):
         self.stop(*names)

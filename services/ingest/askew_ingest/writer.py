@@ -102,7 +102,9 @@ class Writer:
         recent: list[Recent] = []
         events: list[RecentEvents] = []
         for write in writes:
-            offset = write.entry.offset = self._log.offset_after(entries[-1].offset if entries else self._log.last_offset)
+            offset = write.entry.offset = self._log.offset_after(
+                entries[-1].offset if entries else self._log.last_offset
+            )
             if isinstance(write, EventWrite):
                 write.drop_repeats(partial(self._events.known, also=events))
                 if len(write) or write.entry.HasField("complete_until"):

@@ -16,8 +16,8 @@ from nats.js import JetStreamContext, api, errors
 from nats.js.kv import KeyValue
 from nats.js.object_store import ObjectStore
 
-from askew.runtime.cluster_settings import Cluster
 from askew.errors import AskewError, InvalidInput, Unavailable
+from askew.runtime.cluster_settings import Cluster
 
 Result = TypeVar("Result")
 

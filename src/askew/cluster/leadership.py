@@ -15,8 +15,8 @@ from askew.cluster.board import BEAT_SECONDS, LEASE_SECONDS
 from askew.cluster.forwarding import Remotes, Switchboard, piece_meant
 from askew.cluster.postgres import Claim, Postgres
 from askew.cluster.replica import own_address
-from askew.runtime.cluster_settings import Cluster
 from askew.errors import Unavailable
+from askew.runtime.cluster_settings import Cluster
 from askew.runtime.database import Place
 from askew.runtime.service import Service
 
@@ -38,7 +38,12 @@ class Term(Service):
 
 class Leadership:
     def __init__(
-        self, service: Service, cluster: Cluster, name: str, calls: ServiceDescriptor, assemble: Callable[[Service], Any]
+        self,
+        service: Service,
+        cluster: Cluster,
+        name: str,
+        calls: ServiceDescriptor,
+        assemble: Callable[[Service], Any],
     ) -> None:
         self._service, self._name, self._assemble = service, name, assemble
         self._address, self._postgres = own_address(service, cluster), Postgres(cluster)

@@ -14,8 +14,8 @@ from psycopg.types.numeric import IntLoader
 from psycopg.types.string import StrDumperUnknown
 from sqlalchemy.dialects.postgresql import insert
 
-from askew.runtime.cluster_settings import Cluster
 from askew.errors import InvalidInput, Unavailable
+from askew.runtime.cluster_settings import Cluster
 
 # A writer that is silent for this long, because its process is frozen, loses its transaction and its locks.
 _SILENT_WRITER_SECONDS = 10
@@ -28,7 +28,12 @@ _LINK: dict[str, Any] = {
     "tcp_user_timeout": 10_000,
 }
 # Faults of the server or its settings, and not of a request.
-_PASSING = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError, psycopg.errors.InsufficientPrivilege)
+_PASSING = (
+    psycopg.OperationalError,
+    psycopg.InterfaceError,
+    psycopg.InternalError,
+    psycopg.errors.InsufficientPrivilege,
+)
 _NOW = sa.select(sa.cast(sa.extract("epoch", sa.func.clock_timestamp()) * 1_000_000, sa.BigInteger))
 _TAKE_TURN = sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(sa.bindparam("name", type_=sa.Text), 0)))
 

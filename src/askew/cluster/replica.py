@@ -13,9 +13,9 @@ from askew.cluster.board import BEAT_SECONDS, LOOK_SECONDS, Board
 from askew.cluster.forwarding import Remotes
 from askew.cluster.jetstream import JetStream
 from askew.cluster.postgres import Postgres
-from askew.runtime.cluster_settings import Cluster
 from askew.cluster.sharing import Held, Sharing, Tenure
 from askew.errors import Unavailable
+from askew.runtime.cluster_settings import Cluster
 from askew.runtime.service import Service
 from askew.runtime.settings import split_address
 

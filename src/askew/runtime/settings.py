@@ -7,6 +7,7 @@ from pathlib import Path
 
 from askew.data.time import parse_duration
 from askew.errors import InvalidInput
+from askew.runtime.cluster_settings import Cluster, cluster_from_environment
 
 # In the order of their ports.
 SERVICES = ("ingest", "modeler", "detector", "alerter")
@@ -27,7 +28,9 @@ def split_address(address: str) -> tuple[str, int]:
 def address_of(service: str, base: str | None = None) -> str:
     """Find a service from ingest's address. The environment has a say only where the caller gives none."""
     if base is None and (own := os.environ.get(f"ASKEW_{service.upper()}_ADDRESS")):
-        split_address(own)
+        hosts = [split_address(one)[0] for one in own.split(",")]
+        if len(hosts) > 1 and not all(re.fullmatch(r"[\d.]+", host) for host in hosts):
+            raise InvalidInput(f"{own!r} lists several addresses, so each must be an IPv4 address and a port.")
         return own
     host, port = split_address(base or os.environ.get("ASKEW_ADDRESS") or DEFAULT_ADDRESS)
     return f"{host}:{port + (PORT_COUNT - 1 if service == CONSOLE else SERVICES.index(service))}"
@@ -54,6 +57,7 @@ class Settings:
     config: Path | None = None
     # Ingest's address. Without it, the environment says where the other services are.
     peers: str | None = None
+    cluster: Cluster | None = field(default_factory=cluster_from_environment)
     sample_retention: int = field(default_factory=lambda: _duration("ASKEW_SAMPLE_RETENTION", "400d"))
     score_retention: int = field(default_factory=lambda: _duration("ASKEW_SCORE_RETENTION", "30d"))
     finding_retention: int = field(default_factory=lambda: _duration("ASKEW_FINDING_RETENTION", "400d"))

@@ -22,6 +22,7 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from askew.v1 import cluster_pb2 as askew_dot_v1_dot_cluster__pb2
 from askew.v1 import events_pb2 as askew_dot_v1_dot_events__pb2
 from askew.v1 import kafka_pb2 as askew_dot_v1_dot_kafka__pb2
 from askew.v1 import samples_pb2 as askew_dot_v1_dot_samples__pb2
@@ -29,7 +30,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x61skew/v1/ingest.proto\x12\x08\x61skew.v1\x1a\x15\x61skew/v1/events.proto\x1a\x14\x61skew/v1/kafka.proto\x1a\x16\x61skew/v1/samples.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd1\x01\n\x13WriteSamplesRequest\x12\"\n\x07samples\x18\x01 \x01(\x0b\x32\x11.askew.v1.Samples\x12$\n\nnew_series\x18\x02 \x03(\x0b\x32\x10.askew.v1.Series\x12\x10\n\x08store_id\x18\x03 \x01(\t\x12\x10\n\x08\x62\x61\x63kfill\x18\x04 \x01(\x08\x12\x32\n\x0e\x63omplete_until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10\x63omplete_metrics\x18\x06 \x03(\t\"\x80\x01\n\x14WriteSamplesResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x04\x12\x10\n\x08repeated\x18\x02 \x01(\x04\x12#\n\x08refusals\x18\x03 \x03(\x0b\x32\x11.askew.v1.Refusal\x12\x0f\n\x07handles\x18\x04 \x03(\x0f\x12\x10\n\x08store_id\x18\x05 \x01(\t\"\xd7\x01\n\x12WriteEventsRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12 \n\x06\x65vents\x18\x02 \x01(\x0b\x32\x10.askew.v1.Events\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x11\n\tkey_field\x18\x04 \x01(\t\x12\x10\n\x08\x62\x61\x63kfill\x18\x05 \x01(\x08\x12\x32\n\x0e\x63omplete_until\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\"\n\x07origins\x18\x07 \x01(\x0b\x32\x11.askew.v1.Origins\"\\\n\x13WriteEventsResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x04\x12\x10\n\x08repeated\x18\x02 \x01(\x04\x12#\n\x08refusals\x18\x03 \x03(\x0b\x32\x11.askew.v1.Refusal\"Q\n\x07Refusal\x12\'\n\x06reason\x18\x01 \x01(\x0e\x32\x17.askew.v1.RefusalReason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04rows\x18\x03 \x03(\x10\"9\n\x11ListSeriesRequest\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x14\n\x0c\x61\x66ter_handle\x18\x02 \x01(\x05\":\n\x12ListSeriesResponse\x12$\n\x05table\x18\x01 \x01(\x0b\x32\x15.askew.v1.SeriesTable\"\'\n\x15\x44\x65scribeMetricRequest\x12\x0e\n\x06metric\x18\x01 \x01(\t\"\xcf\x01\n\x16\x44\x65scribeMetricResponse\x12\x14\n\x0cseries_count\x18\x01 \x01(\x04\x12\x14\n\x0csample_count\x18\x02 \x01(\x04\x12*\n\x06oldest\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12*\n\x06newest\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rbackfill_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"6\n\x12ListMetricsRequest\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x10\n\x08\x64\x65tailed\x18\x02 \x01(\x08\"<\n\x13ListMetricsResponse\x12%\n\x07metrics\x18\x01 \x03(\x0b\x32\x14.askew.v1.MetricInfo\"\xf3\x01\n\nMetricInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\x06stored\x18\x02 \x01(\x0b\x32 .askew.v1.DescribeMetricResponse\x12#\n\x06labels\x18\x03 \x03(\x0b\x32\x13.askew.v1.FieldInfo\x12\"\n\x04type\x18\x04 \x01(\x0e\x32\x14.askew.v1.MetricType\x12+\n\x08interval\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06lowest\x18\x06 \x01(\x01\x12\x0f\n\x07highest\x18\x07 \x01(\x01\x12\x0e\n\x06varies\x18\x08 \x01(\x08\"o\n\tFieldInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x04type\x18\x02 \x01(\x0e\x32\x13.askew.v1.FieldType\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\x12\x10\n\x08\x64istinct\x18\x04 \x01(\x04\x12\x10\n\x08\x65xamples\x18\x05 \x03(\t\"\x89\x01\n\x12ReadSamplesRequest\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x0f\n\x07handles\x18\x02 \x03(\x0f\x12)\n\x05start\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"9\n\x13ReadSamplesResponse\x12\"\n\x07samples\x18\x01 \x01(\x0b\x32\x11.askew.v1.Samples\"\'\n\x15\x44\x65scribeStreamRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\"\xc8\x01\n\x16\x44\x65scribeStreamResponse\x12\x13\n\x0b\x65vent_count\x18\x01 \x01(\x04\x12*\n\x06oldest\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12*\n\x06newest\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rbackfill_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x66ields\x18\x05 \x03(\t\"6\n\x12ListStreamsRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x10\n\x08\x64\x65tailed\x18\x02 \x01(\x08\"<\n\x13ListStreamsResponse\x12%\n\x07streams\x18\x01 \x03(\x0b\x32\x14.askew.v1.StreamInfo\"\x83\x01\n\nStreamInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\x06stored\x18\x02 \x01(\x0b\x32 .askew.v1.DescribeStreamResponse\x12#\n\x06\x66ields\x18\x03 \x03(\x0b\x32\x13.askew.v1.FieldInfo\x12\x10\n\x08\x65xamined\x18\x04 \x01(\x04\"\xa7\x01\n\x11ReadEventsRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12)\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1b\n\x0ethrough_offset\x18\x04 \x01(\x04H\x00\x88\x01\x01\x42\x11\n\x0f_through_offset\"Y\n\x12ReadEventsResponse\x12 \n\x06\x65vents\x18\x01 \x01(\x0b\x32\x10.askew.v1.Events\x12\x0f\n\x07offsets\x18\x02 \x03(\x10\x12\x10\n\x08\x62\x61\x63kfill\x18\x03 \x03(\x08\":\n\x10\x46ollowLogRequest\x12\x14\n\x0c\x61\x66ter_offset\x18\x01 \x01(\x04\x12\x10\n\x08store_id\x18\x02 \x01(\t\"_\n\x11\x46ollowLogResponse\x12#\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x12.askew.v1.LogEntry\x12\x10\n\x08store_id\x18\x02 \x01(\t\x12\x13\n\x0blast_offset\x18\x03 \x01(\x04\"\xcb\x03\n\x08LogEntry\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x30\n\x0c\x61rrival_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\"\n\x07samples\x18\x03 \x01(\x0b\x32\x11.askew.v1.Samples\x12\x10\n\x08\x62\x61\x63kfill\x18\x04 \x01(\x08\x12\x32\n\x0e\x63omplete_until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10\x63omplete_metrics\x18\x06 \x03(\t\x12\x16\n\x0e\x61\x66ter_downtime\x18\x07 \x01(\x08\x12\x0e\n\x06stream\x18\x08 \x01(\t\x12 \n\x06\x65vents\x18\t \x01(\x0b\x32\x10.askew.v1.Events\x12\x12\n\nrequest_id\x18\n \x01(\t\x12\x11\n\tkey_field\x18\x0b \x01(\t\x12\x13\n\x0btraceparent\x18\x0c \x01(\t\x12=\n\x0esource_offsets\x18\r \x03(\x0b\x32%.askew.v1.LogEntry.SourceOffsetsEntry\x1a\x34\n\x12SourceOffsetsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x10:\x02\x38\x01\"+\n\x11ReleaseLogRequest\x12\x16\n\x0ethrough_offset\x18\x01 \x01(\x04\"\x14\n\x12ReleaseLogResponse\"\x18\n\x16GetIngestStatusRequest\"\x8c\x03\n\x17GetIngestStatusResponse\x12\x14\n\x0cseries_count\x18\x01 \x01(\x04\x12\x13\n\x0blast_offset\x18\x02 \x01(\x04\x12\x19\n\x11\x63ompacted_samples\x18\x03 \x01(\x04\x12\x17\n\x0f\x63ompacted_bytes\x18\x04 \x01(\x04\x12\x16\n\x0erecent_samples\x18\x05 \x01(\x04\x12\x39\n\x04rows\x18\x06 \x03(\x0b\x32+.askew.v1.GetIngestStatusResponse.RowsEntry\x12=\n\x06\x65vents\x18\x07 \x03(\x0b\x32-.askew.v1.GetIngestStatusResponse.EventsEntry\x12$\n\x05kafka\x18\x08 \x01(\x0b\x32\x15.askew.v1.KafkaStatus\x1a+\n\tRowsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a-\n\x0b\x45ventsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01*\xf1\x01\n\rRefusalReason\x12\x1e\n\x1aREFUSAL_REASON_UNSPECIFIED\x10\x00\x12\x1d\n\x19REFUSAL_REASON_NOT_FINITE\x10\x01\x12\x1e\n\x1aREFUSAL_REASON_FUTURE_TIME\x10\x02\x12\x1f\n\x1bREFUSAL_REASON_INVALID_TIME\x10\x03\x12!\n\x1dREFUSAL_REASON_INVALID_SERIES\x10\x04\x12\x1b\n\x17REFUSAL_REASON_CONFLICT\x10\x05\x12 \n\x1cREFUSAL_REASON_INVALID_FIELD\x10\x06*t\n\nMetricType\x12\x1b\n\x17METRIC_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11METRIC_TYPE_GAUGE\x10\x01\x12\x17\n\x13METRIC_TYPE_COUNTER\x10\x02\x12\x19\n\x15METRIC_TYPE_HISTOGRAM\x10\x03*k\n\tFieldType\x12\x1a\n\x16\x46IELD_TYPE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46IELD_TYPE_TEXT\x10\x01\x12\x15\n\x11\x46IELD_TYPE_NUMBER\x10\x02\x12\x16\n\x12\x46IELD_TYPE_BOOLEAN\x10\x03\x32\xbd\x07\n\rIngestService\x12M\n\x0cWriteSamples\x12\x1d.askew.v1.WriteSamplesRequest\x1a\x1e.askew.v1.WriteSamplesResponse\x12I\n\nListSeries\x12\x1b.askew.v1.ListSeriesRequest\x1a\x1c.askew.v1.ListSeriesResponse0\x01\x12S\n\x0e\x44\x65scribeMetric\x12\x1f.askew.v1.DescribeMetricRequest\x1a .askew.v1.DescribeMetricResponse\x12L\n\x0bListMetrics\x12\x1c.askew.v1.ListMetricsRequest\x1a\x1d.askew.v1.ListMetricsResponse0\x01\x12L\n\x0bReadSamples\x12\x1c.askew.v1.ReadSamplesRequest\x1a\x1d.askew.v1.ReadSamplesResponse0\x01\x12J\n\x0bWriteEvents\x12\x1c.askew.v1.WriteEventsRequest\x1a\x1d.askew.v1.WriteEventsResponse\x12S\n\x0e\x44\x65scribeStream\x12\x1f.askew.v1.DescribeStreamRequest\x1a .askew.v1.DescribeStreamResponse\x12L\n\x0bListStreams\x12\x1c.askew.v1.ListStreamsRequest\x1a\x1d.askew.v1.ListStreamsResponse0\x01\x12I\n\nReadEvents\x12\x1b.askew.v1.ReadEventsRequest\x1a\x1c.askew.v1.ReadEventsResponse0\x01\x12\x46\n\tFollowLog\x12\x1a.askew.v1.FollowLogRequest\x1a\x1b.askew.v1.FollowLogResponse0\x01\x12G\n\nReleaseLog\x12\x1b.askew.v1.ReleaseLogRequest\x1a\x1c.askew.v1.ReleaseLogResponse\x12V\n\x0fGetIngestStatus\x12 .askew.v1.GetIngestStatusRequest\x1a!.askew.v1.GetIngestStatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x61skew/v1/ingest.proto\x12\x08\x61skew.v1\x1a\x16\x61skew/v1/cluster.proto\x1a\x15\x61skew/v1/events.proto\x1a\x14\x61skew/v1/kafka.proto\x1a\x16\x61skew/v1/samples.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd1\x01\n\x13WriteSamplesRequest\x12\"\n\x07samples\x18\x01 \x01(\x0b\x32\x11.askew.v1.Samples\x12$\n\nnew_series\x18\x02 \x03(\x0b\x32\x10.askew.v1.Series\x12\x10\n\x08store_id\x18\x03 \x01(\t\x12\x10\n\x08\x62\x61\x63kfill\x18\x04 \x01(\x08\x12\x32\n\x0e\x63omplete_until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10\x63omplete_metrics\x18\x06 \x03(\t\"\x80\x01\n\x14WriteSamplesResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x04\x12\x10\n\x08repeated\x18\x02 \x01(\x04\x12#\n\x08refusals\x18\x03 \x03(\x0b\x32\x11.askew.v1.Refusal\x12\x0f\n\x07handles\x18\x04 \x03(\x0f\x12\x10\n\x08store_id\x18\x05 \x01(\t\"\xd7\x01\n\x12WriteEventsRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12 \n\x06\x65vents\x18\x02 \x01(\x0b\x32\x10.askew.v1.Events\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x11\n\tkey_field\x18\x04 \x01(\t\x12\x10\n\x08\x62\x61\x63kfill\x18\x05 \x01(\x08\x12\x32\n\x0e\x63omplete_until\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\"\n\x07origins\x18\x07 \x01(\x0b\x32\x11.askew.v1.Origins\"\\\n\x13WriteEventsResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x04\x12\x10\n\x08repeated\x18\x02 \x01(\x04\x12#\n\x08refusals\x18\x03 \x03(\x0b\x32\x11.askew.v1.Refusal\"Q\n\x07Refusal\x12\'\n\x06reason\x18\x01 \x01(\x0e\x32\x17.askew.v1.RefusalReason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04rows\x18\x03 \x03(\x10\"9\n\x11ListSeriesRequest\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x14\n\x0c\x61\x66ter_handle\x18\x02 \x01(\x05\":\n\x12ListSeriesResponse\x12$\n\x05table\x18\x01 \x01(\x0b\x32\x15.askew.v1.SeriesTable\"\'\n\x15\x44\x65scribeMetricRequest\x12\x0e\n\x06metric\x18\x01 \x01(\t\"\xcf\x01\n\x16\x44\x65scribeMetricResponse\x12\x14\n\x0cseries_count\x18\x01 \x01(\x04\x12\x14\n\x0csample_count\x18\x02 \x01(\x04\x12*\n\x06oldest\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12*\n\x06newest\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rbackfill_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"6\n\x12ListMetricsRequest\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x10\n\x08\x64\x65tailed\x18\x02 \x01(\x08\"<\n\x13ListMetricsResponse\x12%\n\x07metrics\x18\x01 \x03(\x0b\x32\x14.askew.v1.MetricInfo\"\xf3\x01\n\nMetricInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\x06stored\x18\x02 \x01(\x0b\x32 .askew.v1.DescribeMetricResponse\x12#\n\x06labels\x18\x03 \x03(\x0b\x32\x13.askew.v1.FieldInfo\x12\"\n\x04type\x18\x04 \x01(\x0e\x32\x14.askew.v1.MetricType\x12+\n\x08interval\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06lowest\x18\x06 \x01(\x01\x12\x0f\n\x07highest\x18\x07 \x01(\x01\x12\x0e\n\x06varies\x18\x08 \x01(\x08\"o\n\tFieldInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x04type\x18\x02 \x01(\x0e\x32\x13.askew.v1.FieldType\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\x12\x10\n\x08\x64istinct\x18\x04 \x01(\x04\x12\x10\n\x08\x65xamples\x18\x05 \x03(\t\"\x89\x01\n\x12ReadSamplesRequest\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x0f\n\x07handles\x18\x02 \x03(\x0f\x12)\n\x05start\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"9\n\x13ReadSamplesResponse\x12\"\n\x07samples\x18\x01 \x01(\x0b\x32\x11.askew.v1.Samples\"\'\n\x15\x44\x65scribeStreamRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\"\xc8\x01\n\x16\x44\x65scribeStreamResponse\x12\x13\n\x0b\x65vent_count\x18\x01 \x01(\x04\x12*\n\x06oldest\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12*\n\x06newest\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rbackfill_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x66ields\x18\x05 \x03(\t\"6\n\x12ListStreamsRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\x10\n\x08\x64\x65tailed\x18\x02 \x01(\x08\"<\n\x13ListStreamsResponse\x12%\n\x07streams\x18\x01 \x03(\x0b\x32\x14.askew.v1.StreamInfo\"\x83\x01\n\nStreamInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\x06stored\x18\x02 \x01(\x0b\x32 .askew.v1.DescribeStreamResponse\x12#\n\x06\x66ields\x18\x03 \x03(\x0b\x32\x13.askew.v1.FieldInfo\x12\x10\n\x08\x65xamined\x18\x04 \x01(\x04\"\xa7\x01\n\x11ReadEventsRequest\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12)\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1b\n\x0ethrough_offset\x18\x04 \x01(\x04H\x00\x88\x01\x01\x42\x11\n\x0f_through_offset\"Y\n\x12ReadEventsResponse\x12 \n\x06\x65vents\x18\x01 \x01(\x0b\x32\x10.askew.v1.Events\x12\x0f\n\x07offsets\x18\x02 \x03(\x10\x12\x10\n\x08\x62\x61\x63kfill\x18\x03 \x03(\x08\"M\n\x10\x46ollowLogRequest\x12\x14\n\x0c\x61\x66ter_offset\x18\x01 \x01(\x04\x12\x10\n\x08store_id\x18\x02 \x01(\t\x12\x11\n\tpartition\x18\x03 \x01(\r\"_\n\x11\x46ollowLogResponse\x12#\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x12.askew.v1.LogEntry\x12\x10\n\x08store_id\x18\x02 \x01(\t\x12\x13\n\x0blast_offset\x18\x03 \x01(\x04\"\xcb\x03\n\x08LogEntry\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x30\n\x0c\x61rrival_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\"\n\x07samples\x18\x03 \x01(\x0b\x32\x11.askew.v1.Samples\x12\x10\n\x08\x62\x61\x63kfill\x18\x04 \x01(\x08\x12\x32\n\x0e\x63omplete_until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10\x63omplete_metrics\x18\x06 \x03(\t\x12\x16\n\x0e\x61\x66ter_downtime\x18\x07 \x01(\x08\x12\x0e\n\x06stream\x18\x08 \x01(\t\x12 \n\x06\x65vents\x18\t \x01(\x0b\x32\x10.askew.v1.Events\x12\x12\n\nrequest_id\x18\n \x01(\t\x12\x11\n\tkey_field\x18\x0b \x01(\t\x12\x13\n\x0btraceparent\x18\x0c \x01(\t\x12=\n\x0esource_offsets\x18\r \x03(\x0b\x32%.askew.v1.LogEntry.SourceOffsetsEntry\x1a\x34\n\x12SourceOffsetsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x10:\x02\x38\x01\"+\n\x11ReleaseLogRequest\x12\x16\n\x0ethrough_offset\x18\x01 \x01(\x04\"\x14\n\x12ReleaseLogResponse\"\x18\n\x16GetIngestStatusRequest\"\xb7\x03\n\x17GetIngestStatusResponse\x12\x14\n\x0cseries_count\x18\x01 \x01(\x04\x12\x13\n\x0blast_offset\x18\x02 \x01(\x04\x12\x19\n\x11\x63ompacted_samples\x18\x03 \x01(\x04\x12\x17\n\x0f\x63ompacted_bytes\x18\x04 \x01(\x04\x12\x16\n\x0erecent_samples\x18\x05 \x01(\x04\x12\x39\n\x04rows\x18\x06 \x03(\x0b\x32+.askew.v1.GetIngestStatusResponse.RowsEntry\x12=\n\x06\x65vents\x18\x07 \x03(\x0b\x32-.askew.v1.GetIngestStatusResponse.EventsEntry\x12$\n\x05kafka\x18\x08 \x01(\x0b\x32\x15.askew.v1.KafkaStatus\x12)\n\x08replicas\x18\t \x03(\x0b\x32\x17.askew.v1.ReplicaStatus\x1a+\n\tRowsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a-\n\x0b\x45ventsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01*\xf1\x01\n\rRefusalReason\x12\x1e\n\x1aREFUSAL_REASON_UNSPECIFIED\x10\x00\x12\x1d\n\x19REFUSAL_REASON_NOT_FINITE\x10\x01\x12\x1e\n\x1aREFUSAL_REASON_FUTURE_TIME\x10\x02\x12\x1f\n\x1bREFUSAL_REASON_INVALID_TIME\x10\x03\x12!\n\x1dREFUSAL_REASON_INVALID_SERIES\x10\x04\x12\x1b\n\x17REFUSAL_REASON_CONFLICT\x10\x05\x12 \n\x1cREFUSAL_REASON_INVALID_FIELD\x10\x06*t\n\nMetricType\x12\x1b\n\x17METRIC_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11METRIC_TYPE_GAUGE\x10\x01\x12\x17\n\x13METRIC_TYPE_COUNTER\x10\x02\x12\x19\n\x15METRIC_TYPE_HISTOGRAM\x10\x03*k\n\tFieldType\x12\x1a\n\x16\x46IELD_TYPE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46IELD_TYPE_TEXT\x10\x01\x12\x15\n\x11\x46IELD_TYPE_NUMBER\x10\x02\x12\x16\n\x12\x46IELD_TYPE_BOOLEAN\x10\x03\x32\xbd\x07\n\rIngestService\x12M\n\x0cWriteSamples\x12\x1d.askew.v1.WriteSamplesRequest\x1a\x1e.askew.v1.WriteSamplesResponse\x12I\n\nListSeries\x12\x1b.askew.v1.ListSeriesRequest\x1a\x1c.askew.v1.ListSeriesResponse0\x01\x12S\n\x0e\x44\x65scribeMetric\x12\x1f.askew.v1.DescribeMetricRequest\x1a .askew.v1.DescribeMetricResponse\x12L\n\x0bListMetrics\x12\x1c.askew.v1.ListMetricsRequest\x1a\x1d.askew.v1.ListMetricsResponse0\x01\x12L\n\x0bReadSamples\x12\x1c.askew.v1.ReadSamplesRequest\x1a\x1d.askew.v1.ReadSamplesResponse0\x01\x12J\n\x0bWriteEvents\x12\x1c.askew.v1.WriteEventsRequest\x1a\x1d.askew.v1.WriteEventsResponse\x12S\n\x0e\x44\x65scribeStream\x12\x1f.askew.v1.DescribeStreamRequest\x1a .askew.v1.DescribeStreamResponse\x12L\n\x0bListStreams\x12\x1c.askew.v1.ListStreamsRequest\x1a\x1d.askew.v1.ListStreamsResponse0\x01\x12I\n\nReadEvents\x12\x1b.askew.v1.ReadEventsRequest\x1a\x1c.askew.v1.ReadEventsResponse0\x01\x12\x46\n\tFollowLog\x12\x1a.askew.v1.FollowLogRequest\x1a\x1b.askew.v1.FollowLogResponse0\x01\x12G\n\nReleaseLog\x12\x1b.askew.v1.ReleaseLogRequest\x1a\x1c.askew.v1.ReleaseLogResponse\x12V\n\x0fGetIngestStatus\x12 .askew.v1.GetIngestStatusRequest\x1a!.askew.v1.GetIngestStatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,76 +43,76 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETINGESTSTATUSRESPONSE_ROWSENTRY']._serialized_options = b'8\001'
   _globals['_GETINGESTSTATUSRESPONSE_EVENTSENTRY']._loaded_options = None
   _globals['_GETINGESTSTATUSRESPONSE_EVENTSENTRY']._serialized_options = b'8\001'
-  _globals['_REFUSALREASON']._serialized_start=3822
-  _globals['_REFUSALREASON']._serialized_end=4063
-  _globals['_METRICTYPE']._serialized_start=4065
-  _globals['_METRICTYPE']._serialized_end=4181
-  _globals['_FIELDTYPE']._serialized_start=4183
-  _globals['_FIELDTYPE']._serialized_end=4290
-  _globals['_WRITESAMPLESREQUEST']._serialized_start=170
-  _globals['_WRITESAMPLESREQUEST']._serialized_end=379
-  _globals['_WRITESAMPLESRESPONSE']._serialized_start=382
-  _globals['_WRITESAMPLESRESPONSE']._serialized_end=510
-  _globals['_WRITEEVENTSREQUEST']._serialized_start=513
-  _globals['_WRITEEVENTSREQUEST']._serialized_end=728
-  _globals['_WRITEEVENTSRESPONSE']._serialized_start=730
-  _globals['_WRITEEVENTSRESPONSE']._serialized_end=822
-  _globals['_REFUSAL']._serialized_start=824
-  _globals['_REFUSAL']._serialized_end=905
-  _globals['_LISTSERIESREQUEST']._serialized_start=907
-  _globals['_LISTSERIESREQUEST']._serialized_end=964
-  _globals['_LISTSERIESRESPONSE']._serialized_start=966
-  _globals['_LISTSERIESRESPONSE']._serialized_end=1024
-  _globals['_DESCRIBEMETRICREQUEST']._serialized_start=1026
-  _globals['_DESCRIBEMETRICREQUEST']._serialized_end=1065
-  _globals['_DESCRIBEMETRICRESPONSE']._serialized_start=1068
-  _globals['_DESCRIBEMETRICRESPONSE']._serialized_end=1275
-  _globals['_LISTMETRICSREQUEST']._serialized_start=1277
-  _globals['_LISTMETRICSREQUEST']._serialized_end=1331
-  _globals['_LISTMETRICSRESPONSE']._serialized_start=1333
-  _globals['_LISTMETRICSRESPONSE']._serialized_end=1393
-  _globals['_METRICINFO']._serialized_start=1396
-  _globals['_METRICINFO']._serialized_end=1639
-  _globals['_FIELDINFO']._serialized_start=1641
-  _globals['_FIELDINFO']._serialized_end=1752
-  _globals['_READSAMPLESREQUEST']._serialized_start=1755
-  _globals['_READSAMPLESREQUEST']._serialized_end=1892
-  _globals['_READSAMPLESRESPONSE']._serialized_start=1894
-  _globals['_READSAMPLESRESPONSE']._serialized_end=1951
-  _globals['_DESCRIBESTREAMREQUEST']._serialized_start=1953
-  _globals['_DESCRIBESTREAMREQUEST']._serialized_end=1992
-  _globals['_DESCRIBESTREAMRESPONSE']._serialized_start=1995
-  _globals['_DESCRIBESTREAMRESPONSE']._serialized_end=2195
-  _globals['_LISTSTREAMSREQUEST']._serialized_start=2197
-  _globals['_LISTSTREAMSREQUEST']._serialized_end=2251
-  _globals['_LISTSTREAMSRESPONSE']._serialized_start=2253
-  _globals['_LISTSTREAMSRESPONSE']._serialized_end=2313
-  _globals['_STREAMINFO']._serialized_start=2316
-  _globals['_STREAMINFO']._serialized_end=2447
-  _globals['_READEVENTSREQUEST']._serialized_start=2450
-  _globals['_READEVENTSREQUEST']._serialized_end=2617
-  _globals['_READEVENTSRESPONSE']._serialized_start=2619
-  _globals['_READEVENTSRESPONSE']._serialized_end=2708
-  _globals['_FOLLOWLOGREQUEST']._serialized_start=2710
-  _globals['_FOLLOWLOGREQUEST']._serialized_end=2768
-  _globals['_FOLLOWLOGRESPONSE']._serialized_start=2770
-  _globals['_FOLLOWLOGRESPONSE']._serialized_end=2865
-  _globals['_LOGENTRY']._serialized_start=2868
-  _globals['_LOGENTRY']._serialized_end=3327
-  _globals['_LOGENTRY_SOURCEOFFSETSENTRY']._serialized_start=3275
-  _globals['_LOGENTRY_SOURCEOFFSETSENTRY']._serialized_end=3327
-  _globals['_RELEASELOGREQUEST']._serialized_start=3329
-  _globals['_RELEASELOGREQUEST']._serialized_end=3372
-  _globals['_RELEASELOGRESPONSE']._serialized_start=3374
-  _globals['_RELEASELOGRESPONSE']._serialized_end=3394
-  _globals['_GETINGESTSTATUSREQUEST']._serialized_start=3396
-  _globals['_GETINGESTSTATUSREQUEST']._serialized_end=3420
-  _globals['_GETINGESTSTATUSRESPONSE']._serialized_start=3423
-  _globals['_GETINGESTSTATUSRESPONSE']._serialized_end=3819
-  _globals['_GETINGESTSTATUSRESPONSE_ROWSENTRY']._serialized_start=3729
-  _globals['_GETINGESTSTATUSRESPONSE_ROWSENTRY']._serialized_end=3772
-  _globals['_GETINGESTSTATUSRESPONSE_EVENTSENTRY']._serialized_start=3774
-  _globals['_GETINGESTSTATUSRESPONSE_EVENTSENTRY']._serialized_end=3819
-  _globals['_INGESTSERVICE']._serialized_start=4293
-  _globals['_INGESTSERVICE']._serialized_end=5250
+  _globals['_REFUSALREASON']._serialized_start=3908
+  _globals['_REFUSALREASON']._serialized_end=4149
+  _globals['_METRICTYPE']._serialized_start=4151
+  _globals['_METRICTYPE']._serialized_end=4267
+  _globals['_FIELDTYPE']._serialized_start=4269
+  _globals['_FIELDTYPE']._serialized_end=4376
+  _globals['_WRITESAMPLESREQUEST']._serialized_start=194
+  _globals['_WRITESAMPLESREQUEST']._serialized_end=403
+  _globals['_WRITESAMPLESRESPONSE']._serialized_start=406
+  _globals['_WRITESAMPLESRESPONSE']._serialized_end=534
+  _globals['_WRITEEVENTSREQUEST']._serialized_start=537
+  _globals['_WRITEEVENTSREQUEST']._serialized_end=752
+  _globals['_WRITEEVENTSRESPONSE']._serialized_start=754
+  _globals['_WRITEEVENTSRESPONSE']._serialized_end=846
+  _globals['_REFUSAL']._serialized_start=848
+  _globals['_REFUSAL']._serialized_end=929
+  _globals['_LISTSERIESREQUEST']._serialized_start=931
+  _globals['_LISTSERIESREQUEST']._serialized_end=988
+  _globals['_LISTSERIESRESPONSE']._serialized_start=990
+  _globals['_LISTSERIESRESPONSE']._serialized_end=1048
+  _globals['_DESCRIBEMETRICREQUEST']._serialized_start=1050
+  _globals['_DESCRIBEMETRICREQUEST']._serialized_end=1089
+  _globals['_DESCRIBEMETRICRESPONSE']._serialized_start=1092
+  _globals['_DESCRIBEMETRICRESPONSE']._serialized_end=1299
+  _globals['_LISTMETRICSREQUEST']._serialized_start=1301
+  _globals['_LISTMETRICSREQUEST']._serialized_end=1355
+  _globals['_LISTMETRICSRESPONSE']._serialized_start=1357
+  _globals['_LISTMETRICSRESPONSE']._serialized_end=1417
+  _globals['_METRICINFO']._serialized_start=1420
+  _globals['_METRICINFO']._serialized_end=1663
+  _globals['_FIELDINFO']._serialized_start=1665
+  _globals['_FIELDINFO']._serialized_end=1776
+  _globals['_READSAMPLESREQUEST']._serialized_start=1779
+  _globals['_READSAMPLESREQUEST']._serialized_end=1916
+  _globals['_READSAMPLESRESPONSE']._serialized_start=1918
+  _globals['_READSAMPLESRESPONSE']._serialized_end=1975
+  _globals['_DESCRIBESTREAMREQUEST']._serialized_start=1977
+  _globals['_DESCRIBESTREAMREQUEST']._serialized_end=2016
+  _globals['_DESCRIBESTREAMRESPONSE']._serialized_start=2019
+  _globals['_DESCRIBESTREAMRESPONSE']._serialized_end=2219
+  _globals['_LISTSTREAMSREQUEST']._serialized_start=2221
+  _globals['_LISTSTREAMSREQUEST']._serialized_end=2275
+  _globals['_LISTSTREAMSRESPONSE']._serialized_start=2277
+  _globals['_LISTSTREAMSRESPONSE']._serialized_end=2337
+  _globals['_STREAMINFO']._serialized_start=2340
+  _globals['_STREAMINFO']._serialized_end=2471
+  _globals['_READEVENTSREQUEST']._serialized_start=2474
+  _globals['_READEVENTSREQUEST']._serialized_end=2641
+  _globals['_READEVENTSRESPONSE']._serialized_start=2643
+  _globals['_READEVENTSRESPONSE']._serialized_end=2732
+  _globals['_FOLLOWLOGREQUEST']._serialized_start=2734
+  _globals['_FOLLOWLOGREQUEST']._serialized_end=2811
+  _globals['_FOLLOWLOGRESPONSE']._serialized_start=2813
+  _globals['_FOLLOWLOGRESPONSE']._serialized_end=2908
+  _globals['_LOGENTRY']._serialized_start=2911
+  _globals['_LOGENTRY']._serialized_end=3370
+  _globals['_LOGENTRY_SOURCEOFFSETSENTRY']._serialized_start=3318
+  _globals['_LOGENTRY_SOURCEOFFSETSENTRY']._serialized_end=3370
+  _globals['_RELEASELOGREQUEST']._serialized_start=3372
+  _globals['_RELEASELOGREQUEST']._serialized_end=3415
+  _globals['_RELEASELOGRESPONSE']._serialized_start=3417
+  _globals['_RELEASELOGRESPONSE']._serialized_end=3437
+  _globals['_GETINGESTSTATUSREQUEST']._serialized_start=3439
+  _globals['_GETINGESTSTATUSREQUEST']._serialized_end=3463
+  _globals['_GETINGESTSTATUSRESPONSE']._serialized_start=3466
+  _globals['_GETINGESTSTATUSRESPONSE']._serialized_end=3905
+  _globals['_GETINGESTSTATUSRESPONSE_ROWSENTRY']._serialized_start=3815
+  _globals['_GETINGESTSTATUSRESPONSE_ROWSENTRY']._serialized_end=3858
+  _globals['_GETINGESTSTATUSRESPONSE_EVENTSENTRY']._serialized_start=3860
+  _globals['_GETINGESTSTATUSRESPONSE_EVENTSENTRY']._serialized_end=3905
+  _globals['_INGESTSERVICE']._serialized_start=4379
+  _globals['_INGESTSERVICE']._serialized_end=5336
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from askew.v1 import cluster_pb2 as _cluster_pb2
 from askew.v1 import events_pb2 as _events_pb2
 from askew.v1 import kafka_pb2 as _kafka_pb2
 from askew.v1 import samples_pb2 as _samples_pb2
@@ -785,19 +786,23 @@ class FollowLogRequest(_message.Message):
 
     AFTER_OFFSET_FIELD_NUMBER: _builtins.int
     STORE_ID_FIELD_NUMBER: _builtins.int
+    PARTITION_FIELD_NUMBER: _builtins.int
     after_offset: _builtins.int
     """The last entry that the reader has. 0: start with the oldest that is kept. OUT_OF_RANGE if the next is gone."""
     store_id: _builtins.str
     """The store that the offset belongs to, if known. OUT_OF_RANGE if this is another."""
+    partition: _builtins.int
+    """In a cluster."""
     def __init__(
         self,
         *,
         after_offset: _builtins.int = ...,
         store_id: _builtins.str = ...,
+        partition: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_offset", b"after_offset", "store_id", b"store_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_offset", b"after_offset", "partition", b"partition", "store_id", b"store_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -871,7 +876,7 @@ class LogEntry(_message.Message):
     TRACEPARENT_FIELD_NUMBER: _builtins.int
     SOURCE_OFFSETS_FIELD_NUMBER: _builtins.int
     offset: _builtins.int
-    """Counts up from 1 without gaps."""
+    """Counts up from 1. In a cluster it only rises, and orders the entries of all partitions by time."""
     backfill: _builtins.bool
     after_downtime: _builtins.bool
     """Ingest was down or frozen, or its clock jumped, between the entry before and this one."""
@@ -1027,6 +1032,7 @@ class GetIngestStatusResponse(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
     KAFKA_FIELD_NUMBER: _builtins.int
+    REPLICAS_FIELD_NUMBER: _builtins.int
     series_count: _builtins.int
     last_offset: _builtins.int
     compacted_samples: _builtins.int
@@ -1046,6 +1052,10 @@ class GetIngestStatusResponse(_message.Message):
     def kafka(self) -> _kafka_pb2.KafkaStatus:
         """Absent unless ASKEW_KAFKA is set."""
 
+    @_builtins.property
+    def replicas(self) -> _containers.RepeatedCompositeFieldContainer[_cluster_pb2.ReplicaStatus]:
+        """In a cluster. The counts above are then sums, and `last_offset` is the highest of any partition."""
+
     def __init__(
         self,
         *,
@@ -1057,10 +1067,11 @@ class GetIngestStatusResponse(_message.Message):
         rows: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         events: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         kafka: _kafka_pb2.KafkaStatus | None = ...,
+        replicas: _abc.Iterable[_cluster_pb2.ReplicaStatus] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["kafka", b"kafka"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compacted_bytes", b"compacted_bytes", "compacted_samples", b"compacted_samples", "events", b"events", "kafka", b"kafka", "last_offset", b"last_offset", "recent_samples", b"recent_samples", "rows", b"rows", "series_count", b"series_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compacted_bytes", b"compacted_bytes", "compacted_samples", b"compacted_samples", "events", b"events", "kafka", b"kafka", "last_offset", b"last_offset", "recent_samples", b"recent_samples", "replicas", b"replicas", "rows", b"rows", "series_count", b"series_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

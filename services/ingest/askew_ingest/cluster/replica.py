@@ -10,9 +10,9 @@ from askew.cluster.forwarding import Switchboard, piece_meant
 from askew.cluster.jetstream import Stream
 from askew.cluster.leadership import Term
 from askew.cluster.replica import Replica
-from askew.runtime.cluster_settings import Cluster
 from askew.cluster.sharing import Tenure
 from askew.errors import Unavailable
+from askew.runtime.cluster_settings import Cluster
 from askew.runtime.database import Database
 from askew.runtime.service import Service
 from askew.v1 import ingest_pb2 as pb
@@ -60,10 +60,8 @@ class IngestReplica(Replica[Partition]):
 
     def owner_of(self, partition: int) -> Any:
         self.board.require_fresh()
-        if (key := str(partition)) not in self.sharing.held:
-            if (address := self.board.owner_address(key)) not in (None, self.address):
-                return self.remotes.at(address, key)
-        return self._own(key)
+        address = self.board.owner_address(key := str(partition))
+        return self._own(key) if address is None or address == self.address else self.remotes.at(address, key)
 
     def _prepare(self) -> None:
         self._registry = SeriesRegistry(Database(self.postgres.store("series"), MIGRATIONS))
@@ -101,7 +99,9 @@ class IngestReplica(Replica[Partition]):
     def _own(self, key: str) -> Ingest:
         if partition := self.sharing.held.get(key):
             return partition.ingest
-        raise Unavailable(self.sharing.faults.get(key) or f"Partition {key} is changing hands. The call can be repeated.")
+        raise Unavailable(
+            self.sharing.faults.get(key) or f"Partition {key} is changing hands. The call can be repeated."
+        )
 
     def _joined_router(self) -> Router:
         self.require_joined()
