@@ -189,9 +189,10 @@ def test_credentials_come_from_the_environment_and_faults_are_explained(gateway,
     for url, cause in [(gateway.url.replace("//", "//ann:s3cret@"), "out of the URL"), ("cpu_usage", "URL of Prom")]:
         with pytest.raises(InvalidInput, match=cause):
             Prometheus(url)
-    with monkeypatch.context() as patch, pytest.raises(InvalidInput, match="must be https"):
+    with monkeypatch.context() as patch:
         patch.setattr(prometheus, "is_loopback", lambda _: False)
-        Prometheus(gateway.url)
+        with pytest.raises(InvalidInput, match="must be https"):
+            Prometheus(gateway.url)
     with pytest.raises(Unavailable, match="Cannot reach Prometheus"):
         copy(stack, f"http://{LOOPBACK}:{free_ports(1)}", SPAN)
 

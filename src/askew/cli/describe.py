@@ -26,7 +26,7 @@ def describe(
     from askew.client.results import to_json
 
     with connect(address) as client:
-        found = _named(client, name) if name else [*client.metrics(), *client.streams()]
+        found: list[Metric | Stream] = _named(client, name) if name else [*client.metrics(), *client.streams()]
     if json:
         for one in found:
             print(to_json(one))

@@ -48,7 +48,7 @@ def propose(client: Client, selector: str, most: int) -> Proposal:
     if selection.tests_labels:
         metrics, streams = client.metrics(selector, detailed=True), []
     taken = [one for one in drafts_of(metrics, streams) if selection.takes_name(one.source.name)]
-    offered = sum(selection.takes_name(one.name) for one in (*metrics, *streams))
+    offered = sum(map(selection.takes_name, [one.name for one in metrics] + [one.name for one in streams]))
     if not taken:
         cause = "Nothing has arrived" if not offered else "Only metrics that never change have arrived"
         raise NotReady(

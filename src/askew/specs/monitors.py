@@ -55,7 +55,7 @@ def complete_monitor(given: MonitorSpec) -> MonitorSpec:
     spec = MonitorSpec()
     spec.CopyFrom(given)
     require_name(spec.name)
-    unread = any(one.labels for one in (spec, *spec.inputs.values(), *spec.metrics, *spec.drivers))
+    unread = spec.labels or any(one.labels for one in (*spec.inputs.values(), *spec.metrics, *spec.drivers))
     require(not unread, "labels", 'cannot be used here. Put them behind the name, as in cpu{env="prod"}.')
     complete_inputs(spec)
     _complete_model(spec)
