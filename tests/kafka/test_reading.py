@@ -1,6 +1,7 @@
+import shutil
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import polars as pl
 import pytest
@@ -167,6 +168,21 @@ def test_a_sample_with_a_wrong_value_skips_only_its_message(kafka, stack):
     status = counts(stack, 8)
     assert (status.messages["skipped"], status.refused_rows) == (4, 2)
     assert stack.samples("m").sort("n").select("n", "value").rows() == [("0", 1), ("3", 2)]
+
+
+def test_handles_from_a_store_that_was_replaced_are_not_used(kafka, stack):
+    topic, gate = kafka.topic(), Gate(stack.start("ingest"))
+    reader = stack.enter_context(closing(Reader(read_settings(kafka.setting({topic: {}})), gate)))
+    for second in range(2):
+        kafka.send(topic, [{"metric": "m", "value": 1, "timestamp": NOW - second}])
+        step_until(lambda second=second: stack.ingest_status().rows.get("stored") == second + 1, reader)
+    stack.stop("ingest")
+    shutil.rmtree(stack.folder / "ingest")
+    gate._ingest = stack.start("ingest").servicers["ingest"]
+    stack.client.write_samples({"timestamp": NOW, "metric": "other", "value": 0})
+    kafka.send(topic, [{"metric": "m", "value": 2, "timestamp": NOW + 1}])
+    step_until(lambda: stack.ingest_status().rows["stored"] == 2, reader)
+    assert stack.samples("m")["value"].to_list() == [2]
 
 
 def test_a_crash_between_the_write_and_the_commit_doubles_nothing(kafka, stack, member):

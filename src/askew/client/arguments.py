@@ -52,7 +52,7 @@ def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _fits(value: Any, kind: Any) -> bool:
     origin, parts = get_origin(kind) or kind, get_args(kind)
-    if PathLike in map(get_origin, parts) and isinstance(value, str | PathLike):
+    if any(get_origin(part) is PathLike for part in parts) and isinstance(value, str | PathLike):
         return _is_path(value)
     if origin in (UnionType, Union):
         return any(_fits(value, part) for part in parts)

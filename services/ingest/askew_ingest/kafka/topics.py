@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -10,17 +11,18 @@ import numpy as np
 
 from askew.data.arrays import Ints
 from askew.data.wire import fill
-from askew.errors import InvalidInput
+from askew.errors import InvalidInput, LostPlace
 from askew.runtime import telemetry
 from askew.v1.ingest_pb2 import WriteEventsRequest, WriteSamplesRequest
 from askew_ingest.kafka.backlog import Held
 from askew_ingest.kafka.settings import Topic
 from askew_ingest.protocols.exchange import Store
-from askew_ingest.protocols.plain_json import encode_samples, read_rows, read_times, readable_json, take_value
+from askew_ingest.protocols.plain_json import Names, encode_samples, read_rows, read_times, readable_json, take_value
 from askew_ingest.protocols.rows import Row, encode_events
 from askew_ingest.validation import Reply
 
 _LONGEST_FAULT = 400
+_MOST_HANDLES = 200_000
 
 
 @dataclass
@@ -62,6 +64,7 @@ class _Rows:
 class TopicWriter:
     def __init__(self, topic: Topic, store: Store) -> None:
         self._topic, self._store = topic, store
+        self._store_id, self._handles = "", dict[Names, int]()
         self._kept = {*topic.fields, topic.key if topic.events else "metric"} if topic.fields else None
 
     def write(self, messages: Sequence[Held], live_since: int) -> Tally:
@@ -112,7 +115,7 @@ class TopicWriter:
         if not len(owners := np.unique(rows.owners)):
             return
         try:
-            reply = self._send(rows, backfill)
+            reply = (self._send_events if self._topic.events else self._send_samples)(rows, backfill)
         except InvalidInput as error:
             # A damaged store, which is no fault of a message.
             if error.__cause__:
@@ -130,27 +133,37 @@ class TopicWriter:
             message = rows.messages[rows.owners[refusal.rows[-1]]]
             tally.note(message, refusal.message)
 
-    def _send(self, rows: _Rows, backfill: bool) -> Reply:
+    def _send_samples(self, rows: _Rows, backfill: bool) -> Reply:
+        request = WriteSamplesRequest(backfill=backfill, store_id=self._store_id)
+        with _encoding():
+            new = encode_samples(rows.times, rows.values, rows.rows, self._handles, request)
         try:
-            request = self._request(rows, backfill)
-        except Exception as error:
-            raise InvalidInput(_explained(error)) from None
-        if isinstance(request, WriteSamplesRequest):
-            return self._store.write_samples(request)
-        return self._store.write_events(request)
+            reply = self._store.write_samples(request)
+        except LostPlace:
+            self._handles = {}
+            raise
+        if reply.store_id != self._store_id or len(self._handles) >= _MOST_HANDLES:
+            self._store_id, self._handles = reply.store_id, {}
+        self._handles.update((names, handle) for names, handle in zip(new, reply.handles, strict=True) if handle)
+        return reply
 
-    def _request(self, rows: _Rows, backfill: bool) -> WriteSamplesRequest | WriteEventsRequest:
-        if not self._topic.events:
-            samples = WriteSamplesRequest(backfill=backfill)
-            encode_samples(rows.times, rows.values, rows.rows, samples)
-            return samples
-        events = WriteEventsRequest(stream=self._topic.events, key_field=self._topic.key, backfill=backfill)
-        encode_events(rows.times, rows.rows, events.events)
+    def _send_events(self, rows: _Rows, backfill: bool) -> Reply:
+        request = WriteEventsRequest(stream=self._topic.events, key_field=self._topic.key, backfill=backfill)
+        with _encoding():
+            encode_events(rows.times, rows.rows, request.events)
         sources: dict[str, int] = {}
         codes = np.array([sources.setdefault(one.run.source or one.run.id, len(sources)) for one in rows.messages])
         offsets = np.array([one.offset for one in rows.messages])
-        fill(events.origins, codes=codes[rows.owners], offsets=offsets[rows.owners]).sources.extend(sources)
-        return events
+        fill(request.origins, codes=codes[rows.owners], offsets=offsets[rows.owners]).sources.extend(sources)
+        return self._store.write_events(request)
+
+
+@contextmanager
+def _encoding() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise InvalidInput(_explained(error)) from None
 
 
 def _read_own_times(cells: list[Any], timezone: str, times: Ints) -> dict[int, str]:

@@ -21,6 +21,8 @@ from askew_ingest import validation
 from askew_ingest.protocols.exchange import JSON, LARGEST_JSON, Reply, Request, Store, require_at_most
 from askew_ingest.protocols.rows import MOST_ROWS, Row, encode_events, leaves, text_of
 
+Names = tuple[tuple[str, str], ...]  # a series, as its row gave it
+
 _TYPES = (JSON, "application/x-ndjson", "application/jsonl")
 _OPTIONS = ("backfill", "complete_until", "timezone")
 _SPACE = re.compile(r"\s*")
@@ -35,7 +37,7 @@ def write_samples(store: Store, request: Request) -> Reply:
         rows = read_rows(request.body(LARGEST_JSON))
         write = pb.WriteSamplesRequest(**_timing(options))
         times = _take_times(rows, options, store.clock())
-        encode_samples(times, [take_value(number, row) for number, row in enumerate(rows)], rows, write)
+        encode_samples(times, [take_value(number, row) for number, row in enumerate(rows)], rows, {}, write)
     return outcome(store.write_samples(write))
 
 
@@ -54,17 +56,25 @@ def write_events(store: Store, stream: str, request: Request) -> Reply:
     return outcome(store.write_events(write))
 
 
-def encode_samples(times: Ints, values: Sequence[float], rows: Sequence[Row], into: pb.WriteSamplesRequest) -> None:
-    """The rows hold the metric and the labels."""
-    known: dict[tuple[tuple[str, str], ...], int] = {}
+def encode_samples(
+    times: Ints,
+    values: Sequence[float],
+    rows: Sequence[Row],
+    handles: Mapping[Names, int],
+    into: pb.WriteSamplesRequest,
+) -> list[Names]:
+    """The rows hold the metric and the labels. Return the series that had no handle, and so were spelt out."""
+    new: dict[Names, int] = {}
     series = []
     for row in rows:
         if not _TEXT.issuperset(map(type, row.values())):
             row = {name: text_of(value) for name, value in row.items()}
-        series.append(known.setdefault(tuple(row.items()), -1 - len(known)))
-    for labels in map(dict, known):
+        names = tuple(row.items())
+        series.append(handles.get(names) or new.setdefault(names, -1 - len(new)))
+    for labels in map(dict, new):
         into.new_series.add(metric=labels.pop("metric", ""), labels=labels)
     Samples(np.array(series, np.int64), times, np.array(values, np.float64)).encode(into.samples)
+    return list(new)
 
 
 @contextmanager
