@@ -55,7 +55,7 @@ def test_a_match_reaches_slack_with_its_events(stack, slack):
     ]
     eventually(lambda: any("pair matched" in str(message) for message in slack.messages))
     with pytest.raises(InvalidInput, match="match of a rule"):
-        stack.client.mark(match.incident, "false")
+        stack.client.mark(match.incident, "accept")
 
 
 @pytest.mark.parametrize("checkpoint", [False, True])

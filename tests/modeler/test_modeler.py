@@ -33,7 +33,11 @@ def test_a_monitor_trains_again_as_its_history_grows(stack):
     stack.start().apply(f"monitors: [{story.MONITOR.replace('}', ', min_history: 10m}')}]")
     for version, (first, end) in enumerate([(0, 100), (100, 200)], start=1):
         story.play(stack, first, end)
-        eventually(lambda version=version: stack.monitor().live_version == version)
+        eventually(lambda version=version: len(stack.client.versions("cpu")) == version)
+    # Its shadow takes a quarter of what it was trained on.
+    eventually(lambda: not stack.client.rollout("cpu").pending)
+    story.play(stack, 200, 250)
+    eventually(lambda: stack.monitor().live_version == 2)
     assert [version.state for version in stack.client.versions("cpu")] == ["retired", "live"]
 
 

@@ -1,14 +1,13 @@
-import hashlib
-
 import pytest
 
 import askew
 from askew.data.time import DAY, HOUR
 from askew.errors import InvalidInput, NotFound, NotReady
+from askew.runtime.rpc import LARGEST_MESSAGE
 from askew.v1 import modeler_pb2 as pb
-from askew.v1.model_pb2 import ModelVersion
 from askew.v1.rollout_pb2 import CHANGE_KIND_ROLLBACK
 from askew_modeler.rollouts import KEPT_NEWEST
+from tests.support.hosts import altered
 from tests.support.stack import Story, eventually
 
 
@@ -81,7 +80,7 @@ def test_a_shadow_is_compared_through_restarts_and_tells_nobody(stack, story):
 
 def test_a_rollback_holds_for_a_day_and_then_training_goes_live_again(stack):
     story = Story()
-    stack.start().apply(with_keys("min_history: 10m"))
+    stack.start().apply(with_keys("min_history: 10m, rollout: {shadow: 0s}"))
     for version, (first, end) in enumerate([(0, 100), (100, 200)], start=1):
         story.play(stack, first, end)
         eventually(lambda version=version: stack.monitor().live_version == version)
@@ -129,18 +128,7 @@ def test_steps_wait_for_the_detector_and_a_repeated_rollback_counts_once(stack, 
     stack.client.promote("cpu", 3)
     stack.clock.ahead = DAY + HOUR
     stack.apply(f"monitors: [{story.MONITOR}]")
-    eventually(lambda: stack.servicers["detector"].pipeline.running_companions() == {})
-
-
-def altered(path, change, *, rehash=True):
-    exported = pb.ExportedVersion.FromString(path.read_bytes())
-    version = ModelVersion.FromString(exported.model)
-    change(version)
-    exported.model = version.SerializeToString()
-    if rehash:
-        exported.info.sha256 = hashlib.sha256(exported.model).hexdigest()
-    path.with_name("altered").write_bytes(exported.SerializeToString())
-    return path.with_name("altered")
+    eventually(lambda: not stack.servicers["detector"].pipeline.report().running_companions)
 
 
 def test_an_exported_version_runs_under_another_name_and_a_bad_one_is_refused(stack, story, tmp_path):
@@ -182,3 +170,28 @@ def test_pruning_keeps_what_runs_and_what_a_rollback_needs(stack, story, tmp_pat
             step("cpu", number)
     assert [one.version for one in client.versions("cpu")] == [1, 3, 4, *range(6, KEPT_NEWEST + 6)]
     assert [client.rollback("cpu").version for _ in range(2)] == [3, 1]
+
+
+def test_a_version_larger_than_a_message_is_imported_and_runs(stack, story, tmp_path, monkeypatch):
+    client, path = stack.client, tmp_path / "cpu.askew"
+    client.export_version("cpu", 1, path)
+    large = altered(path, lambda version: version.fits[0].descriptions.append("x" * (LARGEST_MESSAGE + 1)))
+    assert client.promote("cpu", client.import_version("cpu", large).version).version == 2
+    assert stack.detector_status().monitors[0].version == 2
+    for place in ("askew_modeler.imports", "askew.client.versions"):
+        monkeypatch.setattr(f"{place}.LARGEST_VERSION", 2 << 20)
+        with pytest.raises(InvalidInput, match="too large to import: the limit is 2 MiB"):
+            client.import_version("cpu", large)
+
+
+def test_a_changed_file_is_tried_as_a_shadow_which_applying_it_puts_in_force(stack, story):
+    client, path = stack.client, stack.folder / "new.yml"
+    path.write_text(with_keys("aggregate: max"))
+    assert "other windows" in client.shadow_changes(path).skipped["cpu"]
+    path.write_text(with_keys("above: 45"))
+    [rollout] = client.shadow_changes(path).started
+    assert (rollout.version, rollout.companion, stack.monitor().spec.HasField("above")) == (1, 2, False)
+    assert client.apply(path)["changed"] == ["cpu"]
+    eventually(lambda: states(stack) == ["retired", "live"])
+    assert [job.state for job in client.jobs()] == ["succeeded"] * 2
+    assert (client.rollout("cpu").role, client.rollout("cpu").guarded) == ("standby", False)

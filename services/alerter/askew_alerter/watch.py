@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from typing import Any
 
 from askew.data.time import MINUTE, SECOND, format_duration, stamp
 from askew.errors import AskewError
@@ -12,8 +13,9 @@ from askew.v1.detector_pb2_grpc import DetectorServiceStub
 from askew.v1.finding_pb2 import FINDING_KIND_OPENED, Finding
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
-from askew.v1.modeler_pb2 import ListMonitorsRequest
+from askew.v1.modeler_pb2 import ListMonitorsRequest, ListRulesRequest
 from askew.v1.modeler_pb2_grpc import ModelerServiceStub
+from askew.v1.rollout_pb2 import STAGE_GUARD, Rollout
 from askew.v1.spec_pb2 import SEVERITY_CRITICAL
 from askew_alerter import incidents
 from askew_alerter.incidents import Incident
@@ -30,15 +32,14 @@ log = logging.getLogger(__name__)
 WATCHED = ("ingest", "modeler", "detector")
 _CALL_SECONDS = 10
 _MOST_LAG = MINUTE
-# How the modeler's note on a monitor begins when no new version can go live.
-_TRAINING_TROUBLES = ("The last training failed", "The detector refused")
 # For the checks that are made of each of several things: the label that names the thing.
-_SUBJECTS = {"training": "monitor", "receiver": "receiver"}
+_SUBJECTS = {"training": "monitor", "rollout": "monitor", "receiver": "receiver"}
 _ALL_WELL = {
     "ingest": "Ingest is working again.",
     "modeler": "The modeler answers again.",
     "detector": "The detector is keeping up again.",
     "training": "Training {} no longer fails.",
+    "rollout": "The rollout of {} has moved on.",
     "receiver": "The receiver {} no longer fails.",
 }
 
@@ -68,10 +69,11 @@ class Watch:
         self._first_seen = {key: self._first_seen.get(key, now) for key in troubles}
         findings = []
         for key, since in self._first_seen.items():
-            if key not in raised and now - since >= after:
+            # A withdrawal is a fact, and will not pass by itself.
+            if key not in raised and (key[0] == "rollout" or now - since >= after):
                 findings.append(_opening(key, troubles[key], since, now))
         for (check, subject), incident in raised.items():
-            unknown = check == "training" and ("modeler", "") in troubles
+            unknown = check in ("training", "rollout") and ("modeler", "") in troubles
             if (check, subject) not in troubles and not unknown:
                 findings.append(ending(incident, _ALL_WELL[check].format(subject), now))
         if findings:
@@ -112,19 +114,15 @@ class Watch:
             yield ("detector", ""), f"The detector is {behind} behind, so alerts come late."
 
     def _modeler(self, peer: Peer) -> Troubles:
-        request = ListMonitorsRequest()
-        while True:
-            page = ModelerServiceStub(peer.channel).ListMonitors(request, timeout=_CALL_SECONDS)
+        stub = ModelerServiceStub(peer.channel)
+        for page in _pages(stub.ListMonitors, ListMonitorsRequest()):
             for monitor in page.monitors:
-                key = "training", monitor.spec.name
-                if monitor.note.startswith(_TRAINING_TROUBLES):
-                    yield key, f"{monitor.spec.name} gets no new version. {monitor.note}"
-                elif monitor.note == "Training." and key in self._first_seen:
-                    # Another try hides the last one's failure, and has not succeeded yet.
-                    yield key, f"{monitor.spec.name} gets no new version. Failed training is being tried again."
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
+                if monitor.trouble:
+                    yield ("training", monitor.spec.name), f"{monitor.spec.name} gets no new version. {monitor.trouble}"
+                yield from _withdrawals(monitor.rollout)
+        for page in _pages(stub.ListRules, ListRulesRequest()):
+            for rule in page.rules:
+                yield from _withdrawals(rule.rollout)
 
     def _receivers(self) -> Troubles:
         with self._store.read() as connection:
@@ -156,6 +154,22 @@ class Watch:
         if trouble and trouble != self._heartbeat_error:
             log.warning("%s", trouble)
         self._heartbeat_error = trouble
+
+
+def _pages(method: Callable[..., Any], request: Any) -> Iterator[Any]:
+    while True:
+        yield (page := method(request, timeout=_CALL_SECONDS))
+        if not page.next_page_token:
+            return
+        request.page_token = page.next_page_token
+
+
+def _withdrawals(rollout: Rollout) -> Troubles:
+    if rollout.HasField("withdrawal"):
+        verdict, name = rollout.withdrawal, rollout.monitor
+        step = "was rolled back" if verdict.stage == STAGE_GUARD else "is no longer a canary"
+        summary = f"Version {verdict.version} of {name} {step}, and version {rollout.version} is in force."
+        yield ("rollout", name), f"{summary} {verdict.reason} See `askew rollout status {name}`."
 
 
 def _key_of(finding: Finding) -> Key:

@@ -17,8 +17,11 @@ class Checkpoints(Protocol):
     def version(self, sha256: str) -> bytes:
         """Return a version that the checkpoint or an activation names."""
 
-    def activate(self, activation: Activation, versions: Mapping[str, bytes]) -> None:
-        """Make an activation durable, together with its versions by hash."""
+    def keep(self, versions: Mapping[str, bytes]) -> None:
+        """Make versions durable, by hash. Their activation must follow before the next `save`."""
+
+    def activate(self, activation: Activation) -> None:
+        """Make an activation durable."""
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Replace the checkpoint, and drop the activations and versions that are no longer needed."""
@@ -45,7 +48,7 @@ class SqliteCheckpoints:
         with self._store.transaction() as database:
             return bytes(database.table("versions").get(sha256)["data"])
 
-    def activate(self, activation: Activation, versions: Mapping[str, bytes]) -> None:
+    def keep(self, versions: Mapping[str, bytes]) -> None:
         with self._store.transaction() as database:
             for sha256, data in versions.items():
                 added = database.execute("INSERT OR IGNORE INTO versions VALUES (?, zeroblob(?))", [sha256, len(data)])
@@ -53,6 +56,9 @@ class SqliteCheckpoints:
                     # Passed as a parameter, a large version would be copied twice.
                     with database.conn.blobopen("versions", "data", added.lastrowid) as blob:
                         blob.write(data)
+
+    def activate(self, activation: Activation) -> None:
+        with self._store.transaction() as database:
             database.execute(
                 "INSERT INTO activations VALUES (?, ?)", [activation.number, activation.SerializeToString()]
             )

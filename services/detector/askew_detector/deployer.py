@@ -16,10 +16,11 @@ from askew.v1.modeler_pb2 import (
     Deployment,
     FetchVersionRequest,
     SyncDeploymentsRequest,
+    SyncDeploymentsResponse,
     VersionRefusal,
 )
 from askew.v1.modeler_pb2_grpc import ModelerServiceStub
-from askew_detector.pipeline import Change, Pipeline, make_judge, make_rule
+from askew_detector.pipeline import Change, Pipeline, make_judge, make_rule_companion
 
 log = logging.getLogger(__name__)
 
@@ -47,22 +48,28 @@ class Deployer:
             raise Unavailable("The modeler has a monitor that this detector cannot run. Upgrade the detector.")
 
     def _sync(self) -> None:
-        running, running_rules = self._pipeline.running(), self._pipeline.running_rules()
-        running_companions = self._pipeline.running_companions()
-        request = SyncDeploymentsRequest(
-            running=running.values(),
-            running_rules=running_rules.values(),
-            running_companions=running_companions.values(),
-            newest_format=models.VERSION_FORMAT,
-            model_kinds=models.KINDS.values(),
-            refusals=self._refusals,
-            wait=self.tried.is_set(),
+        report, change = self._pipeline.report(), Change()
+        report.MergeFrom(
+            SyncDeploymentsRequest(
+                newest_format=models.VERSION_FORMAT,
+                model_kinds=models.KINDS.values(),
+                refusals=self._refusals,
+                wait=self.tried.is_set(),
+            )
         )
-        reply = self._stub.SyncDeployments(request, timeout=CALL_SECONDS)
+        reply = self._stub.SyncDeployments(report, timeout=CALL_SECONDS)
         self._refusals = []
-        wanted = {deployment.spec.name: deployment for deployment in reply.deployments}
-        wanted_companions = {companion.deployment.spec.name: companion for companion in reply.companions}
-        change = Change(removed=[name for name in running if name not in wanted])
+        self._plan_monitors(report, reply, change)
+        self._plan_rules(report, reply, change)
+        if change != Change():
+            self._pipeline.activate(change)
+
+    def _plan_monitors(self, report: SyncDeploymentsRequest, reply: SyncDeploymentsResponse, change: Change) -> None:
+        running, wanted = ({one.spec.name: one for one in side} for side in (report.running, reply.deployments))
+        running_companions, wanted_companions = (
+            {one.deployment.spec.name: one for one in side} for side in (report.running_companions, reply.companions)
+        )
+        change.removed = [name for name in running if name not in wanted]
         for name, deployment in wanted.items():
             # A companion is meant for one live version, so it waits if that one is refused.
             with self._may_refuse(name, deployment.version):
@@ -70,13 +77,25 @@ class Deployer:
                     change.judges.append(self._judge_for(deployment, change))
                 if (companion := wanted_companions.get(name)) != running_companions.get(name):
                     self._change_companion(name, companion, change)
-        for rule in reply.rules:
-            if running_rules.pop(rule.spec.name, None) != rule:
-                with self._may_refuse(rule.spec.name, rule.version):
-                    change.rules.append(make_rule(rule))
-        change.removed_rules = list(running_rules)
-        if change != Change():
-            self._pipeline.activate(change)
+
+    def _plan_rules(self, report: SyncDeploymentsRequest, reply: SyncDeploymentsResponse, change: Change) -> None:
+        running, wanted = ({one.spec.name: one for one in side} for side in (report.running_rules, reply.rules))
+        running_companions, wanted_companions = (
+            {one.deployment.spec.name: one for one in side}
+            for side in (report.running_rule_companions, reply.rule_companions)
+        )
+        change.removed_rules = [name for name in running if name not in wanted]
+        for name, deployment in wanted.items():
+            with self._may_refuse(name, deployment.version):
+                if running.get(name) != deployment:
+                    change.rules.append(self._pipeline.rule_for(deployment))
+                if (companion := wanted_companions.get(name)) == running_companions.get(name):
+                    continue
+                change.rule_companions[name] = None
+                if companion is not None:
+                    with self._may_refuse(name, companion.deployment.version):
+                        rule = self._pipeline.rule_for(companion.deployment)
+                        change.rule_companions[name] = make_rule_companion(companion, rule)
 
     def _change_companion(self, name: str, companion: CompanionDeployment | None, change: Change) -> None:
         if companion is None:
@@ -84,6 +103,11 @@ class Deployer:
             return
         with self._may_refuse(name, companion.deployment.version):
             change.companions.append(Companion(companion, self._judge_for(companion.deployment, change)))
+            self._introduce(name, change.companions[-1])
+
+    def _introduce(self, name: str, newcomer: Judge | Companion) -> None:
+        if monitor := self._pipeline.engine.monitors.get(name):
+            monitor.introduce(newcomer)
 
     def _judge_for(self, deployment: Deployment, change: Change) -> Judge:
         with self._pipeline.lock:
@@ -91,6 +115,7 @@ class Deployer:
                 return warm
         version = self._fetch(deployment)
         judge = make_judge(deployment, version)
+        self._introduce(deployment.spec.name, judge)
         change.versions |= {deployment.sha256: version} if version else {}
         return judge
 

@@ -22,9 +22,9 @@ from askew.specs import complete_monitor
 from askew.v1.finding_pb2 import Finding
 from askew.v1.ingest_pb2 import LogEntry
 from askew.v1.model_pb2 import ModelVersion
-from askew.v1.modeler_pb2 import CompanionDeployment, Deployment
+from askew.v1.modeler_pb2 import Deployment, RuleCompanionDeployment, SyncDeploymentsRequest
 from askew.v1.rule_pb2 import RuleDeployment
-from askew.v1.storage_pb2 import Activation, Checkpoint, MonitorCheckpoint
+from askew.v1.storage_pb2 import Activation, Checkpoint, MonitorCheckpoint, RuleCheckpoint
 from askew.windows import Batch
 from askew.windows.warm import rehearse
 from askew_detector.checkpoints import Checkpoints
@@ -33,6 +33,7 @@ from askew_detector.scores import ScoreStore
 
 if TYPE_CHECKING:
     from askew.data.events import Events
+    from askew.engine.rule_companion import RuleCompanion
     from askew.rules.matches import Matches
     from askew.rules.rule import Rule
 
@@ -64,6 +65,12 @@ def make_rule(deployment: RuleDeployment) -> "Rule":
     return Rule(deployment)
 
 
+def make_rule_companion(deployment: RuleCompanionDeployment, rule: "Rule") -> "RuleCompanion":
+    from askew.engine.rule_companion import RuleCompanion
+
+    return RuleCompanion(deployment, rule)
+
+
 @dataclass
 class Change:
     """All that is to take effect at one place in the log, ready to run."""
@@ -74,6 +81,8 @@ class Change:
     unaccompanied: list[str] = field(default_factory=list)
     rules: list["Rule"] = field(default_factory=list)
     removed_rules: list[str] = field(default_factory=list)
+    # None ends a rule's companion.
+    rule_companions: dict[str, "RuleCompanion | None"] = field(default_factory=dict)
     # By hash, the bytes of the versions that are not running yet.
     versions: dict[str, bytes] = field(default_factory=dict)
 
@@ -87,9 +96,11 @@ class Pipeline:
         self._checkpoints, self._findings, self._scores = checkpoints, findings, scores
         self._unheard = unheard
         self.lock = threading.Lock()
+        # Held for each long write to the checkpoints, and taken before `lock`, so that scoring never waits for one.
+        self._storing = threading.Lock()
         # Made by the engine, and not yet stored because the disk failed. Nothing moves on until they are.
         self._unstored: list[Finding | Matches] = []
-        self._unstored_unheard: list[Finding] = []
+        self._unstored_unheard: list[Finding | Matches] = []
         saved, activations = checkpoints.load()
         self.is_new = saved is None and not activations
         saved = Checkpoint() if saved is None else saved
@@ -100,10 +111,7 @@ class Pipeline:
         self.engine = Engine(
             saved.now_unix_nano, {monitor.spec.name: monitor for monitor in monitors}, Leads(saved.leads)
         )
-        rules = [make_rule(part.deployment) for part in saved.rules]
-        for rule, state in zip(rules, saved.rules, strict=True):
-            rule.load(unpack_columns(state.state))
-        self.engine.change_rules(rules)
+        self._restore_rules(saved.rules)
         self.has_cold_rules = threading.Event()
         self._to_repeat = deque(activations)
         # The last run's results reach this far. A version that took effect sooner could contradict them.
@@ -120,20 +128,23 @@ class Pipeline:
         with self.lock:
             self._store_findings()
             metrics = catalog.split(samples, self.engine.readers) if len(samples) else {}
+            under = catalog.names_under(entry.complete_metrics, self.engine.readers)
             batch = Batch(
                 entry.arrival_time.ToNanoseconds(),
                 metrics,
                 until,
-                set(entry.complete_metrics),
+                {*entry.complete_metrics, *under},
                 entry.after_downtime,
                 streams=self._events_of(entry),
                 complete_streams=[entry.stream] if entry.stream and until is not None else (),
                 backfilled_streams=[entry.stream] if entry.stream and entry.backfill else (),
                 offset=entry.offset,
+                complete_names=under,
             )
             matches: list[Matches] = []
             keep = self._scores.keeper(entry.offset, batch.now)
-            self._unstored += self.engine.step(batch, keep, matches.append, self._unstored_unheard.extend)
+            unheard = self._unstored_unheard
+            self._unstored += self.engine.step(batch, keep, matches.append, unheard.extend, unheard.append)
             self._unstored += matches
             self._note_cold_rules()
             self.offset = entry.offset
@@ -150,28 +161,34 @@ class Pipeline:
             removed_rules=change.removed_rules,
             companions=[companion.deployment for companion in change.companions],
             unaccompanied=change.unaccompanied,
+            rule_companions=[one.deployment for one in change.rule_companions.values() if one],
+            unaccompanied_rules=[name for name, one in change.rule_companions.items() if not one],
         )
-        with self.lock:
-            self._commit(activation, change)
+        with self._storing:
+            if change.versions:
+                self._checkpoints.keep(change.versions)
+            with self.lock:
+                self._commit(activation, change)
 
     def finish_warming(self, rule: "Rule", state: Mapping[str, Array], is_wanted: Callable[[], bool]) -> None:
         """History may have changed by the time of a replay, so what was learned from it is committed too."""
         activation = Activation()
         pack_columns(state, into=activation.warmed.add(deployment=rule.deployment).state)
-        with self.lock:
+        with self._storing, self.lock:
             if is_wanted():
                 self._commit(activation, Change())
 
-    def running_rules(self) -> dict[str, RuleDeployment]:
-        return {name: rule.deployment for name, rule in self.engine.rules.items()}
-
-    def running(self) -> dict[str, Deployment]:
+    def report(self) -> SyncDeploymentsRequest:
+        """Say what runs, and what the companions have shown."""
         with self.lock:
-            return {name: monitor.judges[-1].deployment for name, monitor in self.engine.monitors.items()}
-
-    def running_companions(self) -> dict[str, CompanionDeployment]:
-        with self.lock:
-            return {name: one.companion.deployment for name, one in self.engine.monitors.items() if one.companion}
+            engine, monitors = self.engine, self.engine.monitors.values()
+            return SyncDeploymentsRequest(
+                running=[monitor.judges[-1].deployment for monitor in monitors],
+                running_companions=[monitor.companion.deployment for monitor in monitors if monitor.companion],
+                running_rules=[rule.deployment for rule in engine.rules.values()],
+                running_rule_companions=[companion.deployment for companion in engine.rule_companions.values()],
+                evidence=engine.evidence(),
+            )
 
     def checkpoint(self) -> int:
         """Save the state, holding up scoring only while it is copied. Return the offset that it belongs to."""
@@ -186,19 +203,38 @@ class Pipeline:
                 leads=self.engine.leads.save(),
             )
             copies = [(_versions_of(one), one.save()) for one in self.engine.monitors.values()]
-            rule_copies = [(rule.deployment, rule.save()) for rule in self.engine.rules.values()]
+            rule_copies = [self._copy_of(rule) for rule in self.engine.rules.values()]
         self._scores.flush(checkpoint.offset, checkpoint.now_unix_nano)
         while copies:
             versions, state = copies.pop(0)
             checkpoint.monitors.append(versions)
             pack_columns(state, into=checkpoint.monitors[-1].state)
-        for deployment, state in rule_copies:
-            packed = checkpoint.rules.add(deployment=deployment).state
+        for versions_of_rule, state in rule_copies:
+            checkpoint.rules.append(versions_of_rule)
+            packed = checkpoint.rules[-1].state
             # A rule's state can be large, so each part of the copy goes once it is packed.
             while state:
                 pack_columns(dict([state.popitem()]), into=packed)
-        self._checkpoints.save(checkpoint)
+        with self._storing:
+            self._checkpoints.save(checkpoint)
         return checkpoint.offset
+
+    def _copy_of(self, rule: "Rule") -> tuple[RuleCheckpoint, dict[str, Array]]:
+        if companion := self.engine.rule_companions.get(rule.spec.name):
+            both = RuleCheckpoint(deployment=rule.deployment, companion=companion.deployment)
+            return both, rule.save() | companion.save()
+        return RuleCheckpoint(deployment=rule.deployment), rule.save()
+
+    def _restore_rules(self, saved: Sequence[RuleCheckpoint]) -> None:
+        rules, companions = [], {}
+        for part in saved:
+            rule, state = make_rule(part.deployment), unpack_columns(part.state)
+            rule.load(state)
+            rules.append(rule)
+            if part.HasField("companion"):
+                companions[rule.spec.name] = make_rule_companion(part.companion, make_rule(part.companion.deployment))
+                companions[rule.spec.name].load(state)
+        self.engine.change_rules(rules, companions=companions)
 
     def _events_of(self, entry: LogEntry) -> dict[str, "Events"]:
         if not (entry.events.times_unix_nano and entry.stream in self.engine.streams):
@@ -208,13 +244,13 @@ class Pipeline:
         return {entry.stream: Events.decode(entry.events)}
 
     def _note_cold_rules(self) -> None:
-        if any(rule.is_warming for rule in self.engine.rules.values()):
+        if any(rule.is_warming for rule in self.engine.rule_versions):
             self.has_cold_rules.set()
 
     def _commit(self, activation: Activation, change: Change) -> None:
         activation.number, activation.after_offset = self._activation + 1, self.offset
-        self._checkpoints.activate(activation, change.versions)
-        self._apply(activation, change.judges, change.companions, change.rules)
+        self._checkpoints.activate(activation)
+        self._apply(activation, change)
         self._store_findings()
 
     def _stored_judge(self, deployment: Deployment) -> Judge:
@@ -222,6 +258,9 @@ class Pipeline:
 
     def _judge_for(self, deployment: Deployment) -> Judge:
         return self.engine.warm_judge(deployment) or self._stored_judge(deployment)
+
+    def rule_for(self, deployment: RuleDeployment) -> "Rule":
+        return self.engine.warm_rule(deployment) or make_rule(deployment)
 
     def _restored_monitor(self, saved: MonitorCheckpoint) -> Monitor:
         companion = None
@@ -234,30 +273,34 @@ class Pipeline:
     def _repeat_activations(self) -> None:
         while self._to_repeat and self._to_repeat[0].after_offset <= self.offset:
             activation = self._to_repeat.popleft()
-            judges = [self._judge_for(deployment) for deployment in activation.deployments]
-            companions = [Companion(one, self._judge_for(one.deployment)) for one in activation.companions]
-            self._apply(activation, judges, companions, [make_rule(deployment) for deployment in activation.rules])
+            change = Change(
+                judges=[self._judge_for(deployment) for deployment in activation.deployments],
+                companions=[Companion(one, self._judge_for(one.deployment)) for one in activation.companions],
+                rules=[self.rule_for(deployment) for deployment in activation.rules],
+                rule_companions=dict.fromkeys(activation.unaccompanied_rules),
+            )
+            for one in activation.rule_companions:
+                rule = self.rule_for(one.deployment)
+                change.rule_companions[rule.spec.name] = make_rule_companion(one, rule)
+            self._apply(activation, change)
         if self.offset >= self._replay_until:
             self.replayed.set()
 
-    def _apply(
-        self, activation: Activation, judges: Sequence[Judge], companions: Sequence[Companion], rules: Sequence["Rule"]
-    ) -> None:
+    def _apply(self, activation: Activation, change: Change) -> None:
+        engine = self.engine
         for name in activation.removed:
-            self._unstored += self.engine.remove(name)
-        for judge in judges:
-            self._unstored += self.engine.deploy(judge)
+            self._unstored += engine.remove(name)
+        for judge in change.judges:
+            self._unstored += engine.deploy(judge)
         for name in activation.unaccompanied:
-            self.engine.monitor(name).accompany(None)
-        for companion in companions:
-            self.engine.monitor(companion.judge.spec.name).accompany(companion)
-        for rule in rules:
-            rule.progress.born = self.offset
-        self._unstored += self.engine.change_rules(rules, activation.removed_rules)
-        for rule in rules:
-            rule.begin_warming(self.offset, self.engine.now)
+            engine.monitor(name).accompany(None)
+        for companion in change.companions:
+            engine.monitor(companion.judge.spec.name).accompany(companion)
+        self._unstored += engine.change_rules(
+            change.rules, activation.removed_rules, change.rule_companions, after_offset=self.offset
+        )
         for part in activation.warmed:
-            self.engine.rules[part.deployment.spec.name].finish_warming(unpack_columns(part.state))
+            self.rule_for(part.deployment).finish_warming(unpack_columns(part.state))
         self._note_cold_rules()
         self._activation = activation.number
 

@@ -34,7 +34,7 @@ class Warmer:
         if not (pipeline.has_cold_rules.wait(1) and pipeline.replayed.wait(0.5)):
             return
         with pipeline.lock:
-            cold = [(rule, replace(rule.progress)) for rule in pipeline.engine.rules.values() if rule.is_warming]
+            cold = [(rule, replace(rule.progress)) for rule in pipeline.engine.rule_versions if rule.is_warming]
             if not cold:
                 pipeline.has_cold_rules.clear()
         for rule, progress in cold:
@@ -45,8 +45,9 @@ class Warmer:
         from askew.rules.warming import warm
 
         def is_wanted(_: object = None) -> bool:
-            current = self._pipeline.engine.rules.get(rule.spec.name) is rule and not self._stopping.is_set()
-            return current and rule.progress.warming_through == progress.warming_through
+            current = rule in self._pipeline.engine.rule_versions and not self._stopping.is_set()
+            now = rule.progress
+            return current and (now.warming_through, now.watermark) == (progress.warming_through, progress.watermark)
 
         through = progress.warming_through or 0
         if progress.watermark > LOWEST:

@@ -1,31 +1,38 @@
 """Replays stored history through the engine, to see what a version or a spec would have found."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
-from askew.data.time import WEEK, format_time, stamp, time_or
-from askew.engine import Engine, Judge
-from askew.errors import InvalidInput, NotReady
+from askew.data.time import EARLIEST, WEEK, format_time, stamp, time_or
+from askew.errors import InvalidInput, NotFound, NotReady
 from askew.runtime.rpc import Peer
-from askew.specs import complete_monitor
+from askew.specs import complete_monitors, inputs
 from askew.specs.monitors import is_trained
-from askew.training.executor import LocalExecutor
-from askew.training.history import at_rest
+from askew.specs.rules import complete_rule, sources_of
+from askew.training.accuracy import accuracy_of, marks_between
+from askew.training.executor import Executor
 from askew.training.versions import join_shares
-from askew.v1.finding_pb2 import CAUSE_ANOMALY
+from askew.v1.feedback_pb2 import Feedback
+from askew.v1.finding_pb2 import Finding
 from askew.v1.model_pb2 import ModelVersion
-from askew.v1.modeler_pb2 import BacktestRequest, BacktestResponse, Deployment
+from askew.v1.modeler_pb2 import BacktestRequest, BacktestResponse
+from askew.v1.rule_pb2 import RuleDeployment, RuleSpec
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Grid
-from askew.windows.groups import key_of
 from askew_modeler.extents import value_extent
 from askew_modeler.feedback import FeedbackStore
 from askew_modeler.registry import Registry
-from askew_modeler.shares import Share, Span, fit_share, plan_shares, read_batches
+from askew_modeler.replays import RuleReplay, replay_rule, replay_share
+from askew_modeler.shares import Span, fit_share, plan_shares
 from askew_modeler.trainer import Trainer
 
 _FINDINGS_PER_REPLY = 1000
+
+# Says what judges, for people, and gives the workers' results.
+_Replay = tuple[str, Iterable[bytes]]
 
 
 @dataclass(frozen=True)
@@ -37,32 +44,82 @@ class _Side:
 class Backtests:
     """They run one at a time, on workers of their own, so that training does not wait for them."""
 
-    def __init__(self, registry: Registry, feedback: FeedbackStore, trainer: Trainer, ingest: Peer) -> None:
-        self._registry, self._feedback, self._trainer, self._ingest = registry, feedback, trainer, ingest
-        self._executor, self._turn = LocalExecutor(), threading.Lock()
-        self.close = self._executor.rest
+    def __init__(
+        self,
+        registry: Registry,
+        feedback: FeedbackStore,
+        trainer: Trainer,
+        executor: Executor,
+        ingest: Peer,
+        peers: str | None,
+        clock: Callable[[], int],
+    ) -> None:
+        self._registry, self._feedback, self._trainer, self._executor = registry, feedback, trainer, executor
+        self._ingest, self._peers, self._clock = ingest, peers, clock
+        self._turn = threading.Lock()
 
     def run(self, request: BacktestRequest) -> Iterator[BacktestResponse]:
+        name = request.rule.name or request.spec.name or request.monitor
+        is_given = request.HasField("spec") or request.HasField("rule")
+        is_rule = request.HasField("rule") if is_given else isinstance(self._registry.applied(name), RuleSpec)
+        since, until, replays = self._of_rule(request, name) if is_rule else self._of_monitor(request)
+        span = BacktestResponse(since=stamp(since), until=stamp(until))
+        marks = marks_between(self._feedback.of(name), since, until)
+        with self._turn:
+            try:
+                for position, (judged_by, results) in enumerate(replays):
+                    span.is_baseline = position > 0
+                    for reply in chain([BacktestResponse(judged_by=judged_by)], _replies(results, marks)):
+                        reply.MergeFrom(span)
+                        yield reply
+            finally:
+                self._executor.rest()
+
+    def _of_monitor(self, request: BacktestRequest) -> tuple[int, int, Iterator[_Replay]]:
         tried, baseline = self._sides(request)
         sides = [tried, baseline] if baseline and baseline != tried else [tried]
         stored = [self._trainer.span(side.spec, value_extent(side.spec, self._trainer.describe)) for side in sides]
         first, until = max(span.start for span in stored), min(span.complete for span in stored)
         grid = Grid(tried.spec)
         since = grid.start(grid.window_at(time_or(request, "since", until - min(WEEK, (until - first) // 4))))
-        if not first < since < until:
-            raise InvalidInput(
-                f"A backtest of {tried.spec.name} must start within its history, which is from {format_time(first)} "
-                f"to {format_time(until)}."
-            )
-        with self._turn:
-            try:
-                for side, span in zip(sides, stored, strict=True):
-                    for reply in self._replay(side, span.start, since, until):
-                        reply.MergeFrom(BacktestResponse(since=stamp(since), until=stamp(until)))
-                        reply.is_baseline = side is not tried
-                        yield reply
-            finally:
-                self._executor.rest()
+        _require_within(tried.spec.name, first + 1, since, until)
+        replays = (self._replay(side, span.start, since, until) for side, span in zip(sides, stored, strict=True))
+        return since, until, replays
+
+    def _of_rule(self, request: BacktestRequest, name: str) -> tuple[int, int, Iterator[_Replay]]:
+        live = self._registry.in_force(name)
+        sides = [RuleDeployment(spec=live.rule, version=live.version)] if live and live.HasField("rule") else []
+        if request.HasField("rule"):
+            finders = [source.name for source in sources_of(request.rule)]
+            sides.insert(0, RuleDeployment(spec=complete_rule(request.rule, finders)))
+        elif request.version and not (live and live.version == request.version):
+            spec = self._registry.version(name, request.version).rule
+            sides.insert(0, RuleDeployment(spec=spec, version=request.version))
+        if not sides or not sides[0].spec.name:
+            raise NotFound(f"{name} has no such version of a rule. `askew models list {name}` shows what it has.")
+        first, until = self._extent_of(sides[0].spec)
+        since = time_or(request, "since", max(first, until - WEEK))
+        _require_within(name, first, since, until)
+
+        def replay(side: RuleDeployment) -> _Replay:
+            task = RuleReplay(self._ingest.address, self._peers, side.SerializeToString(), since, until)
+            return f"version {side.version}" if side.version else "its spec", self._executor.map(replay_rule, [task])
+
+        return since, until, map(replay, sides)
+
+    def _extent_of(self, rule: RuleSpec) -> tuple[int, int]:
+        """Give the span of its streams. Findings may come at any time, so a rule that reads some runs up to now."""
+        sources, now, times = sources_of(rule), self._clock(), []
+        for source in sources:
+            if source.is_findings:
+                times += [EARLIEST, now]
+                continue
+            with suppress(NotFound):
+                stored = self._trainer.describe(inputs.Source(source.name, is_stream=True))
+                times += [stored.oldest.ToNanoseconds(), min(stored.newest.ToNanoseconds() + 1, now)]
+        if not times:
+            raise NotReady(f"No events of {' or '.join(one.name for one in sources)} are stored. Load some first.")
+        return min(times), max(times)
 
     def _sides(self, request: BacktestRequest) -> tuple[_Side, _Side | None]:
         """Return what is to be tried, and what runs now, if anything."""
@@ -70,26 +127,20 @@ class Backtests:
         live, spec = self._registry.live().get(name), self._registry.specs().get(name)
         baseline = _Side(live.spec, live.version) if live and live.HasField("spec") else spec and _Side(spec)
         if request.HasField("spec"):
-            return _Side(complete_monitor(request.spec)), baseline
+            return _Side(complete_monitors([request.spec])[0]), baseline
         spec = self._registry.spec(name)
         if request.version:
             return _Side(self._registry.version(name, request.version).spec, request.version), baseline
         return baseline or _Side(spec), None
 
-    def _replay(self, side: _Side, oldest: int, since: int, until: int) -> Iterator[BacktestResponse]:
+    def _replay(self, side: _Side, oldest: int, since: int, until: int) -> _Replay:
         grid = Grid(side.spec)
         version, judged_by = self._version_for(side, oldest, grid.start(grid.window_at(since)))
-        yield BacktestResponse(judged_by=judged_by)
         # What lies between its training and `since` brings its levels up to date.
         start = max(oldest, version.trained_until.ToNanoseconds())
-        shares, data = (
-            plan_shares(self._ingest, side.spec, Span(start, until, until), {}, ()),
-            version.SerializeToString(),
-        )
-        for result in self._executor.map(_replay_share, [(share, data) for share in shares]):
-            findings = BacktestResponse.FromString(result).findings
-            for first in range(0, len(findings), _FINDINGS_PER_REPLY):
-                yield BacktestResponse(findings=findings[first : first + _FINDINGS_PER_REPLY])
+        shares = plan_shares(self._ingest, side.spec, Span(start, until, until), {}, ())
+        data = version.SerializeToString()
+        return judged_by, self._executor.map(replay_share, [(share, data) for share in shares])
 
     def _version_for(self, side: _Side, oldest: int, since: int) -> tuple[ModelVersion, str]:
         """Give a version that has seen nothing from `since` on, and say which it is."""
@@ -107,13 +158,20 @@ class Backtests:
         return version, f"{whose} spec, trained on the history before"
 
 
-def _replay_share(task: tuple[Share, bytes]) -> bytes:
-    share, data = task
-    spec, engine, keys = MonitorSpec.FromString(share.spec), Engine(), set(share.keys)
-    engine.deploy(Judge(Deployment(spec=at_rest(spec)), ModelVersion.FromString(data)))
-    for source in engine.monitor(spec.name).windower.inputs:
-        if source.reader:
-            source.reader.confine(share.keys)
-    found = (finding for batch in read_batches(share) for finding in engine.step(batch, lambda _: None))
-    own = [one for one in found if one.cause == CAUSE_ANOMALY and key_of(spec.by, one.labels) in keys]
-    return BacktestResponse(findings=own).SerializeToString()
+def _replies(results: Iterable[bytes], marks: Sequence[Feedback]) -> Iterator[BacktestResponse]:
+    kept: list[Finding] = []
+    for result in results:
+        findings = BacktestResponse.FromString(result).findings
+        kept += findings if marks else ()
+        for first in range(0, len(findings), _FINDINGS_PER_REPLY):
+            yield BacktestResponse(findings=findings[first : first + _FINDINGS_PER_REPLY])
+    if marks:
+        yield BacktestResponse(accuracy=accuracy_of(kept, marks))
+
+
+def _require_within(name: str, first: int, since: int, until: int) -> None:
+    if not first <= since < until:
+        raise InvalidInput(
+            f"A backtest of {name} must start within its history, which is from {format_time(first)} "
+            f"to {format_time(until)}."
+        )

@@ -1,111 +1,138 @@
-"""The durable queue of training jobs, worked off one at a time."""
+"""The queue of training jobs. All of its state is in the store, so several modelers can share it."""
 
-import logging
 import threading
-import time
+from collections.abc import Callable
+from typing import Any
 
 import sqlalchemy as sa
 
-from askew.errors import AskewError, NotFound, Unavailable
+from askew.data.time import MINUTE, stamp
+from askew.errors import AskewError, InvalidInput, NotFound
 from askew.runtime.database import Database
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.modeler_pb2 import Job
-from askew_modeler.records import ASKEW
+from askew.v1.spec_pb2 import MonitorSpec
+from askew_modeler.records import ASKEW, LONGEST_ACTOR
 from askew_modeler.schema import JOBS
-from askew_modeler.trainer import Trainer
 
-log = logging.getLogger(__name__)
+UNFINISHED = (pb.JOB_STATE_QUEUED, pb.JOB_STATE_RUNNING)
+# A job whose modeler has not renewed its claim for this long is started over by another.
+LEASE = MINUTE
+MOST_TRIES = 3
 
 _KEPT_JOBS = 10_000
-_PATIENCE_SECONDS = 15
-_REST_AFTER_SECONDS = 10
-_QUEUED = JOBS.select().filter_by(state=pb.JOB_STATE_QUEUED).order_by(JOBS.c.id)
+_TIMES = ("create_time", "start_time", "end_time")
+
+
+class Interrupted(AskewError):
+    """The job was cancelled, or another modeler has taken it over."""
 
 
 class Jobs:
-    """A running job stays queued in the store, so that it starts over after a crash."""
-
-    def __init__(self, database: Database, trainer: Trainer, stopping: threading.Event) -> None:
-        self._database, self._trainer, self._stopping = database, trainer, stopping
-        self._running = Job()
+    def __init__(self, database: Database, holder: str, clock: Callable[[], int]) -> None:
+        """`holder` names this modeler, and stays the same when it restarts."""
+        self._database, self._holder, self._clock = database, holder, clock
         self.wake = threading.Event()
 
-    def submit(self, monitor: str, cause: pb.JobCause.ValueType, actor: str = ASKEW) -> Job:
+    def submit(
+        self, monitor: str, cause: pb.JobCause.ValueType, actor: str = ASKEW, spec: MonitorSpec | None = None
+    ) -> Job:
+        key = {"monitor": monitor, "cause": cause, "spec": spec.SerializeToString(deterministic=True) if spec else b""}
+        # A running job may have read its history already, which is too early for anyone who asks now.
+        states = UNFINISHED if cause == pb.JOB_CAUSE_SCHEDULE else (pb.JOB_STATE_QUEUED,)
+        waiting = JOBS.select().filter_by(**key).where(JOBS.c.state.in_(states))
         with self._database.write() as connection:
-            # The running job may have read its history already, so it cannot stand in for a new one.
-            waiting = _QUEUED.where(JOBS.c.monitor == monitor, JOBS.c.cause == cause, JOBS.c.id != self._running.id)
-            if connection.execute(waiting).first() is None:
-                connection.execute(
-                    JOBS.insert().values(monitor=monitor, state=pb.JOB_STATE_QUEUED, cause=cause, actor=actor)
-                )
-            job = Job(**connection.execute(waiting).one()._asdict())
-            connection.execute(
-                JOBS.delete().where(JOBS.c.id <= job.id - _KEPT_JOBS, JOBS.c.state != pb.JOB_STATE_QUEUED)
-            )
+            if (row := connection.execute(waiting).first()) is None:
+                new = {"state": pb.JOB_STATE_QUEUED, "actor": actor[:LONGEST_ACTOR], "create_time": self._clock()}
+                row = connection.execute(JOBS.insert().values(key | new).returning(JOBS)).one()
+            connection.execute(JOBS.delete().where(JOBS.c.id <= row.id - _KEPT_JOBS, JOBS.c.state.not_in(UNFINISHED)))
         self.wake.set()
-        return job
+        return _job_of(row)
 
     def get(self, job_id: int) -> Job:
         with self._database.read() as connection:
             row = connection.execute(JOBS.select().filter_by(id=min(job_id, 1 << 62))).first()
         if row is None:
-            raise NotFound(f"There is no training job {job_id}.")
-        running = self._running
-        return running if row.state == pb.JOB_STATE_QUEUED and running.id == job_id else Job(**row._asdict())
+            raise NotFound(f"There is no training job {job_id}. `askew jobs list` shows those there are.")
+        return _job_of(row)
 
-    def latest(self) -> dict[str, Job]:
-        newest = sa.select(sa.func.max(JOBS.c.id)).group_by(JOBS.c.monitor)
+    def before(self, job_id: int, most: int, monitor: str) -> list[Job]:
+        """List them newest first. 0 and an empty name mean no bound."""
+        query = JOBS.select().where(JOBS.c.id < (job_id or 1 << 62)).order_by(JOBS.c.id.desc()).limit(most)
         with self._database.read() as connection:
-            return {
-                row.monitor: Job(**row._asdict())
-                for row in connection.execute(JOBS.select().where(JOBS.c.id.in_(newest)))
-            }
+            return [_job_of(row) for row in connection.execute(query.filter_by(monitor=monitor) if monitor else query)]
 
-    def work(self) -> None:
-        self.wake.clear()
+    def latest(self, *states: int) -> dict[str, Job]:
+        """Give each monitor's newest job in these states, of those that train its own spec."""
+        own = JOBS.c.state.in_(states), JOBS.c.spec == b""
+        newest = sa.select(sa.func.max(JOBS.c.id)).where(*own).group_by(JOBS.c.monitor)
+        with self._database.read() as connection:
+            return {row.monitor: _job_of(row) for row in connection.execute(JOBS.select().where(JOBS.c.id.in_(newest)))}
+
+    def cancel(self, job_id: int, actor: str) -> Job:
+        itself = JOBS.update().filter_by(id=self.get(job_id).id)
+        who = actor[:LONGEST_ACTOR] or "unknown"
         with self._database.write() as connection:
-            row = connection.execute(_QUEUED).first()
-            self._running = job = _as_running(Job(**row._asdict())) if row else Job()
-        if not job.id:
-            if not self._stopping.is_set() and not self.wake.wait(_REST_AFTER_SECONDS):
-                self._trainer.rest()
-            return
-        outcome: dict[str, object]
-        try:
-            version = self._train(job)
-            log.info("Trained version %d of %s.", version, job.monitor)
-            outcome = {"state": pb.JOB_STATE_SUCCEEDED, "version": version}
-        except Exception as error:
-            if self._stopping.is_set():
-                return
-            known = isinstance(error, AskewError)
-            log.warning("Could not train %s: %s", job.monitor, error, exc_info=not known)
-            reason = (
-                str(error)
-                if known
-                else f"Training hit a fault of its own ({type(error).__name__}). See the modeler's log."
-            )
-            outcome = {"state": pb.JOB_STATE_FAILED, "error": reason}
+            connection.execute(itself.where(JOBS.c.state.in_(UNFINISHED)).values(cancelled_by=who))
+            ended = {"state": pb.JOB_STATE_CANCELLED, "end_time": self._clock()}
+            connection.execute(itself.filter_by(state=pb.JOB_STATE_QUEUED).values(ended))
+        if not (job := self.get(job_id)).cancelled_by:
+            raise InvalidInput(f"Job {job_id} has ended already, so it cannot be cancelled.")
+        return job
+
+    def claim(self) -> Job | None:
+        """Take the oldest job that nobody works on. Call it only with none in hand. A monitor has one at a time."""
+        now, running = self._clock(), JOBS.c.state == pb.JOB_STATE_RUNNING
+        abandoned = running & ((JOBS.c.holder == self._holder) | (JOBS.c.held_until < now))
+        busy = sa.select(JOBS.c.monitor).where(running)
+        free = abandoned | ((JOBS.c.state == pb.JOB_STATE_QUEUED) & JOBS.c.monitor.not_in(busy.correlate(None)))
+        with self._database.read() as connection:
+            job_id = connection.scalar(sa.select(sa.func.min(JOBS.c.id)).where(free))
+        if job_id is None:
+            return None
+        claim = {"state": pb.JOB_STATE_RUNNING, "holder": self._holder, "held_until": now + LEASE, "start_time": now}
+        taking = JOBS.update().where(JOBS.c.id == job_id, free).values(**claim, tries=JOBS.c.tries + 1, groups_done=0)
         with self._database.write() as connection:
-            connection.execute(JOBS.update().filter_by(id=job.id).values(outcome))
+            row = connection.execute(taking.returning(JOBS)).first()
+        return _job_of(row) if row else None
 
-    def _train(self, job: Job) -> int:
-        def progress(done: int, total: int) -> None:
-            self._running = _as_running(job, done, total)
+    def is_wanted(self, job: Job) -> bool:
+        with self._database.read() as connection:
+            return connection.execute(JOBS.select().where(self._wanted(job))).first() is not None
 
-        # Long enough for ingest to restart.
-        deadline = None
-        while True:
-            try:
-                return self._trainer.train(job, progress)
-            except Unavailable:
-                deadline = deadline or time.monotonic() + _PATIENCE_SECONDS
-                if time.monotonic() > deadline or self._stopping.wait(0.5):
-                    raise
+    def renew(self, job: Job, **progress: int) -> None:
+        with self._database.write() as connection:
+            self._go_on(connection, job, held_until=self._clock() + LEASE, **progress)
+
+    def succeed(self, connection: sa.Connection, job: Job, version: int) -> None:
+        """End it in the transaction that stores its version, so that a job makes one version or none."""
+        self._go_on(connection, job, state=pb.JOB_STATE_SUCCEEDED, version=version, end_time=self._clock())
+
+    def fail(self, job: Job, error: str) -> None:
+        """If it was asked to stop, that is how it ends."""
+        itself = JOBS.update().where(self._held(job)).values(end_time=self._clock())
+        with self._database.write() as connection:
+            connection.execute(itself.where(JOBS.c.cancelled_by != "").values(state=pb.JOB_STATE_CANCELLED))
+            connection.execute(itself.values(state=pb.JOB_STATE_FAILED, error=error))
+
+    def release(self, job: Job) -> None:
+        """Give it back as this modeler stops. That does not count as a try."""
+        with self._database.write() as connection:
+            connection.execute(JOBS.update().where(self._held(job)).values(held_until=0, tries=job.tries - 1))
+
+    def _held(self, job: Job) -> sa.ColumnElement[bool]:
+        claim = JOBS.c.holder == self._holder, JOBS.c.tries == job.tries
+        return sa.and_(JOBS.c.id == job.id, JOBS.c.state == pb.JOB_STATE_RUNNING, *claim)
+
+    def _wanted(self, job: Job) -> sa.ColumnElement[bool]:
+        return self._held(job) & (JOBS.c.cancelled_by == "")
+
+    def _go_on(self, connection: sa.Connection, job: Job, **values: int) -> None:
+        if not connection.execute(JOBS.update().where(self._wanted(job)).values(values)).rowcount:
+            raise Interrupted(f"Job {job.id} was cancelled, or taken over by another modeler.")
 
 
-def _as_running(job: Job, done: int = 0, total: int = 0) -> Job:
-    running = Job(groups_done=done, groups_total=total)
-    running.MergeFrom(job)
-    running.state = pb.JOB_STATE_RUNNING
-    return running
+def _job_of(row: Any) -> Job:
+    fields = {name: value for name, value in row._asdict().items() if name in Job.DESCRIPTOR.fields_by_name and value}
+    fields |= {name: stamp(fields[name]) for name in _TIMES if name in fields}
+    return Job(**fields | {"spec": MonitorSpec.FromString(row.spec) if row.spec else None})

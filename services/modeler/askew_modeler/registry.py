@@ -2,38 +2,43 @@
 
 import hashlib
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from askew import models
 from askew.data.time import format_time
+from askew.engine.monitor import same_windows
 from askew.errors import InvalidInput, NotFound
 from askew.runtime.database import Database
-from askew.specs import complete_monitors, complete_rules
-from askew.specs.monitors import is_trained
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import ApplyMonitorsResponse, Job, RollOutRequest, SyncDeploymentsRequest, VersionInfo
-from askew.v1.rollout_pb2 import CHANGE_KIND_APPLY, CHANGE_KIND_IMPORT, CHANGE_KIND_TRAIN, Change, Rollout
+from askew.v1.rollout_pb2 import (
+    CHANGE_KIND_IMPORT,
+    CHANGE_KIND_TRAIN,
+    COMPANION_ROLE_STANDBY,
+    Change,
+    Rollout,
+    Verdict,
+)
 from askew.v1.rule_pb2 import RuleSpec
 from askew.v1.spec_pb2 import MonitorSpec
-from askew_modeler.deployments import in_order, reconcile
-from askew_modeler.records import IN_FORCE, Records
-from askew_modeler.rollouts import Steps
+from askew_modeler.applying import Application, rule_version
+from askew_modeler.deployments import reconcile, running_in
+from askew_modeler.fitting import checked_rules
+from askew_modeler.jobs import Jobs
+from askew_modeler.pilot import Pilot
+from askew_modeler.records import Records
+from askew_modeler.rollouts import STAGES, Steps
 
+# The detector reports again after this long, and sooner while a companion gathers evidence, unless that is much work.
+_SYNC_SECONDS, _WATCHFUL_SECONDS, _BUSY_SHARE = 5, 0.5, 0.02
 _CAUSES = {
     pb.JOB_CAUSE_REQUEST: "on request",
     pb.JOB_CAUSE_SCHEDULE: "on schedule",
     pb.JOB_CAUSE_FEEDBACK: "after feedback",
 }
-
-
-@dataclass
-class Standing:
-    # The version that was last chosen to be in force, even if the detector refused it.
-    version: VersionInfo | None = None
-    held_until: int = 0
 
 
 class Registry:
@@ -45,87 +50,95 @@ class Registry:
     def apply(
         self, given: Sequence[MonitorSpec], given_rules: Sequence[RuleSpec], actor: str, *, dry_run: bool = False
     ) -> ApplyMonitorsResponse:
-        specs, changes = complete_monitors(given), ApplyMonitorsResponse()
-        rules = complete_rules(given_rules, specs)
-        with self._read() if dry_run else self._change() as records:
-            old_specs, old_rules = records.specs(), records.rules()
-            spec_details = [_sort_change(changes, old_specs.pop(spec.name, None), spec) for spec in specs]
-            rule_details = [_sort_change(changes, old_rules.pop(rule.name, None), rule) for rule in rules]
-            changes.removed.extend([*old_specs, *old_rules])
-            if dry_run:
-                return changes
-            records.replace_specs(specs)
-            for name in changes.removed:
-                Steps(records, name).abandon()
-                records.note(name, actor, CHANGE_KIND_APPLY, 0, "removed")
-            for spec, detail in zip(specs, spec_details, strict=True):
-                if detail:
-                    steps = Steps(records, spec.name)
-                    (steps.end_hold if is_trained(spec) else steps.abandon)()
-                    records.note(spec.name, actor, CHANGE_KIND_APPLY, 0, detail)
-            for rule, detail in zip(rules, rule_details, strict=True):
-                if detail:
-                    records.note(rule.name, actor, CHANGE_KIND_APPLY, _add_rule(records, rule), detail)
-        return changes
+        with self.read() if dry_run else self._change() as records:
+            application = Application(records, given, given_rules)
+            if not dry_run:
+                application.carry_out(actor)
+        return application.changes
 
     def specs(self) -> dict[str, MonitorSpec]:
-        with self._read() as records:
+        with self.read() as records:
             return records.specs()
 
     def spec(self, name: str) -> MonitorSpec:
-        with self._read() as records:
+        with self.read() as records:
             return records.spec(name)
 
+    def applied(self, name: str) -> MonitorSpec | RuleSpec:
+        with self.read() as records:
+            return records.applied(name)
+
     def versions(self, monitor: str, after: int, most: int) -> list[VersionInfo]:
-        with self._read() as records:
+        with self.read() as records:
             if not (found := records.versions(monitor, after, most)) and not after:
-                records.spec(monitor)
+                records.applied(monitor)
+            for info in found:
+                info.verdicts.extend(records.verdicts(monitor, info.version))
         return found
 
     def version(self, monitor: str, number: int) -> VersionInfo:
-        with self._read() as records:
-            return records.fitted_version(monitor, number)
+        with self.read() as records:
+            return records.version(monitor, number)
 
     def changes(self, monitor: str, after: int, most: int) -> dict[int, Change]:
-        with self._read() as records:
+        with self.read() as records:
             if not (found := records.changes(monitor, after, most)) and not after:
-                records.spec(monitor)
+                records.applied(monitor)
         return found
 
     def live(self) -> dict[str, VersionInfo]:
-        with self._read() as records:
+        with self.read() as records:
             return {info.monitor: info for info in records.in_state(pb.VERSION_STATE_LIVE)}
 
-    def rollouts(self) -> dict[str, Rollout]:
-        with self._read() as records:
-            return records.rollouts()
+    def in_force(self, monitor: str) -> VersionInfo | None:
+        with self.read() as records:
+            return records.version(monitor, number) if (number := records.rollout(monitor).version) else None
 
     def rollout(self, monitor: str) -> Rollout:
-        with self._read() as records:
-            return records.rollout(records.spec(monitor).name)
+        with self.read() as records:
+            return with_verdicts(records, records.rollout(records.applied(monitor).name))
 
-    def standings(self) -> dict[str, Standing]:
-        with self._read() as records:
-            infos = {(one.monitor, one.version): one for one in records.in_state(*IN_FORCE, pb.VERSION_STATE_REFUSED)}
-            return {
-                name: Standing(infos.get((name, one.refused or one.version)), one.held_until.ToNanoseconds())
-                for name, one in records.rollouts().items()
-            }
+    def running_verdict(self, monitor: str) -> Verdict | None:
+        with self.read() as records:
+            if not (rollout := records.rollout(monitor)).companion or rollout.pending:
+                return None
+            tried = rollout.version if rollout.role == COMPANION_ROLE_STANDBY else rollout.companion
+            return records.verdict(monitor, tried, STAGES[rollout.role])
 
-    def add_trained(self, version: ModelVersion, about: VersionInfo, job: Job) -> int:
+    def note_accuracy(self, monitor: str, measured: Verdict) -> None:
+        """The outcome follows at the detector's next report."""
+        with self._change() as records:
+            if verdict := records.verdict(monitor, measured.version, measured.stage):
+                verdict.ClearField("tried_accuracy")
+                verdict.ClearField("baseline_accuracy")
+                verdict.MergeFrom(measured)
+                records.save_verdict(monitor, verdict)
+
+    def add_trained(
+        self, version: ModelVersion, about: VersionInfo, job: Job, jobs: Jobs, backtest: Verdict | None
+    ) -> int:
         """`about` is the part of the record that the version does not hold."""
         info, data = _packed(version, about)
         with self._change() as records:
-            if records.specs().get(info.monitor) != version.spec:
+            spec = records.specs().get(info.monitor)
+            if not (spec and same_windows(spec, info.spec) if job.HasField("spec") else spec == info.spec):
                 raise NotFound(
                     f"{info.monitor} was changed or removed while it trained. A changed monitor trains again by itself."
                 )
             records.add_version(info, data)
-            records.note(info.monitor, job.actor, CHANGE_KIND_TRAIN, info.version, _CAUSES[job.cause])
-            steps = Steps(records, info.monitor)
-            steps.admit(info, job)
-            steps.prune()
+            jobs.succeed(records.connection, job, info.version)
+            cause = _CAUSES[job.cause] + ", with other settings" * job.HasField("spec")
+            records.note(info.monitor, job.actor, CHANGE_KIND_TRAIN, info.version, cause)
+            pilot = Pilot(records, info.monitor)
+            pilot.admit(info, job, backtest)
+            pilot.prune()
         return info.version
+
+    def add_rule(self, rule: RuleSpec, actor: str) -> VersionInfo:
+        with self._change() as records:
+            if not records.is_rule(rule.name):
+                raise InvalidInput(f"{rule.name} is a monitor, and this is a version of a rule.")
+            return _add_candidate(records, rule_version(checked_rules(records, [rule])[rule.name]), b"", actor)
 
     def add_imported(self, version: ModelVersion, about: VersionInfo, actor: str) -> VersionInfo:
         info, data = _packed(version, about)
@@ -133,30 +146,26 @@ class Registry:
         if (until := version.trained_until.ToNanoseconds()) > self._clock() + 2 * version.spec.window.ToNanoseconds():
             raise InvalidInput(f"The version was trained until {format_time(until)}, which is in the future.")
         with self._change() as records:
-            for known in records.versions(info.monitor):
-                if known.sha256 == info.sha256 and known.state != pb.VERSION_STATE_REFUSED:
-                    return known
-            records.add_version(info, data)
-            records.note(info.monitor, actor, CHANGE_KIND_IMPORT, info.version, f"sha256 {info.sha256[:12]}")
-            Steps(records, info.monitor).prune()
-        return info
+            return _add_candidate(records, info, data, actor)
 
     def roll_out(self, request: RollOutRequest) -> Rollout:
         with self._change() as records:
-            steps = Steps(records, records.spec(request.monitor).name)
+            steps = Steps(records, records.applied(request.monitor).name)
             steps.take(request)
-        return steps.rollout
+            return with_verdicts(records, steps.rollout)
 
     def pieces(self, monitor: str, version: int) -> Iterator[bytes]:
-        with self._read() as records:
-            records.fitted_version(monitor, version)
+        with self.read() as records:
+            records.version(monitor, version)
             yield from records.pieces(monitor, version)
 
-    def sync(self, report: SyncDeploymentsRequest, seconds: float) -> pb.SyncDeploymentsResponse:
-        """Note what the detector runs, and return what it should. If that is the same, wait for a change."""
-        revision = self._revision
+    def sync(self, report: SyncDeploymentsRequest) -> pb.SyncDeploymentsResponse:
+        """Note what the detector runs, and return what it should. If that is the same, it may wait for a change."""
+        revision, began = self._revision, time.monotonic()
         wanted = self._reconcile(report)
-        if wanted == in_order(report.running, report.running_rules, report.running_companions):
+        if report.wait and wanted == running_in(report):
+            soon = max(_WATCHFUL_SECONDS, (time.monotonic() - began) / _BUSY_SHARE)
+            seconds = min(soon, _SYNC_SECONDS) if report.evidence else _SYNC_SECONDS
             with self._changed:
                 if not self._changed.wait_for(lambda: self._revision != revision, seconds):
                     return wanted
@@ -170,7 +179,7 @@ class Registry:
             return reconcile(Records(connection, self._clock()), report)
 
     @contextmanager
-    def _read(self) -> Iterator[Records]:
+    def read(self) -> Iterator[Records]:
         with self._database.read() as connection:
             yield Records(connection, self._clock())
 
@@ -183,23 +192,21 @@ class Registry:
             self._changed.notify_all()
 
 
-def _sort_change(
-    changes: ApplyMonitorsResponse, old: MonitorSpec | RuleSpec | None, new: MonitorSpec | RuleSpec
-) -> str:
-    """List it in `changes`, and say what has changed, if anything."""
-    (changes.added if old is None else changes.unchanged if old == new else changes.changed).append(new.name)
-    if old is None or old == new:
-        return "added" * (old is None)
-    before, after = ({field.name: value for field, value in spec.ListFields()} for spec in (old, new))
-    return f"changed {', '.join(key for key in before | after if before.get(key) != after.get(key))}"
+def with_verdicts(records: Records, rollout: Rollout) -> Rollout:
+    on_trial = 0 if rollout.role == COMPANION_ROLE_STANDBY else rollout.companion
+    if number := on_trial or rollout.candidate or rollout.passed_over or rollout.version:
+        rollout.verdicts.extend(records.verdicts(rollout.monitor, number))
+    return rollout
 
 
-def _add_rule(records: Records, rule: RuleSpec) -> int:
-    sha256 = hashlib.sha256(rule.SerializeToString(deterministic=True)).hexdigest()
-    info = VersionInfo(monitor=rule.name, state=pb.VERSION_STATE_PENDING, sha256=sha256, summary="rule", rule=rule)
-    records.move_all(rule.name, (pb.VERSION_STATE_PENDING,), pb.VERSION_STATE_RETIRED)
-    records.add_version(info)
-    return info.version
+def _add_candidate(records: Records, info: VersionInfo, data: bytes, actor: str) -> VersionInfo:
+    for known in records.versions(info.monitor):
+        if known.sha256 == info.sha256 and known.state != pb.VERSION_STATE_REFUSED:
+            return known
+    records.add_version(info, data)
+    records.note(info.monitor, actor, CHANGE_KIND_IMPORT, info.version, f"sha256 {info.sha256[:12]}")
+    Steps(records, info.monitor).prune()
+    return info
 
 
 def _packed(version: ModelVersion, about: VersionInfo) -> tuple[VersionInfo, bytes]:

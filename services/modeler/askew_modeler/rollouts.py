@@ -1,17 +1,23 @@
-"""The steps by which a monitor's versions come into force and leave it."""
+"""The steps by which the versions of a monitor or rule come into force and leave it."""
 
 from askew.data.time import DAY, NEVER, format_duration, stamp
-from askew.engine.monitor import same_windows
 from askew.errors import InvalidInput, NotReady
+from askew.specs.rollouts import guard_length
 from askew.v1 import modeler_pb2 as pb
 from askew.v1 import rollout_pb2 as kinds
-from askew.v1.modeler_pb2 import Job, RollOutRequest, VersionInfo
-from askew.v1.rollout_pb2 import Rollout
+from askew.v1.modeler_pb2 import RollOutRequest, VersionInfo
+from askew.v1.rollout_pb2 import Rollout, RolloutPolicy
+from askew_modeler.fitting import can_accompany, require_company, require_fitting
 from askew_modeler.records import ASKEW, IN_FORCE, ON_TRIAL, Records
 
-USUAL_HOLD = WARM_FOR = DAY
+USUAL_HOLD = DAY
 KEPT_NEWEST, KEPT_EARLIER = 10, 5
 
+STAGES = {
+    kinds.COMPANION_ROLE_SHADOW: kinds.STAGE_SHADOW,
+    kinds.COMPANION_ROLE_CANARY: kinds.STAGE_CANARY,
+    kinds.COMPANION_ROLE_STANDBY: kinds.STAGE_GUARD,
+}
 _TRIALS = {
     kinds.CHANGE_KIND_SHADOW: (kinds.COMPANION_ROLE_SHADOW, pb.VERSION_STATE_SHADOW),
     kinds.CHANGE_KIND_CANARY: (kinds.COMPANION_ROLE_CANARY, pb.VERSION_STATE_CANARY),
@@ -21,48 +27,62 @@ _TRIALS = {
 class Steps:
     """Each public method is one whole step, within the transaction of `records`."""
 
-    def __init__(self, records: Records, monitor: str) -> None:
+    def __init__(self, records: Records, monitor: str, rollout: Rollout | None = None) -> None:
         self._records, self._name = records, monitor
-        self.rollout: Rollout = records.rollout(monitor)
+        self.rollout: Rollout = rollout or records.rollout(monitor)
 
     def take(self, request: RollOutRequest) -> None:
-        """Do what a user asks."""
+        """Do what a user asks. That ends what was going on by itself."""
         if self._records.has_noted(self._name, request.request_id):
             return
         hold = request.hold.ToNanoseconds() if request.HasField("hold") else USUAL_HOLD
         if not 0 <= hold <= NEVER:
             raise InvalidInput("The hold must be from 0s to 100y.")
-        number = request.version
+        number, rollout = request.version, self.rollout
+        # Whoever rolls back may not know of a scheduled version's shadow, and means the live one.
+        trial = rollout.companion if self._is_trying and rollout.companion != rollout.candidate else 0
+        trial = trial or (0 if rollout.earlier else rollout.candidate)
+        self._pass_over()
+        rollout.ClearField("withdrawal")
         if request.kind in _TRIALS:
             detail = self._try(self._version(number), request)
         elif request.kind == kinds.CHANGE_KIND_PROMOTE:
-            detail = self._promote(self._version(number), hold)
+            detail = self._promote(self._version(number), hold, guarded=not request.unguarded)
         elif request.kind != kinds.CHANGE_KIND_ROLLBACK or number:
             raise InvalidInput("Ask for a shadow, canary or promotion of a version, or for a rollback with no version.")
-        elif self._is_trying:
-            number, detail = self.rollout.version, f"ended the trial of version {self.rollout.companion}"
+        elif trial:
+            number, detail = rollout.version, f"ended the trial of version {trial}"
             self._dismiss_companion()
         else:
-            detail, number = self._roll_back(hold), self.rollout.version
+            detail, number = self._roll_back() + self._hold(hold), rollout.version
         self._records.note(self._name, request.actor, request.kind, number, detail, request.request_id)
         self._save()
 
-    def admit(self, info: VersionInfo, job: Job) -> None:
-        """Put a newly trained version in force, unless that is for a user to decide."""
-        live, held = self._in_force(), self.rollout.held_until.ToNanoseconds() > self._records.now
-        is_first = live is None or live.spec != info.spec
-        if job.cause == pb.JOB_CAUSE_FEEDBACK or (not held and (is_first or job.cause == pb.JOB_CAUSE_SCHEDULE)):
-            self._records.note(self._name, ASKEW, kinds.CHANGE_KIND_PROMOTE, info.version, self._replace(info))
-            self.rollout.ClearField("held_until")
+    def follow_file(self, info: VersionInfo) -> None:
+        """Put in force the version of a spec that was just applied. That is the user's word, so nothing guards it."""
+        self.spec_changed()
+        if info.version != self.rollout.version:
+            was_tried = info.version == self.rollout.companion
+            self._dismiss_companion()
+            self._replace(info, keep_warm=was_tried, guarded=False)
+            self._save()
+
+    def spec_changed(self) -> None:
+        before = self.rollout.SerializeToString()
+        self._pass_over()
+        for field in ("held_until", "withdrawal", "passed_over", "failures", "guarded"):
+            self.rollout.ClearField(field)
+        if self.rollout.SerializeToString() != before:
             self._save()
 
     def refuse(self, number: int, reason: str) -> None:
         """The detector cannot run a version, and goes on with the one that it has."""
         self._records.set_state(self._name, number, pb.VERSION_STATE_REFUSED, reason)
         self._records.note(self._name, ASKEW, kinds.CHANGE_KIND_REFUSE, number, reason)
-        if self._name not in self._records.specs():
-            return
         rollout = self.rollout
+        if number == rollout.candidate:
+            self._pass_over()
+            rollout.refused = number
         if number in (rollout.version, rollout.companion):
             self._dismiss_companion()
         if number == rollout.version:
@@ -72,22 +92,15 @@ class Steps:
         rollout.earlier[:] = [one for one in rollout.earlier if one not in (number, rollout.version)]
         self._save()
 
-    def end_hold(self) -> None:
-        if self.rollout.HasField("held_until"):
-            self.rollout.ClearField("held_until")
-            self._records.save_rollout(self.rollout)
-
-    def end_standby(self) -> None:
-        self._dismiss_companion()
-        self._save()
-
     def abandon(self) -> None:
         """The monitor or rule is gone, or runs with no version from now on."""
         self._records.move_all(self._name, (*IN_FORCE, *ON_TRIAL), pb.VERSION_STATE_RETIRED)
         self._records.remove_rollout(self._name)
 
     def prune(self) -> None:
-        needed = {self.rollout.version, self.rollout.companion, *self.rollout.earlier}
+        rollout = self.rollout
+        needed = {rollout.version, rollout.companion, rollout.candidate, rollout.passed_over, *rollout.earlier}
+        needed.add(rollout.refused)
         for info in self._records.versions(self._name)[:-KEPT_NEWEST]:
             if info.version not in needed and info.state not in IN_FORCE:
                 self._records.remove_version(self._name, info.version)
@@ -98,8 +111,13 @@ class Steps:
     def _is_trying(self) -> bool:
         return self.rollout.role in (kinds.COMPANION_ROLE_SHADOW, kinds.COMPANION_ROLE_CANARY)
 
+    @property
+    def _policy(self) -> RolloutPolicy:
+        spec = self._records.applied(self._name)
+        return getattr(spec, "rollout", RolloutPolicy())
+
     def _version(self, number: int) -> VersionInfo:
-        return self._records.fitted_version(self._name, number)
+        return self._records.version(self._name, number)
 
     def _in_force(self) -> VersionInfo | None:
         return self._version(self.rollout.version) if self.rollout.version else None
@@ -108,76 +126,85 @@ class Steps:
         if (live := self._in_force()) is None:
             raise NotReady(f"{self._name} has no live version to compare it with. Promote it instead.")
         if info.version == live.version:
-            raise InvalidInput(f"Version {info.version} of {self._name} is the live one. Train another to try.")
-        self._require_same_windows(info, live)
+            raise InvalidInput(f"Version {info.version} of {self._name} is the live one. Make another to try.")
         is_canary = request.kind == kinds.CHANGE_KIND_CANARY
+        require_company(self._records, info, live, as_canary=is_canary)
         if is_canary and not 0 < request.share <= 1:
             raise InvalidInput(f"A canary's share is above 0 and up to 1, such as 0.1, and not {request.share:g}.")
-        self._dismiss_companion()
         role, state = _TRIALS[request.kind]
-        self.rollout.MergeFrom(Rollout(companion=info.version, role=role, share=request.share if is_canary else 0))
+        guarded = is_canary and not request.unguarded
+        self._accompany(Rollout(companion=info.version, role=role, share=request.share * is_canary, guarded=guarded))
         self._records.set_state(self._name, info.version, state)
-        return f"beside version {live.version}" + f", for {100 * request.share:g}% of the groups" * is_canary
+        whose = "actors" if info.HasField("rule") else "groups"
+        return f"beside version {live.version}" + f", for {100 * request.share:g}% of the {whose}" * is_canary
 
-    def _promote(self, info: VersionInfo, hold: int) -> str:
+    def _promote(self, info: VersionInfo, hold: int, *, guarded: bool) -> str:
         live = self._in_force()
         if live is not None and live.version == info.version:
+            self.rollout.guarded &= guarded or self._is_trying
             return f"already in force{self._hold(hold)}"
-        self._require_fitting(info, live)
+        require_fitting(self._records, info, live)
         self._dismiss_companion()
-        detail = self._replace(info) + self._hold(hold)
-        if live is not None and same_windows(live.spec, info.spec):
-            warm_until = stamp(self._records.now + WARM_FOR)
-            standby = Rollout(companion=live.version, role=kinds.COMPANION_ROLE_STANDBY, warm_until=warm_until)
-            self.rollout.MergeFrom(standby)
-        return detail
+        return self._replace(info, keep_warm=True, guarded=guarded) + self._hold(hold) + ", unguarded" * (not guarded)
 
-    def _roll_back(self, hold: int) -> str:
+    def _roll_back(self) -> str:
         if not self.rollout.earlier:
             raise NotReady(
                 f"{self._name} has no earlier version to go back to. `askew models list {self._name}` shows those "
                 "that can be promoted."
             )
         info, withdrawn = self._version(self.rollout.earlier.pop()), self.rollout.version
-        self._require_fitting(info, self._in_force())
+        require_fitting(self._records, info, self._in_force())
         self._put_in_force(info)
-        return f"from version {withdrawn}{self._hold(hold)}"
+        return f"from version {withdrawn}"
 
-    def _replace(self, info: VersionInfo) -> str:
-        rollout, replaced = self.rollout, self.rollout.version
-        earlier = [one for one in (*rollout.earlier, replaced) if one not in (0, info.version)]
+    def _replace(self, info: VersionInfo, *, keep_warm: bool, guarded: bool) -> str:
+        """A user's shadow or canary stays, and then there is no room for a standby."""
+        rollout, live = self.rollout, self._in_force()
+        earlier = [one for one in (*rollout.earlier, rollout.version) if one not in (0, info.version)]
         rollout.earlier[:] = earlier[-KEPT_EARLIER:]
         self._put_in_force(info)
-        return f"in place of version {replaced}" if replaced else "as the first"
+        length = guard_length(self._policy)
+        if keep_warm and length and live and can_accompany(live, info) and not self._is_trying:
+            until, role = stamp(self._records.now + length), kinds.COMPANION_ROLE_STANDBY
+            self._accompany(Rollout(companion=live.version, role=role, warm_until=until, guarded=guarded))
+        return f"in place of version {live.version}" if live else "as the first"
 
     def _put_in_force(self, info: VersionInfo) -> None:
-        if not (self._is_trying and same_windows(self._version(self.rollout.companion).spec, info.spec)):
+        rollout = self.rollout
+        self._pass_over()
+        if not (self._is_trying and can_accompany(self._version(rollout.companion), info)):
             self._dismiss_companion()
         # The detector may have taken a pending version already, so even the live one must be confirmed anew.
         self._records.move_all(self._name, (pb.VERSION_STATE_PENDING,), pb.VERSION_STATE_RETIRED)
         self._records.set_state(self._name, info.version, pb.VERSION_STATE_PENDING)
-        self.rollout.version, self.rollout.refused = info.version, 0
+        rollout.version = info.version
+        for field in ("refused", "passed_over", "failures", "withdrawal"):
+            rollout.ClearField(field)
 
     def _hold(self, hold: int) -> str:
+        if self._records.is_rule(self._name):
+            return ""
         self.rollout.held_until.CopyFrom(stamp(self._records.now + hold))
         return f", held for {format_duration(hold)}" * bool(hold)
 
+    def _pass_over(self) -> None:
+        """Take the scheduled version that is on its way, if any, no further."""
+        rollout = self.rollout
+        if rollout.candidate:
+            if rollout.companion == rollout.candidate:
+                self._dismiss_companion()
+            rollout.passed_over, rollout.candidate = rollout.candidate, 0
+            rollout.ClearField("decide_time")
+
+    def _accompany(self, companion: Rollout) -> None:
+        self._dismiss_companion()
+        self.rollout.MergeFrom(companion)
+
     def _dismiss_companion(self) -> None:
         self._records.move_all(self._name, ON_TRIAL, pb.VERSION_STATE_CANDIDATE)
-        for field in ("companion", "role", "share", "warm_until"):
+        for field in ("companion", "role", "share", "warm_until", "guarded"):
             self.rollout.ClearField(field)
-
-    def _require_fitting(self, info: VersionInfo, live: VersionInfo | None) -> None:
-        """Only askew.yml can change what a window is, since that ends the open windows and incidents."""
-        if not same_windows(info.spec, self._records.spec(self._name)):
-            self._require_same_windows(info, live)
-
-    def _require_same_windows(self, info: VersionInfo, live: VersionInfo | None) -> None:
-        if live is None or not same_windows(info.spec, live.spec):
-            raise InvalidInput(
-                f"Version {info.version} of {self._name} was trained on other windows than those that run now. "
-                f"`askew models show {self._name} {info.version}` gives its spec; apply that to go back to it."
-            )
 
     def _save(self) -> None:
         self.rollout.pending = True

@@ -13,6 +13,14 @@ MONITORS = sa.Table(
     sa.Column("spec", sa.LargeBinary, nullable=False),
 )
 
+# As last applied. After a rollout's step, another version may be in force.
+RULES = sa.Table(
+    "rules",
+    _TABLES,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("spec", sa.LargeBinary, nullable=False),
+)
+
 VERSIONS = sa.Table(
     "versions",
     _TABLES,
@@ -40,6 +48,15 @@ ROLLOUTS = sa.Table(
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
 
+VERDICTS = sa.Table(
+    "verdicts",
+    _TABLES,
+    sa.Column("monitor", sa.Text, primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("stage", sa.Integer, primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)
+
 CHANGES = sa.Table(
     "changes",
     _TABLES,
@@ -60,6 +77,18 @@ JOBS = sa.Table(
     sa.Column("error", sa.Text, nullable=False, default=""),
     sa.Column("cause", sa.Integer, nullable=False),
     sa.Column("actor", sa.Text, nullable=False),
+    # Empty unless it trains with other settings than the monitor's.
+    sa.Column("spec", sa.LargeBinary, nullable=False),
+    sa.Column("groups_done", sa.Integer, nullable=False, default=0),
+    sa.Column("groups_total", sa.Integer, nullable=False, default=0),
+    sa.Column("cancelled_by", sa.Text, nullable=False, default=""),
+    sa.Column("create_time", sa.BigInteger, nullable=False),
+    sa.Column("start_time", sa.BigInteger, nullable=False, default=0),
+    sa.Column("end_time", sa.BigInteger, nullable=False, default=0),
+    sa.Column("tries", sa.Integer, nullable=False, default=0),
+    # The modeler that runs it, and when its claim lapses.
+    sa.Column("holder", sa.Text, nullable=False, default=""),
+    sa.Column("held_until", sa.BigInteger, nullable=False, default=0),
     sqlite_autoincrement=True,
 )
 

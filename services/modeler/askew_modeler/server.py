@@ -1,5 +1,6 @@
 """The modeler service's calls, and its start."""
 
+import socket
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,19 +15,22 @@ from askew.runtime.service import Service
 from askew.specs.load import load_config
 from askew.specs.monitors import is_trained, why_untrained
 from askew.training.executor import LocalExecutor
+from askew.training.options import varied
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.modeler_pb2_grpc import ModelerServiceServicer, add_ModelerServiceServicer_to_server
+from askew.v1.rollout_pb2 import Rollout
+from askew.v1.rule_pb2 import RuleSpec
 from askew.v1.spec_pb2 import MonitorSpec
 from askew_modeler.backtests import Backtests
 from askew_modeler.feedback import FeedbackStore
-from askew_modeler.imports import checked_import
+from askew_modeler.imports import checked_import, checked_rule, joined
 from askew_modeler.jobs import Jobs
-from askew_modeler.registry import Registry
+from askew_modeler.marks import Marks
+from askew_modeler.registry import Registry, with_verdicts
+from askew_modeler.runner import Runner
 from askew_modeler.scheduler import Scheduler
 from askew_modeler.schema import MIGRATIONS
 from askew_modeler.trainer import Trainer
-
-_SYNC_SECONDS = 5
 
 
 class Modeler(ModelerServiceServicer):
@@ -50,28 +54,51 @@ class Modeler(ModelerServiceServicer):
     def ListMonitors(self, request: pb.ListMonitorsRequest, context: grpc.ServicerContext) -> pb.ListMonitorsResponse:
         skipped, size = page_bounds(request.page_size, request.page_token)
         page = list(self.registry.specs().values())[skipped : skipped + size]
-        live, notes = self.registry.live(), self._scheduler.review([spec.name for spec in page])
-        rollouts = self.registry.rollouts()
+        live, reviews = self.registry.live(), self._scheduler.review([spec.name for spec in page])
+        rollouts = self._rollouts([spec.name for spec in page])
         monitors = [
             pb.MonitorInfo(
                 spec=spec,
                 live_version=live.get(spec.name, pb.VersionInfo()).version,
                 group_count=live.get(spec.name, pb.VersionInfo()).group_count,
-                note=notes[spec.name][0],
+                note=reviews[spec.name].note,
+                trouble=reviews[spec.name].trouble,
                 rollout=rollouts.get(spec.name),
             )
             for spec in page
-            if spec.name in notes
+            if spec.name in reviews
         ]
         return pb.ListMonitorsResponse(monitors=monitors, next_page_token=next_token(page, size, skipped + size))
 
+    def ListRules(self, request: pb.ListRulesRequest, context: grpc.ServicerContext) -> pb.ListRulesResponse:
+        skipped, size = page_bounds(request.page_size, request.page_token)
+        with self.registry.read() as records:
+            page = list(records.rules().values())[skipped : skipped + size]
+        live, rollouts, rules = self.registry.live(), self._rollouts([rule.name for rule in page]), []
+        for rule in page:
+            info = live.get(rule.name, pb.VersionInfo(rule=rule))
+            note = "It differs from the rule that was applied last." * (info.rule != rule)
+            rules.append(pb.RuleInfo(spec=rule, live_version=info.version, note=note, rollout=rollouts.get(rule.name)))
+        return pb.ListRulesResponse(rules=rules, next_page_token=next_token(page, size, skipped + size))
+
     def Train(self, request: pb.TrainRequest, context: grpc.ServicerContext) -> pb.TrainResponse:
-        return pb.TrainResponse(
-            job=self._jobs.submit(self._trainable(request.monitor).name, pb.JOB_CAUSE_REQUEST, request.actor)
-        )
+        applied = spec = self._trainable(request.monitor)
+        if request.options or request.HasField("spec"):
+            spec = varied(applied, request.spec if request.HasField("spec") else applied, request.options)
+        job = self._jobs.submit(spec.name, pb.JOB_CAUSE_REQUEST, request.actor, None if spec == applied else spec)
+        return pb.TrainResponse(job=job)
 
     def GetJob(self, request: pb.GetJobRequest, context: grpc.ServicerContext) -> pb.GetJobResponse:
         return pb.GetJobResponse(job=self._jobs.get(request.id))
+
+    def ListJobs(self, request: pb.ListJobsRequest, context: grpc.ServicerContext) -> pb.ListJobsResponse:
+        before, size = page_bounds(request.page_size, request.page_token)
+        if not (page := self._jobs.before(before, size, request.monitor)) and request.monitor and not before:
+            self.registry.spec(request.monitor)
+        return pb.ListJobsResponse(jobs=page, next_page_token=next_token(page, size, page[-1].id if page else 0))
+
+    def CancelJob(self, request: pb.CancelJobRequest, context: grpc.ServicerContext) -> pb.CancelJobResponse:
+        return pb.CancelJobResponse(job=self._jobs.cancel(request.id, request.actor))
 
     def ListVersions(self, request: pb.ListVersionsRequest, context: grpc.ServicerContext) -> pb.ListVersionsResponse:
         after, size = page_bounds(request.page_size, request.page_token)
@@ -87,13 +114,22 @@ class Modeler(ModelerServiceServicer):
             yield pb.FetchVersionResponse(piece=piece)
 
     def ImportVersion(
-        self, request: pb.ImportVersionRequest, context: grpc.ServicerContext
+        self, request_iterator: Iterator[pb.ImportVersionRequest], context: grpc.ServicerContext
     ) -> pb.ImportVersionResponse:
-        version, about = checked_import(request.exported, self._trainable(request.monitor))
-        return pb.ImportVersionResponse(version=self.registry.add_imported(version, about, request.actor))
+        first = next(request_iterator, pb.ImportVersionRequest())
+        if first.info.HasField("rule"):
+            info = self.registry.add_rule(checked_rule(first.info, first.monitor), first.actor)
+        else:
+            spec = self._trainable(first.monitor)
+            version, about = checked_import(first.info, joined(first, request_iterator), spec)
+            info = self.registry.add_imported(version, about, first.actor)
+        return pb.ImportVersionResponse(version=info)
+
+    def ProposeRule(self, request: pb.ProposeRuleRequest, context: grpc.ServicerContext) -> pb.ProposeRuleResponse:
+        return pb.ProposeRuleResponse(version=self.registry.add_rule(request.rule, request.actor))
 
     def RollOut(self, request: pb.RollOutRequest, context: grpc.ServicerContext) -> pb.RollOutResponse:
-        self._trainable(request.monitor)
+        self._versioned(request.monitor)
         return pb.RollOutResponse(rollout=self.registry.roll_out(request))
 
     def GetRollout(self, request: pb.GetRolloutRequest, context: grpc.ServicerContext) -> pb.GetRolloutResponse:
@@ -109,7 +145,7 @@ class Modeler(ModelerServiceServicer):
     def SyncDeployments(
         self, request: pb.SyncDeploymentsRequest, context: grpc.ServicerContext
     ) -> pb.SyncDeploymentsResponse:
-        return self.registry.sync(request, _SYNC_SECONDS if request.wait else 0)
+        return self.registry.sync(request)
 
     def Backtest(self, request: pb.BacktestRequest, context: grpc.ServicerContext) -> Iterator[pb.BacktestResponse]:
         return self._backtests.run(request)
@@ -118,13 +154,14 @@ class Modeler(ModelerServiceServicer):
         return self._trainer.forecast(request)
 
     def AddFeedback(self, request: pb.AddFeedbackRequest, context: grpc.ServicerContext) -> pb.AddFeedbackResponse:
-        stored = self._feedback.add(request.feedback, self._trainable(request.feedback.monitor))
-        self._jobs.submit(stored.monitor, pb.JOB_CAUSE_FEEDBACK)
+        spec = self._versioned(request.feedback.monitor)
+        stored = self._feedback.add(request.feedback, spec)
+        self._learn(spec)
         return pb.AddFeedbackResponse(feedback=stored)
 
     def ListFeedback(self, request: pb.ListFeedbackRequest, context: grpc.ServicerContext) -> pb.ListFeedbackResponse:
         after, size = page_bounds(request.page_size, request.page_token)
-        page = self._feedback.of(self.registry.spec(request.monitor).name, after, size)
+        page = self._feedback.of(self.registry.applied(request.monitor).name, after, size)
         return pb.ListFeedbackResponse(
             feedback=page, next_page_token=next_token(page, size, page[-1].id if page else 0)
         )
@@ -132,9 +169,22 @@ class Modeler(ModelerServiceServicer):
     def RemoveFeedback(
         self, request: pb.RemoveFeedbackRequest, context: grpc.ServicerContext
     ) -> pb.RemoveFeedbackResponse:
-        self._feedback.remove(self._trainable(request.monitor).name, request.id)
-        self._jobs.submit(request.monitor, pb.JOB_CAUSE_FEEDBACK)
+        spec = self._versioned(request.monitor)
+        self._feedback.remove(spec.name, request.id)
+        self._learn(spec)
         return pb.RemoveFeedbackResponse()
+
+    def _learn(self, spec: MonitorSpec | RuleSpec) -> None:
+        if isinstance(spec, MonitorSpec):
+            self._jobs.submit(spec.name, pb.JOB_CAUSE_FEEDBACK)
+
+    def _rollouts(self, names: list[str]) -> dict[str, Rollout]:
+        with self.registry.read() as records:
+            rollouts = records.rollouts()
+            return {name: with_verdicts(records, rollouts[name]) for name in names if name in rollouts}
+
+    def _versioned(self, name: str) -> MonitorSpec | RuleSpec:
+        return spec if isinstance(spec := self.registry.applied(name), RuleSpec) else self._trainable(name)
 
     def _trainable(self, name: str) -> MonitorSpec:
         spec = self.registry.spec(name)
@@ -144,8 +194,8 @@ class Modeler(ModelerServiceServicer):
 
 
 def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Modeler:
-    settings = service.settings
-    database = Database(service.own_folder() / "registry.db", MIGRATIONS)
+    settings, folder = service.settings, service.own_folder()
+    database = Database(folder / "registry.db", MIGRATIONS)
     service.on_close(database.close)
     registry, feedback = Registry(database, clock), FeedbackStore(database)
     if settings.config:
@@ -155,13 +205,16 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Modeler:
     service.on_close(ingest.close)
     service.on_close(detector.close)
     trainer = Trainer(registry, feedback, executor, ingest, detector, clock)
-    jobs = Jobs(database, trainer, service.stopping)
-    scheduler = Scheduler(registry, jobs, trainer, clock)
-    backtests = Backtests(registry, feedback, trainer, ingest)
-    service.on_close(backtests.close)
+    # Only one process at a time can hold the folder.
+    jobs = Jobs(database, f"{socket.gethostname()}:{folder.resolve()}", clock)
+    runner, scheduler = Runner(jobs, trainer, service.stopping), Scheduler(registry, jobs, trainer, clock)
+    service.on_close((backtesters := LocalExecutor()).rest)
+    backtests = Backtests(registry, feedback, trainer, backtesters, ingest, settings.peers, clock)
     modeler = Modeler(registry, feedback, trainer, jobs, scheduler, backtests)
-    service.repeat(jobs.work, wake=jobs.wake.set)
+    service.repeat(runner.work, wake=jobs.wake.set)
     service.on_close(executor.rest)
+    service.repeat(runner.tend, pause=0.2)
+    service.repeat(Marks(registry, feedback, detector).refresh, pause=1)
     service.repeat(scheduler.start_due_jobs, pause=1)
     service.serve("askew.v1.ModelerService", partial(add_ModelerServiceServicer_to_server, modeler)).set_ready(True)
     return modeler

@@ -16,13 +16,15 @@ from askew.training.versions import join_shares
 from askew.v1.detector_pb2 import ListOpenIncidentsRequest
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
 from askew.v1.model_pb2 import ModelVersion
-from askew.v1.modeler_pb2 import ForecastRequest, ForecastResponse, Job, VersionInfo
+from askew.v1.modeler_pb2 import JOB_CAUSE_SCHEDULE, ForecastRequest, ForecastResponse, Job, VersionInfo
 from askew.v1.spec_pb2 import MODEL_KIND_REGRESSION, MonitorSpec
 from askew.windows import Grid
 from askew.windows.groups import Key, key_of
 from askew_modeler.extents import Extent, describe, needed_sources, value_extent
 from askew_modeler.feedback import FeedbackStore
 from askew_modeler.forecasts import forecast
+from askew_modeler.gate import run_gate
+from askew_modeler.jobs import Jobs
 from askew_modeler.registry import Registry
 from askew_modeler.shares import Span, fit_share, plan_shares
 
@@ -58,10 +60,10 @@ class Trainer:
         span = self.span(spec, value_extent(spec, self.describe))
         return forecast(request, spec, span, self._feedback.of(spec.name), self._ingest)
 
-    def train(self, job: Job, progress: Callable[[int, int], None]) -> int:
-        """Store a new version and return its number. `progress` hears of groups done and groups in all."""
+    def train(self, job: Job, jobs: Jobs) -> int:
+        """Store a new version, which ends the job, and return its number."""
         name = job.monitor
-        spec = self._registry.spec(name)
+        spec = job.spec if job.HasField("spec") else self._registry.spec(name)
         stored = {source: self.describe(source) for source in needed_sources(spec)}
         span = self.span(spec, value_extent(spec, stored.__getitem__))
         feedback = [one for one in self._feedback.of(name) if one.end.ToNanoseconds() > span.start]
@@ -70,9 +72,9 @@ class Trainer:
 
         def fitted() -> Iterator[ModelVersion]:
             done = 0
-            progress(done, total)
+            jobs.renew(job, groups_done=0, groups_total=total)
             for share, result in zip(shares, self._executor.map(fit_share, shares), strict=True):
-                progress(done := done + len(share.keys), total)
+                jobs.renew(job, groups_done=(done := done + len(share.keys)))
                 yield ModelVersion.FromString(result)
 
         version = join_shares(spec, fitted(), span.until)
@@ -87,7 +89,10 @@ class Trainer:
         about = VersionInfo(trained_from=stamp(span.start), summary=_summary(version, total), libraries=_libraries())
         for fit in version.fits:
             fit.ClearField("descriptions")
-        return self._registry.add_trained(version, about, job)
+        live, backtest = self._registry.in_force(name), None
+        if job.cause == JOB_CAUSE_SCHEDULE and live is not None and live.spec == spec:
+            backtest = run_gate(self._registry, self._executor, live, shares)
+        return self._registry.add_trained(version, about, job, jobs, backtest)
 
     def _open_incidents(self, spec: MonitorSpec) -> dict[Key, int]:
         # Training goes on without the detector: the fits set a large departure aside by themselves.

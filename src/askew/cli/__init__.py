@@ -1,11 +1,13 @@
 """The `askew` command. Commands import what they need when they run, so that `--help` and `status` start fast."""
 
+import atexit
+import gc
 import io
 import sys
 
 import typer
 
-from askew.cli import alerts, data, detect, feedback, forecast, monitors, rules, services, sources, versions
+from askew.cli import alerts, data, detect, feedback, forecast, jobs, monitors, rules, services, sources, versions
 from askew.cli.common import say
 from askew.errors import AskewError
 
@@ -25,7 +27,7 @@ for command in (
     services.status,
     monitors.check,
     monitors.apply,
-    monitors.train,
+    jobs.train,
     versions.backtest,
     monitors.findings,
     data.export,
@@ -35,12 +37,16 @@ app.command("test")(rules.run_tests)
 app.command("import")(data.import_)
 app.add_typer(sources.commands)
 app.add_typer(alerts.commands)
+app.add_typer(jobs.jobs, name="jobs")
 app.add_typer(versions.models, name="models")
 app.add_typer(versions.rollout, name="rollout")
 app.add_typer(feedback.feedback, name="feedback")
 
 
 def main() -> None:
+    # Loading numba and polars makes many objects and no garbage. Searching them, then and at exit, takes 0.4 s.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # A label must not be able to crash a command in a terminal that cannot show it.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

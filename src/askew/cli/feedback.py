@@ -1,13 +1,16 @@
 """`askew feedback`."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from askew.cli.common import Address, Json, connect, say, show
 from askew.cli.monitors import Monitor
 from askew.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from askew.client import Client
 
 Note = Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever reads this later.")]
 
@@ -22,7 +25,7 @@ def _about_an_incident(kind: str) -> Callable[..., None]:
     ) -> None:
         with connect(address) as client:
             stored = client.mark(incident, kind, note=note)
-        say(f"Noted as feedback {stored.id}. {stored.monitor} is training again.")
+            say(f"Noted as feedback {stored.id}. {_effect(client, stored.monitor)}")
 
     return command
 
@@ -69,4 +72,9 @@ def remove(monitor: Monitor, id: Annotated[int, typer.Argument(min=1, max=1 << 6
     """Take feedback back."""
     with connect(address) as client:
         client.remove_feedback(monitor, id)
-    say(f"Removed feedback {id}. {monitor} is training again.")
+        say(f"Removed feedback {id}. {_effect(client, monitor)}")
+
+
+def _effect(client: "Client", name: str) -> str:
+    is_rule = any(version.summary == "rule" for version in client.versions(name)[-1:])
+    return f"Backtests and verdicts of {name} go by that." if is_rule else f"{name} is training again."

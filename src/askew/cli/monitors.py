@@ -1,13 +1,14 @@
-"""`askew check`, `apply`, `train` and `findings`."""
+"""`askew check`, `apply` and `findings`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from askew.cli.common import Address, Json, connect, finding_line, progress_bar, say, show
+from askew.cli.common import Address, Json, connect, finding_line, say, show
 from askew.cli.comparisons import backtest_lines
 from askew.data.words import counted
+from askew.errors import InvalidInput
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="FILE")]
 Monitor = Annotated[str, typer.Argument(metavar="MONITOR")]
@@ -30,15 +31,20 @@ def check(file: ConfigFile = Path("askew.yml")) -> None:
 def apply(
     file: ConfigFile = Path("askew.yml"),
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Change nothing, and backtest new and changed monitors.")
+        bool, typer.Option("--dry-run", help="Change nothing, and backtest what is new or changed.")
+    ] = False,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Put nothing in force, and run what is changed as shadows.")
     ] = False,
     address: Address = None,
 ) -> None:
     """Put a configuration file in force, in place of the present one."""
     from askew.cli.status import false_alarms_to_expect
 
-    if dry_run:
-        _preview(file, address)
+    if dry_run and shadow:
+        raise InvalidInput("--dry-run starts nothing, so it cannot have --shadow. Leave one of them out.")
+    if dry_run or shadow:
+        (_preview if dry_run else _shadow)(file, address)
         return
     with connect(address) as client:
         changes = client.apply(file)
@@ -58,19 +64,19 @@ def _preview(file: Path, address: str | None) -> None:
         show(f"{name} could not be backtested. {reason}")
 
 
+def _shadow(file: Path, address: str | None) -> None:
+    with connect(address, retry_seconds=5) as client:
+        shadows = client.shadow_changes(file)
+    for one in shadows.started:
+        say(f"Version {one.companion} of {one.monitor} is a shadow. See `askew rollout compare {one.monitor}`.")
+    for name, reason in shadows.skipped.items():
+        say(f"{name} has no shadow. {reason}")
+    unchanged = "" if shadows.started or shadows.skipped else "No monitor or rule is changed. "
+    say(f"{unchanged}Nothing was applied; `askew apply {file}` does that.")
+
+
 def _described(changes: dict[str, list[str]]) -> str:
     return "; ".join(f"{change} {', '.join(names)}" for change, names in changes.items() if names) or "none"
-
-
-def train(monitor: Monitor, address: Address = None) -> None:
-    """Train a monitor now, and wait. The first version for its spec goes live; any other is a candidate."""
-    with connect(address, retry_seconds=5) as client, progress_bar("Training") as progress:
-        version = client.train(monitor, progress=lambda done, total: progress(done / total))
-    states = {"pending": "will go live when the detector is back", "candidate": "is a candidate"}
-    state = states.get(version.state, f"is {version.state}")
-    say(f"Version {version.version} of {monitor} {state}. {counted(version.groups, 'group')}: {version.summary}.")
-    if version.state == "candidate":
-        say(f"Try it with `askew rollout shadow {monitor} {version.version}`, or put it in force with `promote`.")
 
 
 def findings(
@@ -84,7 +90,6 @@ def findings(
 ) -> None:
     """List findings, oldest first."""
     from askew.client.results import to_json
-    from askew.errors import InvalidInput
 
     if follow and since:
         raise InvalidInput("--follow prints only new findings, so it cannot have --since. Leave one of them out.")

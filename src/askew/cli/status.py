@@ -13,10 +13,11 @@ from askew.errors import Unavailable
 from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import GetDetectorStatusRequest, MonitorStatus, RuleStatus
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
-from askew.v1.modeler_pb2 import ListMonitorsRequest, MonitorInfo
+from askew.v1.modeler_pb2 import ListMonitorsRequest, ListRulesRequest, MonitorInfo, RuleInfo
 from askew.v1.rollout_pb2 import COMPANION_ROLE_CANARY, COMPANION_ROLE_SHADOW, CompanionRole
 
 _NOTICEABLE_LAG = 5 * SECOND
+_TRIALS = (COMPANION_ROLE_SHADOW, COMPANION_ROLE_CANARY)
 _LEFT_OUT = {
     "late": "too late to judge",
     "no_actor": "with no actor",
@@ -83,13 +84,22 @@ def _monitors(link: Connection) -> list[MonitorInfo]:
 
 def _modeler(link: Connection) -> Iterator[str]:
     monitors = _monitors(link)
-    for monitor in monitors:
-        version = f"version {monitor.live_version} is live." if monitor.live_version else "no version."
-        if monitor.rollout.role in (COMPANION_ROLE_SHADOW, COMPANION_ROLE_CANARY):
-            version += f" Version {monitor.rollout.companion} is its {word(CompanionRole, monitor.rollout.role)}."
-        yield f"{monitor.spec.name}: {version} {monitor.note}".rstrip()
+    yield from map(_standing, monitors)
+    pages = link.pages("modeler", link.modeler.ListRules, ListRulesRequest())
+    for rule in (rule for page in pages for rule in page.rules):
+        if rule.note or rule.rollout.role in _TRIALS or rule.rollout.HasField("withdrawal"):
+            yield _standing(rule)
     if not monitors:
         yield "No monitors. Add them with `askew apply askew.yml`."
+
+
+def _standing(info: MonitorInfo | RuleInfo) -> str:
+    rollout, text = info.rollout, f"version {info.live_version} is live." if info.live_version else "no version."
+    if rollout.role in _TRIALS:
+        text += f" Version {rollout.companion} is its {word(CompanionRole, rollout.role)}."
+    if rollout.HasField("withdrawal"):
+        text += f" Version {rollout.withdrawal.version} was withdrawn, because it flooded."
+    return f"{info.spec.name}: {text} {info.note}".rstrip()
 
 
 def _detector(link: Connection) -> Iterator[str]:

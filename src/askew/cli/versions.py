@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from askew.cli.common import Address, Json, connect, say, show
-from askew.cli.comparisons import backtest_lines, outcome_lines, short_time
+from askew.cli.comparisons import backtest_lines, outcome_lines, short_time, verdict_text
 from askew.cli.monitors import Monitor
 
 if TYPE_CHECKING:
@@ -18,8 +18,9 @@ Number = Annotated[int, typer.Argument(metavar="VERSION")]
 Hold = Annotated[
     str | None, typer.Option(metavar="DURATION", help="How long no scheduled training replaces it. [default: 1d]")
 ]
+Guard = Annotated[bool, typer.Option(help="Undo it if its alerts flood beyond those of the version before.")]
 
-models = typer.Typer(help="Look at a monitor's versions, and move them between servers.", no_args_is_help=True)
+models = typer.Typer(help="Look at stored versions, and move them between servers.", no_args_is_help=True)
 rollout = typer.Typer(help="Try a version, put it in force, or take it back.", no_args_is_help=True)
 
 
@@ -100,19 +101,20 @@ def shadow(monitor: Monitor, version: Number, address: Address = None) -> None:
 def canary(
     monitor: Monitor,
     version: Number,
-    share: Annotated[float, typer.Option(help="Of the groups: above 0, and up to 1.")] = 0.1,
+    share: Annotated[float, typer.Option(help="Of the groups or actors: above 0, and up to 1.")] = 0.1,
+    guard: Guard = True,
     address: Address = None,
 ) -> None:
-    """Give a version a share of the groups."""
+    """Give a version a share of the groups or actors."""
     with connect(address) as client:
-        say(_standing(client.canary(monitor, version, share)))
+        say(_standing(client.canary(monitor, version, share, guard=guard)))
 
 
 @rollout.command()
-def promote(monitor: Monitor, version: Number, hold: Hold = None, address: Address = None) -> None:
+def promote(monitor: Monitor, version: Number, hold: Hold = None, guard: Guard = True, address: Address = None) -> None:
     """Put a version in force."""
     with connect(address) as client:
-        say(_standing(client.promote(monitor, version, hold=hold)))
+        say(_standing(client.promote(monitor, version, hold=hold, guard=guard)))
 
 
 @rollout.command()
@@ -124,12 +126,13 @@ def rollback(monitor: Monitor, hold: Hold = None, address: Address = None) -> No
 
 @rollout.command()
 def status(monitor: Monitor, json: Json = False, address: Address = None) -> None:
-    """Say which versions run, and which a rollback would bring back."""
+    """Say which versions run, how they fare, and which a rollback would bring back."""
     from askew.client.results import to_json
 
     with connect(address) as client:
         found = client.rollout(monitor)
-    show(to_json(found) if json else _standing(found))
+    verdicts = (f"  Version {one.version}, {one.stage}: {verdict_text(one)}" for one in found.verdicts)
+    show(to_json(found) if json else "\n".join([_standing(found), *verdicts]))
 
 
 @rollout.command()
@@ -142,10 +145,14 @@ def compare(monitor: Monitor, json: Json = False, address: Address = None) -> No
     if json:
         show(to_json(found))
     elif found.since is None:
-        say(f"Version {found.version} of {monitor} has judged no window yet.")
+        say(f"Version {found.version} of {monitor} has judged nothing yet.")
     else:
         show(f"Incidents of version {found.version} of {monitor} since {short_time(found.since)}:")
         show("\n".join(outcome_lines(found)))
+        if found.verdict:
+            show(f"Verdict: {verdict_text(found.verdict)}")
+        if found.verdict and found.verdict.recorded_until:
+            say(f"From {short_time(found.verdict.recorded_until)} on there were too many to list.")
 
 
 def backtest(
@@ -170,12 +177,21 @@ def _standing(found: "Rollout") -> str:
         return f"{found.monitor} has no version in force."
     state = "is waiting for the detector" if found.pending else "is live"
     sentences = [f"Version {found.version} of {found.monitor} {state}."]
+    if found.withdrawal:
+        sentences.append(f"Version {found.withdrawal.version} was withdrawn, because it flooded.")
+    is_trial = found.role in ("shadow", "canary") and found.companion != found.candidate
     if found.warm_until:
-        sentences.append(f"Version {found.companion} stays warm until {short_time(found.warm_until)}.")
-    elif found.companion:
-        share = f", for {100 * found.share:g}% of the groups" if found.share else ""
+        guard = ", and a flood brings it back" * found.guarded
+        sentences.append(f"Version {found.companion} stays warm until {short_time(found.warm_until)}{guard}.")
+    elif is_trial:
+        share = f", with a share of {100 * found.share:g}%" if found.share else ""
         sentences.append(f"Version {found.companion} is its {found.role}{share}. A rollback ends that.")
-    if found.earlier and found.role in (None, "standby"):
+    if found.candidate:
+        passed = any(one.stage == "shadow" and one.outcome == "pass" for one in found.verdicts)
+        shadowing = found.decide_time and found.decide_time > datetime.now(UTC) and not passed
+        until = f"is a shadow until {short_time(found.decide_time)} at most" if shadowing and found.decide_time else ""
+        sentences.append(f"Version {found.candidate}, a scheduled one, {until or 'waits for the hours of promotion'}.")
+    if found.earlier and not is_trial:
         sentences.append(f"A rollback brings back version {found.earlier[0]}.")
     if found.held_until and found.held_until > datetime.now(UTC):
         sentences.append(f"Scheduled training is on hold until {short_time(found.held_until)}.")
@@ -187,6 +203,7 @@ def _record(version: "Version") -> dict[str, str]:
     if version.summary != "rule":
         record |= {"trained on": _training_range(version), "groups": f"{version.groups:,}", "models": version.summary}
     record |= {"sha256": version.sha256} | ({"refusal": version.refusal} if version.refusal else {})
+    record |= {f"verdict.{one.stage}": verdict_text(one) for one in version.verdicts}
     record |= {f"library.{name}": release for name, release in version.libraries.items()}
     for key, value in version.spec.items():
         record[f"spec.{key}"] = value if isinstance(value, str) else json_text.dumps(value, ensure_ascii=False)

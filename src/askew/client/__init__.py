@@ -3,7 +3,7 @@
 from askew.client.alert_results import Acknowledgement, Alert, Delivery, FailedMessage, Silence
 from askew.client.buffer import Buffer, Counts
 from askew.client.client import Client
-from askew.client.comparison import Backtest, Comparison, Incident, Preview
+from askew.client.comparison import Backtest, Comparison, Incident, Preview, Shadows
 from askew.client.limits import DeadlineExceeded, deadline
 from askew.client.results import (
     Contributor,
@@ -20,9 +20,10 @@ from askew.client.results import (
     WriteResult,
 )
 from askew.client.source_results import Field, Metric, Stream
-from askew.client.version_results import Change, Rollout, Version
+from askew.client.version_results import Accuracy, Change, Job, Rollout, Verdict, Version
 
 __all__ = [
+    "Accuracy",
     "Acknowledgement",
     "Alert",
     "Backtest",
@@ -40,6 +41,7 @@ __all__ = [
     "Field",
     "Finding",
     "Incident",
+    "Job",
     "Judgement",
     "MatchedEvent",
     "Metric",
@@ -50,8 +52,10 @@ __all__ = [
     "RefusedRowsWarning",
     "RelatedIncident",
     "Rollout",
+    "Shadows",
     "Silence",
     "Stream",
+    "Verdict",
     "Version",
     "WriteResult",
     "deadline",

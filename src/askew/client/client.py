@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, Self
 from askew.client.alerts import AlertCalls
 from askew.client.arguments import checked
 from askew.client.buffer import BufferCalls
-from askew.client.comparison import Backtest, Preview
+from askew.client.comparison import Backtest, Preview, Shadows
 from askew.client.connection import Connection
+from askew.client.jobs import JobCalls
 from askew.client.results import Feedback, Finding, Judgement, RefusedRowsWarning, WriteResult
 from askew.client.sources import SourceCalls
-from askew.client.versions import VersionCalls, actor
+from askew.client.versions import actor
 from askew.data.enums import number_of
 from askew.data.time import parse_time, stamp
 from askew.errors import InvalidInput, NotFound, NotReady, Unavailable
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from askew.client.writing import SampleWriter
+    from askew.v1.config_pb2 import Config
 
 When = str | date
 
@@ -35,7 +37,7 @@ _RULE_SECONDS = 180
 
 
 @checked
-class Client(AlertCalls, BufferCalls, SourceCalls, VersionCalls):
+class Client(AlertCalls, BufferCalls, JobCalls, SourceCalls):
     """`address` is ingest's, and the other services are on the next ports. Threads may share a client.
 
     A call that finds its service down or overloaded is repeated for `retry_seconds`, then raises Unavailable.
@@ -139,24 +141,49 @@ class Client(AlertCalls, BufferCalls, SourceCalls, VersionCalls):
             modeler_pb2.ApplyMonitorsRequest(monitors=config.monitors, rules=config.rules, actor=actor()),
         )
         for name in sorted({rule.name for rule in config.rules}.difference(reply.unchanged)):
-            if self._await_live(name, self.versions(name)[-1].version, _RULE_SECONDS).state == "pending":
+            number = [one.version for one in self.history(name) if one.kind == "apply"][-1]
+            if number and self._await_live(name, number, _RULE_SECONDS).state == "pending":
                 break
         return _by_change(reply)
 
     def preview(self, path: str | PathLike[str]) -> Preview:
-        """Say what `apply` would change, and backtest the monitors that it would add or change."""
+        """Say what `apply` would change, and backtest the monitors and rules that it would add or change."""
+        config, changes = self._dry_run(path)
+        preview = Preview(changes, [], {})
+        requests = [modeler_pb2.BacktestRequest(monitor=spec.name, spec=spec) for spec in config.monitors]
+        requests += [modeler_pb2.BacktestRequest(monitor=rule.name, rule=rule) for rule in config.rules]
+        for request in requests:
+            if request.monitor not in changes["unchanged"]:
+                try:
+                    preview.backtests.append(self._backtest(request))
+                except (InvalidInput, NotFound, NotReady) as error:
+                    preview.untested[request.monitor] = str(error)
+        return preview
+
+    def shadow_changes(self, path: str | PathLike[str]) -> Shadows:
+        """Run each monitor and rule that a file changes as a shadow. A later `apply` of it puts those in force."""
+        (config, changes), link = self._dry_run(path), self.connection
+        shadows = Shadows([], {name: f"It would be {how}." for how in ("added", "removed") for name in changes[how]})
+        monitors, rules = {spec.name: spec for spec in config.monitors}, {rule.name: rule for rule in config.rules}
+        for name in changes["changed"]:
+            try:
+                if name in rules:
+                    request = modeler_pb2.ProposeRuleRequest(rule=rules[name], actor=actor())
+                    number = link.call("modeler", link.modeler.ProposeRule, request).version.version
+                else:
+                    job = self._submit(modeler_pb2.TrainRequest(monitor=name, spec=monitors[name]))
+                    number = self.follow_job(job.id).version
+                shadows.started.append(self.shadow(name, number))
+            except (InvalidInput, NotFound, NotReady) as error:
+                shadows.skipped[name] = str(error)
+        return shadows
+
+    def _dry_run(self, path: str | PathLike[str]) -> tuple["Config", dict[str, list[str]]]:
         from askew.specs.load import load_config
 
         config, link = load_config(Path(path)), self.connection
         request = modeler_pb2.ApplyMonitorsRequest(monitors=config.monitors, rules=config.rules, dry_run=True)
-        preview = Preview(_by_change(link.call("modeler", link.modeler.ApplyMonitors, request)), [], {})
-        for spec in config.monitors:
-            if spec.name not in preview.changes["unchanged"]:
-                try:
-                    preview.backtests.append(self._backtest(modeler_pb2.BacktestRequest(monitor=spec.name, spec=spec)))
-                except (InvalidInput, NotFound, NotReady) as error:
-                    preview.untested[spec.name] = str(error)
-        return preview
+        return config, _by_change(link.call("modeler", link.modeler.ApplyMonitors, request))
 
     def backtest(self, monitor: str, version: int | None = None, *, since: When | None = None) -> Backtest:
         """Replay stored history with a version, and with the live one. Nothing is sent."""
@@ -180,17 +207,17 @@ class Client(AlertCalls, BufferCalls, SourceCalls, VersionCalls):
         return forecast_frame(self.connection, request)
 
     def mark(self, incident: str, kind: str, *, note: str = "") -> Feedback:
-        """Say that an incident was `real` or `false`, or `accept` its level. The start of its id is enough."""
+        """Say that an incident or match was `real` or `false`, or `accept` its level. The start of its id is enough."""
         findings = [finding for finding in self.findings() if finding.incident.startswith(incident)]
         if len({finding.incident for finding in findings}) != 1:
             count = "More than one incident's" if findings else "No incident's"
             raise NotFound(f"{count} id starts with {incident!r}. `askew findings` shows them.")
         last = findings[-1]
-        if last.cause == "rule":
-            raise InvalidInput("That is a match of a rule, which learns nothing from feedback. Change it in askew.yml.")
-        if last.cause != "anomaly":
+        if last.cause not in ("anomaly", "rule"):
             raise InvalidInput("That incident is about the feed, which no training can change.")
-        end = parse_time(last.time) if last.kind == "resolved" else max(time.time_ns(), parse_time(last.time))
+        # A match includes its last event, whose time may be finer than a datetime.
+        ends = {"resolved": parse_time(last.time), "match": parse_time(last.time) + 1000}
+        end = ends.get(last.kind) or max(time.time_ns(), parse_time(last.time))
         feedback = feedback_pb2.Feedback(
             monitor=last.name,
             labels=last.labels,

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from askew.client.results import Finding
+from askew.client.version_results import Accuracy, Rollout, Verdict
 from askew.data.time import to_datetime
 from askew.v1.modeler_pb2 import BacktestResponse
 
@@ -19,8 +20,12 @@ class Incident:
     end: datetime | None
     severity: str
     summary: str
+    is_match: bool = False
 
     def overlaps(self, other: Self) -> bool:
+        # A rule's match may take no time at all.
+        if self.start == other.start or (self.end is not None and self.end == other.end):
+            return True
         return (self.end is None or other.start < self.end) and (other.end is None or self.start < other.end)
 
 
@@ -36,6 +41,7 @@ class Comparison:
     gained: list[Incident]
     lost: list[Incident]
     same: list[Incident]
+    verdict: Verdict | None
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,9 @@ class Backtest:
     gained: list[Incident]
     lost: list[Incident]
     same: list[Incident]
+    # None unless people have marked incidents of the span.
+    accuracy: Accuracy | None
+    baseline_accuracy: Accuracy | None
 
     @classmethod
     def decode(cls, monitor: str, replies: list[BacktestResponse]) -> Self:
@@ -72,6 +81,8 @@ class Backtest:
             gained=gained,
             lost=lost,
             same=same,
+            accuracy=Accuracy.of(sides[0][-1], "accuracy"),
+            baseline_accuracy=Accuracy.of(sides[1][-1], "accuracy") if sides[1] else None,
         )
 
 
@@ -80,34 +91,50 @@ class Preview:
     """What applying a file would do."""
 
     changes: dict[str, list[str]]
-    # Of the monitors that are added or changed. Those that could not be backtested have a reason instead.
+    # Of the monitors and rules that are added or changed. Those that could not be backtested have a reason instead.
     backtests: list[Backtest]
     untested: dict[str, str]
 
 
+@dataclass(frozen=True)
+class Shadows:
+    """What trying a file's changes has started."""
+
+    started: list[Rollout]
+    # Why each of the other changes was left out.
+    skipped: dict[str, str]
+
+
 def compare(
-    monitor: str, version: int, since: datetime, heard: Iterable[Finding], unheard: Iterable[Finding]
+    monitor: str,
+    version: int,
+    since: datetime,
+    heard: Iterable[Finding],
+    unheard: Iterable[Finding],
+    verdict: Verdict | None,
 ) -> Comparison:
     """`heard` are all the monitor's findings, and `unheard` those of this trial that nobody was told."""
     on_trial: list[Finding] = []
     live: list[Finding] = []
+    until = verdict and verdict.recorded_until
     for finding in sorted((*heard, *unheard), key=lambda one: one.time):
-        if finding.cause == "anomaly":
+        if finding.cause in ("anomaly", "rule") and (until is None or finding.time <= until):
             # Both sides start from the incidents that were open.
             shared = finding.time <= since
             for side in (on_trial, live) if shared else (on_trial if finding.version == version else live,):
                 side.append(finding)
     ours, theirs = _incidents(on_trial), _incidents(live)
     gained, same = _split(ours, theirs, since)
-    return Comparison(monitor, version, since, gained, _split(theirs, ours, since)[0], same)
+    return Comparison(monitor, version, since, gained, _split(theirs, ours, since)[0], same, verdict)
 
 
 def _incidents(findings: list[Finding]) -> list[Incident]:
     incidents: dict[str, Incident] = {}
     for one in findings:
-        known = incidents.get(one.incident) or Incident(one.labels, one.start, None, one.severity, one.summary)
+        first = Incident(one.labels, one.start, None, one.severity, one.summary, one.kind == "match")
+        known = incidents.get(one.incident, first)
         incidents[one.incident] = replace(
-            known, severity=one.severity, end=one.time if one.kind == "resolved" else None
+            known, severity=one.severity, end=one.time if one.kind in ("resolved", "match") else None
         )
     return list(incidents.values())
 
@@ -120,6 +147,7 @@ def _split(own: list[Incident], others: list[Incident], since: datetime) -> tupl
     alone: list[Incident] = []
     shared: list[Incident] = []
     for one in own:
-        if one.start >= since:
+        # A match is news only once it is complete.
+        if one.start >= since or (one.is_match and one.end and one.end > since):
             (shared if any(map(one.overlaps, by_group[frozenset(one.labels.items())])) else alone).append(one)
     return alone, shared

@@ -1,4 +1,4 @@
-"""The client's calls about versions: training, the registry and rollouts."""
+"""The client's calls about versions: the registry and rollouts."""
 
 import getpass
 import os
@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -17,18 +19,18 @@ from askew.client.comparison import Comparison, compare
 from askew.client.connection import Connection
 from askew.client.results import Finding
 from askew.client.version_results import Change, Rollout, Version
-from askew.data.time import parse_duration, to_datetime
+from askew.data.time import parse_duration, parse_time, stamp, to_datetime
 from askew.errors import InvalidInput, NotFound, NotReady, Unavailable
-from askew.runtime.rpc import LARGEST_MESSAGE
+from askew.runtime.transfers import LARGEST_VERSION, pieces_of
 from askew.v1 import detector_pb2, rollout_pb2
 from askew.v1 import modeler_pb2 as pb
 
 Hold = str | timedelta | None
 
 USUAL_SHARE = 0.1
-_POLL_SECONDS = 0.05
-_GO_LIVE_SECONDS = 30
-_LARGEST_IMPORT = LARGEST_MESSAGE - (1 << 16)
+POLL_SECONDS = 0.05
+GO_LIVE_SECONDS = 30
+_IMPORT_SECONDS = 600
 
 
 def actor() -> str:
@@ -42,19 +44,6 @@ class VersionCalls:
     """A step of a rollout returns once the detector has followed. If that is down, it comes back as `pending`."""
 
     connection: Connection
-
-    def train(self, monitor: str, *, progress: Callable[[int, int], None] | None = None) -> Version:
-        """Train a version. The first for the monitor's spec goes live; any other is a `candidate`."""
-        link = self.connection
-        job = link.call("modeler", link.modeler.Train, pb.TrainRequest(monitor=monitor, actor=actor())).job
-        while job.state in (pb.JOB_STATE_QUEUED, pb.JOB_STATE_RUNNING):
-            time.sleep(_POLL_SECONDS)
-            job = link.call("modeler", link.modeler.GetJob, pb.GetJobRequest(id=job.id)).job
-            if progress and job.groups_total:
-                progress(job.groups_done, job.groups_total)
-        if job.state == pb.JOB_STATE_FAILED:
-            raise NotReady(job.error)
-        return self._await_live(monitor, job.version, _GO_LIVE_SECONDS)
 
     def versions(self, monitor: str) -> list[Version]:
         link = self.connection
@@ -87,20 +76,29 @@ class VersionCalls:
 
     def import_version(self, monitor: str, path: str | PathLike[str]) -> Version:
         """Store an exported version as a candidate. One that the monitor has already is returned as it is."""
-        request = pb.ImportVersionRequest(monitor=monitor, exported=_read_export(Path(path)), actor=actor())
-        return Version.decode(self.connection.call("modeler", self.connection.modeler.ImportVersion, request).version)
+        link, exported = self.connection, _read_export(Path(path))
+        first, model = pb.ImportVersionRequest(monitor=monitor, info=exported.info, actor=actor()), exported.model
+
+        def send(_: None, **options: Any) -> pb.ImportVersionResponse:
+            pieces = (pb.ImportVersionRequest(piece=piece) for piece in pieces_of(model))
+            return link.modeler.ImportVersion(chain([first], pieces), **options)
+
+        return Version.decode(link.call("modeler", send, None, _IMPORT_SECONDS).version)
 
     def shadow(self, monitor: str, version: int) -> Rollout:
         """Have a version judge live data beside the live one, and tell nobody."""
         return self._roll_out(monitor, rollout_pb2.CHANGE_KIND_SHADOW, version)
 
-    def canary(self, monitor: str, version: int, share: float = USUAL_SHARE) -> Rollout:
-        """Give a version this share of the groups, and have it shadow the others."""
-        return self._roll_out(monitor, rollout_pb2.CHANGE_KIND_CANARY, version, share=share)
+    def canary(self, monitor: str, version: int, share: float = USUAL_SHARE, *, guard: bool = True) -> Rollout:
+        """Give a version this share of the groups or actors, and have it shadow the others. A flood ends that."""
+        return self._roll_out(monitor, rollout_pb2.CHANGE_KIND_CANARY, version, share=share, guard=guard)
 
-    def promote(self, monitor: str, version: int, *, hold: Hold = None) -> Rollout:
-        """Put a version in force. No scheduled training replaces it for `hold`, a day by default."""
-        return self._roll_out(monitor, rollout_pb2.CHANGE_KIND_PROMOTE, version, hold=hold)
+    def promote(self, monitor: str, version: int, *, hold: Hold = None, guard: bool = True) -> Rollout:
+        """Put a version in force. No scheduled training replaces it for `hold`, a day by default.
+
+        With `guard`, the version before comes back if this one floods.
+        """
+        return self._roll_out(monitor, rollout_pb2.CHANGE_KIND_PROMOTE, version, hold=hold, guard=guard)
 
     def rollback(self, monitor: str, *, hold: Hold = None) -> Rollout:
         """End a shadow or canary or, if there is none, go back to the version before. `hold` is as for `promote`."""
@@ -117,16 +115,19 @@ class VersionCalls:
         link, rollout = self.connection, self.rollout(monitor)
         if rollout.companion is None or rollout.role == "standby":
             raise NotReady(f"{monitor} has no shadow or canary. Start one with `askew rollout shadow`.")
+        verdict = next((one for one in rollout.verdicts if one.stage == rollout.role), None)
         status = link.call("detector", link.detector.GetDetectorStatus, detector_pb2.GetDetectorStatusRequest())
-        own = next((one for one in status.monitors if one.name == monitor), detector_pb2.MonitorStatus())
-        if rollout.pending or not own.HasField("accompanied_since"):
-            return Comparison(monitor, rollout.companion, None, [], [], [])
-        since = to_datetime(own.accompanied_since.ToNanoseconds())
+        since = verdict and verdict.since
+        # The detector's own word is the more recent.
+        for own in status.monitors:
+            if own.name == monitor and own.HasField("accompanied_since"):
+                since = to_datetime(own.accompanied_since.ToNanoseconds())
+        if rollout.pending or since is None:
+            return Comparison(monitor, rollout.companion, None, [], [], [], verdict)
         heard = self._findings(detector_pb2.ListFindingsRequest(monitor=monitor))
-        unheard = self._findings(
-            detector_pb2.ListFindingsRequest(monitor=monitor, since=own.accompanied_since, shadow=True)
-        )
-        return compare(monitor, rollout.companion, since, heard, (one for one in unheard if one.time > since))
+        request = detector_pb2.ListFindingsRequest(monitor=monitor, since=stamp(parse_time(since)), shadow=True)
+        unheard = (one for one in self._findings(request) if one.time > since)
+        return compare(monitor, rollout.companion, since, heard, unheard, verdict)
 
     def _findings(self, request: detector_pb2.ListFindingsRequest) -> Iterator[Finding]:
         for page in self.connection.pages("detector", self.connection.detector.ListFindings, request):
@@ -139,9 +140,15 @@ class VersionCalls:
         version: int | None,
         share: float = 0,
         hold: Hold = None,
+        guard: bool = True,
     ) -> Rollout:
         request = pb.RollOutRequest(
-            monitor=monitor, kind=kind, share=share, actor=actor(), request_id=secrets.token_hex(16)
+            monitor=monitor,
+            kind=kind,
+            share=share,
+            unguarded=not guard,
+            actor=actor(),
+            request_id=secrets.token_hex(16),
         )
         if version is not None:
             request.version = self._info(monitor, version).version
@@ -150,7 +157,7 @@ class VersionCalls:
         elif hold is not None:
             request.hold.FromNanoseconds(parse_duration(hold))
         wanted = self.connection.call("modeler", self.connection.modeler.RollOut, request).rollout
-        self._wait_while(lambda: self.rollout(monitor).pending, _GO_LIVE_SECONDS)
+        self._wait_while(lambda: self.rollout(monitor).pending, GO_LIVE_SECONDS)
         self._unless_refused(monitor, request.version or wanted.version)
         return self.rollout(monitor)
 
@@ -181,18 +188,19 @@ class VersionCalls:
                 link.patiently("detector", link.peers["detector"].require_ready)
             except Unavailable:
                 return
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
 
 
 def _read_export(path: Path) -> pb.ExportedVersion:
     try:
         with path.open("rb") as file:
-            data = file.read(_LARGEST_IMPORT + 1)
+            if os.fstat(file.fileno()).st_size > LARGEST_VERSION:
+                raise InvalidInput(f"{path} is too large to import: the limit is {LARGEST_VERSION >> 20:,} MiB.")
+            data = file.read(LARGEST_VERSION)
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > _LARGEST_IMPORT:
-        raise InvalidInput(f"{path} is too large to import: the limit is {LARGEST_MESSAGE >> 20} MiB.")
     with suppress(DecodeError):
-        if (exported := pb.ExportedVersion.FromString(data)).model:
+        exported = pb.ExportedVersion.FromString(data)
+        if exported.info.HasField("rule") or exported.model:
             return exported
     raise InvalidInput(f"{path} is not a file that `askew models export` wrote, or it is cut short.")

@@ -7,10 +7,12 @@ import numpy as np
 
 from askew.data.arrays import Array, Flags, Ints
 from askew.data.state import Table, load_tables, record_type, save_tables
+from askew.engine.evidence import Witness
 from askew.engine.judge import Judge
 from askew.engine.memory import Memory
 from askew.v1.modeler_pb2 import CompanionDeployment
 from askew.v1.rollout_pb2 import COMPANION_ROLE_STANDBY
+from askew.windows import Grid
 from askew.windows.groups import Key
 
 
@@ -25,30 +27,19 @@ class Companion:
 
     def __init__(self, deployment: CompanionDeployment, judge: Judge) -> None:
         self.deployment, self.judge, self.unheard = deployment, judge, Memory()
-        self.makes_findings = deployment.role != COMPANION_ROLE_STANDBY
+        self.is_standby = deployment.role == COMPANION_ROLE_STANDBY
+        self.witness = Witness(Grid(judge.spec))
         self._taken = Table(record_type(taken=np.bool_))
-        self._first = Table(record_type(window=np.int64))
-        self._tables = self.unheard.tables | {"first": self._first}
+        self._tables = self.unheard.tables | self.witness.tables
 
-    @property
-    def first_judged(self) -> int | None:
-        return int(self._first.rows["window"][0]) if len(self._first) else None
-
-    def note_judged(self, windows: Ints) -> None:
-        if len(windows):
-            first = self.first_judged
-            self._first.grow(1)
-            self._first.rows["window"] = windows.min() if first is None else min(first, windows.min())
-
-    def takes(self, key: Key) -> bool:
-        """Say whether it is the one heard for this group. A group that it never saw stays with the live version."""
-        share = self.deployment.share
-        return share > 0 and key in self.judge.members and lot_of(self.judge.spec.name, key) < share
-
-    def takes_groups(self, keys: Sequence[Key], groups: Ints) -> Flags:
+    def takes(self, keys: Sequence[Key], groups: Ints) -> Flags:
+        """Say for which groups it is the one heard. A group that it never saw stays with the live version."""
+        name, members, share = self.judge.spec.name, self.judge.members, self.deployment.share
+        if not share:
+            return np.zeros(len(groups), np.bool_)
         if (known := len(self._taken)) < len(keys):
             self._taken.grow(len(keys))
-            self._taken.rows["taken"][known:] = [self.takes(key) for key in keys[known:]]
+            self._taken.rows["taken"][known:] = [key in members and lot_of(name, key) < share for key in keys[known:]]
         return np.asarray(self._taken.rows["taken"][groups])
 
     def save(self) -> dict[str, Array]:

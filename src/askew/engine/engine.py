@@ -15,11 +15,14 @@ from askew.errors import InvalidInput, NotFound, NotReady, suggest
 from askew.v1.detector_pb2 import MonitorStatus
 from askew.v1.finding_pb2 import Finding, Judgement
 from askew.v1.modeler_pb2 import Deployment
+from askew.v1.rollout_pb2 import Evidence
+from askew.v1.rule_pb2 import RuleDeployment
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Batch, lag_count
 from askew.windows.groups import key_of
 
 if TYPE_CHECKING:
+    from askew.engine.rule_companion import RuleCompanion
     from askew.engine.rules import Matched, Rules
     from askew.rules.rule import Rule
 
@@ -36,9 +39,18 @@ class Engine:
         return self._rules.running if self._rules else {}
 
     @property
+    def rule_companions(self) -> Mapping[str, "RuleCompanion"]:
+        return self._rules.companions if self._rules else {}
+
+    @property
+    def rule_versions(self) -> list["Rule"]:
+        """The live rules and their companions."""
+        return list(self._rules.every_version()) if self._rules else []
+
+    @property
     def streams(self) -> Collection[str]:
         """The streams whose events it needs."""
-        return {*self._readers_of(streams=True), *(stream for rule in self.rules.values() for stream in rule.streams)}
+        return {*self._readers_of(streams=True), *(stream for rule in self.rule_versions for stream in rule.streams)}
 
     @property
     def readers(self) -> Mapping[str, list[str]]:
@@ -70,19 +82,37 @@ class Engine:
         judges = (monitor.judges[-1], monitor.companion.judge) if monitor.companion else monitor.judges[-1:]
         return next((judge for judge in judges if judge.deployment == deployment), None)
 
+    def warm_rule(self, deployment: RuleDeployment) -> "Rule | None":
+        return next((rule for rule in self.rule_versions if rule.deployment == deployment), None)
+
     def remove(self, name: str) -> list[Finding]:
         self._readers = None
         return self.monitors.pop(name).withdraw(self.now) if name in self.monitors else []
 
-    def change_rules(self, added: Collection["Rule"], removed: Collection[str] = ()) -> list[Finding]:
-        """Put versions of rules in force. One that replaces another takes over its clock, but not its memory."""
-        if not (added or removed):
+    def change_rules(
+        self,
+        added: Collection["Rule"],
+        removed: Collection[str] = (),
+        companions: "Mapping[str, RuleCompanion | None] | None" = None,
+        *,
+        after_offset: int | None = None,
+    ) -> list[Finding]:
+        """Put versions of rules in force, and beside them. One that replaces another takes over its clock.
+
+        Given the place in the log, those that have no memory up to it wait for `finish_warming`.
+        """
+        if not (added or removed or companions):
             return []
         # Polars is loaded only where there are rules.
         from askew.engine.rules import Rules
 
         self._rules = self._rules or Rules()
-        return self._rules.change(added, removed)
+        return self._rules.change(added, removed, companions or {}, after_offset, self.now)
+
+    def evidence(self) -> dict[str, Evidence]:
+        """Say what each companion has shown so far."""
+        shown = {name: one.companion.witness.evidence() for name, one in self.monitors.items() if one.companion}
+        return shown | {name: companion.evidence() for name, companion in self.rule_companions.items()}
 
     def step(
         self,
@@ -90,11 +120,12 @@ class Engine:
         keep: Callable[[Scores], object],
         matched: "Matched | None" = None,
         unheard: Unheard | None = None,
+        unheard_matches: "Matched | None" = None,
     ) -> list[Finding]:
         """Scores go to `keep` a piece at a time, since one batch can close more windows than fit in memory.
 
         Matches go to `matched` as columns. Without it they are returned among the findings. What a shadow finds goes
-        to `unheard` and nowhere else.
+        to `unheard` or `unheard_matches`, and nowhere else.
         """
         # Wall time visits every group, so it has its say only once a second.
         tick = batch.after_downtime or batch.now // SECOND > self.now // SECOND
@@ -103,7 +134,9 @@ class Engine:
         found = [finding for name in names for finding in self.monitors[name].step(batch, keep, unheard, tick=tick)]
         if found:
             self.leads.add_to(found, {finding.name: self.monitors[finding.name].spec for finding in found})
-        return found + self._rules.step_after(self.monitors, found, batch, matched, tick=tick) if self._rules else found
+        if self._rules:
+            return found + self._rules.step_after(self.monitors, found, batch, matched, unheard_matches, tick=tick)
+        return found
 
     def monitor(self, name: str) -> Monitor:
         if name not in self.monitors:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from askew.data.selector import name_under
 from askew.data.time import SECOND, format_duration, format_time, stamp, zone_named
 from askew.engine.wording import comparison, movers_of, reason_for, subject_of
 from askew.scoring import policy
@@ -139,6 +140,7 @@ def _local(spec: MonitorSpec, time: int) -> str:
 
 
 def _finish(finding: Finding, spec: MonitorSpec, start: int, time: int, summary: str) -> Finding:
+    finding.metric = name_under(finding.metric, finding.labels)[0]
     finding.MergeFrom(Finding(name=spec.name, start=stamp(start), time=stamp(time), summary=summary))
     identity = [spec.name, finding.cause, finding.metric, sorted(finding.labels.items()), int(start)]
     finding.incident = _digest(identity)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from askew import models
-from askew.data.arrays import Array, Floats, Ints, Record, Records
+from askew.data.arrays import Array, Flags, Floats, Ints, Record, Records
 from askew.data.state import Table, record_type
 from askew.engine.wording import pattern_of
 from askew.errors import InvalidInput, TooNew
@@ -29,7 +29,7 @@ from askew.v1.model_pb2 import Fit, ModelVersion
 from askew.v1.modeler_pb2 import Deployment
 from askew.v1.spec_pb2 import MODEL_KIND_ONLINE, MODEL_KIND_THRESHOLD
 from askew.windows import Grid, Windows, lag_count
-from askew.windows.groups import Key
+from askew.windows.groups import Key, labels_of
 
 _MOVING = (*TRACKS, "spread_floor", "spread_base", "dispersion", "held_level", "held_error", "held", "beat_record")
 _ALWAYS_MOVING = ("used", "level", "near", "last_value", "held_level", "held_error", "held")
@@ -106,17 +106,25 @@ class Judge:
                 scorer.output(np.zeros(1, np.int64), circumstances)
                 scorer.parts(0, circumstances)
 
-    def accepts(self, labels: Mapping[str, str], start: int) -> bool:
-        """Say whether a user has accepted the level of the incident that began then."""
-        return any(own.items() <= labels.items() and first <= start < end for own, first, end in self._accepted)
+    def accepts(self, keys: Sequence[Key], groups: Ints, starts: Ints) -> Flags:
+        """Say whether a user has accepted the level of each group's incident, which began at these times."""
+        accepted = np.zeros(len(groups), np.bool_)
+        for labels, first, end in self._accepted:
+            for row in np.flatnonzero((first <= starts) & (starts < end)).tolist():
+                accepted[row] |= labels.items() <= labels_of(self.spec.by, keys[groups[row]]).items()
+        return accepted
 
-    def inherit(self, earlier: "Judge", key: Key) -> None:
-        """Go on learning where a group's open incident has settled, in case that becomes its new normal."""
-        if key in self.members and key in earlier.members:
-            own, old = self._trackers[:, self.members[key]], earlier._trackers[:, earlier.members[key]]
-            old = old[np.argmax(old["held"] > 0)]
-            own["held_error"] = old["held_error"]
-            own["held"], own["held_level"] = old["held"], own["level"] + old["held_level"] - old["level"]
+    def inherit(self, earlier: "Judge", keys: Sequence[Key], groups: Ints) -> None:
+        """Go on learning where these groups' open incidents have settled, in case that becomes their new normal."""
+        if earlier is self or not len(groups):
+            return
+        ours, theirs = self.members_of(keys, groups), earlier.members_of(keys, groups)
+        if not (known := (ours >= 0) & (theirs >= 0)).any():
+            return
+        own, old, ours, theirs = self._trackers, earlier._trackers, ours[known], theirs[known]
+        holding = np.argmax(old["held"][:, theirs] > 0, axis=0), theirs
+        own["held_error"][:, ours], own["held"][:, ours] = old["held_error"][holding], old["held"][holding]
+        own["held_level"][:, ours] = own["level"][:, ours] + old["held_level"][holding] - old["level"][holding]
 
     def appraise(self, member: int, window: int, value: float, drivers: Floats) -> Judgement:
         """Judge one imagined window, and change nothing."""

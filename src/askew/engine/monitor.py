@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from askew.data.arrays import Array, Ints, Record, Records
+from askew.data.arrays import Array, Flags, Ints, Record, Records
 from askew.data.enums import words
 from askew.data.state import Table, load_tables, record_type, save_tables
 from askew.data.time import stamp
 from askew.engine import findings
 from askew.engine.companion import Companion
+from askew.engine.evidence import SIGHT
 from askew.engine.judge import Judge
 from askew.engine.memory import Memory
 from askew.engine.scores import Scores, input_columns, score_columns
@@ -18,14 +19,22 @@ from askew.scoring.policy import ESCALATED
 from askew.specs.inputs import INPUT_KEYS
 from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import MonitorStatus, WindowStatus
-from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, Finding, Mover
+from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, CAUSE_STALL, Finding, Mover
 from askew.v1.spec_pb2 import MonitorSpec, Severity
 from askew.windows import Batch, Windower, Windows
-from askew.windows.groups import Key, key_of, labels_of
+from askew.windows.groups import labels_of
 
 # Saved windows mean something only under these parts of a spec.
 _WINDOW_KEYS = (*INPUT_KEYS, "inputs", "value", "metrics", "by", "window", "drivers", "timezone", "close", "max_lag")
+# Windowing reads none of these.
+JUDGING_KEYS = {
+    *("model", "history", "min_history", "retrain", "holidays", "rollout", "direction", "false_alarm_every"),
+    *("new_normal_after", "resolve_after", "min_effect", "min_relative_effect", "checks", "warm_up"),
+    *("above", "below", "clear_above", "clear_below"),
+}
 _MOST_JUDGES = 4
+# Explaining a finding takes time, and a shadow that floods must not hold up the live version.
+_MOST_UNHEARD_AT_ONCE = 500
 
 # Takes the findings that nobody is told.
 Unheard = Callable[[Iterable[Finding]], object]
@@ -37,6 +46,10 @@ def window_differences(one: MonitorSpec, other: MonitorSpec) -> list[str]:
 
 def same_windows(one: MonitorSpec, other: MonitorSpec) -> bool:
     return not window_differences(one, other)
+
+
+def _windowing_of(spec: MonitorSpec) -> dict[str, object]:
+    return {field.name: value for field, value in spec.ListFields() if field.name not in JUDGING_KEYS}
 
 
 class Monitor:
@@ -55,17 +68,23 @@ class Monitor:
     def spec(self) -> MonitorSpec:
         return self.judges[-1].spec
 
+    def introduce(self, newcomer: Judge | Companion) -> None:
+        """Have one that does not run yet look up the groups. That takes long, and may go on beside `step`."""
+        keys, no_groups = list(self.windower.target.keys.keys), np.empty(0, np.int64)
+        judge = newcomer.judge if isinstance(newcomer, Companion) else newcomer
+        if same_windows(self.spec, judge.spec):
+            (newcomer.takes if isinstance(newcomer, Companion) else judge.members_of)(keys, no_groups)
+
     def take_over(self, judge: Judge) -> None:
         """Put a version in force whose spec makes the same windows. Open windows and incidents stay."""
-        if judge.spec != self.spec:
+        if _windowing_of(judge.spec) != _windowing_of(self.spec):
             saved, self.windower = self.windower.save(), Windower(judge.spec)
             self.windower.load(saved)
-        for labels, start, _ in self.open_incidents():
-            key = key_of(self.spec.by, labels)
-            if judge.accepts(labels, start):
-                self._incidents.rows["accepted"][self.windower.target.keys.numbers[key]] = True
-            else:
-                self._hand_over(key, judge)
+        incidents, groups = self._incidents.rows, np.flatnonzero(self._incidents.rows["severity"])
+        starts = self.windower.grid.starts(incidents["start"][groups])
+        accepted = judge.accepts(self.windower.target.keys.keys, groups, starts)
+        incidents["accepted"][groups[accepted]] = True
+        self._hand_over(groups[~accepted], judge)
         earlier = [old for old in self.judges if old.deployment.version and old.first_window < judge.first_window]
         # The oldest is the one that the slowest group still needs.
         self.judges = [*earlier[: _MOST_JUDGES - 1], judge]
@@ -79,9 +98,8 @@ class Monitor:
             same = (judge for judge in self.judges if judge.deployment == companion.judge.deployment)
             companion.judge = next(same, companion.judge)
             companion.unheard.copy_from(self._memory)
-        for labels, _, _ in self.open_incidents():
-            for judge in (self.judges[-1], companion.judge) if companion else self.judges[-1:]:
-                self._hand_over(key_of(self.spec.by, labels), judge)
+        for judge in (self.judges[-1], companion.judge) if companion else self.judges[-1:]:
+            self._hand_over(np.flatnonzero(self._incidents.rows["severity"]), judge)
         self.companion = companion
 
     def step(
@@ -98,8 +116,9 @@ class Monitor:
             if self.companion:
                 yield from self._judge_in_company(self.companion, windows, keep, unheard)
                 continue
-            for judge, own in self._turns(windows):
-                yield from self._judge(judge, own, keep)
+            for judge, rows in self._turns(windows):
+                own = windows if rows is None else windows[rows]
+                yield from self._findings(judge, own, *self._judge(judge, own, keep))
         if tick and not self.spec.HasField("forecast"):
             yield from self._watches.withdraw(self.spec, self.windower, batch.now, CAUSE_FORECAST)
         if tick and len(self.judges) > 1:
@@ -115,7 +134,7 @@ class Monitor:
     def withdraw(self, now: int) -> list[Finding]:
         """End every open incident, as the monitor stops."""
         spec, version = self.spec, self.judges[-1].deployment.version
-        troubles = dict.fromkeys(notice for source in self.windower.inputs for notice in source.feed.troubles())
+        troubles = dict.fromkeys(notice for source in self.windower.inputs for notice in source.troubles())
         ended = [findings.about_metric(spec, notice, withdrawn=True) for notice in troubles]
         ended += self._watches.withdraw(spec, self.windower, now, CAUSE_SILENCE, CAUSE_FORECAST)
         for labels, start, severity in self.open_incidents():
@@ -134,7 +153,8 @@ class Monitor:
 
     def status(self) -> MonitorStatus:
         feeds = {source.metric: source.feed for source in self.windower.inputs}
-        since = self.companion.first_judged if self.companion else None
+        troubles = (notice for source in self.windower.inputs for notice in source.troubles())
+        since = self.companion.witness.since if self.companion else None
         return MonitorStatus(
             name=self.spec.name,
             version=self.judges[-1].deployment.version,
@@ -144,8 +164,8 @@ class Monitor:
             timezone=self.spec.timezone,
             waiting_groups=int(self.windower.target.feed.state["queue_length"]),
             late_samples=sum(int(feed.state["late"]) for feed in feeds.values()),
-            stalled_metrics=dict.fromkeys(one.source.name for one in self.windower.inputs if one.feed.stalled),
-            accompanied_since=None if since is None else stamp(self.windower.grid.start(since)),
+            stalled_metrics=dict.fromkeys(notice.metric for notice in troubles if notice.cause == CAUSE_STALL),
+            accompanied_since=None if since is None else stamp(since),
         )
 
     def save(self) -> dict[str, Array]:
@@ -162,21 +182,23 @@ class Monitor:
         if self.companion:
             self.companion.load(saved)
 
-    def _heard_for(self, key: Key) -> Judge:
-        return self.companion.judge if self.companion and self.companion.takes(key) else self.judges[-1]
+    def _hand_over(self, groups: Ints, judge: Judge) -> None:
+        """Have a version take these groups' open incidents from whichever is heard for them."""
+        keys = self.windower.target.keys.keys
+        if self.companion:
+            taken = self.companion.takes(keys, groups)
+            judge.inherit(self.companion.judge, keys, groups[taken])
+            groups = groups[~taken]
+        judge.inherit(self.judges[-1], keys, groups)
 
-    def _hand_over(self, key: Key, judge: Judge) -> None:
-        if (earlier := self._heard_for(key)) is not judge:
-            judge.inherit(earlier, key)
-
-    def _turns(self, windows: Windows) -> Iterator[tuple[Judge, Windows]]:
-        """Give each window to the newest version that was not trained on it."""
+    def _turns(self, windows: Windows) -> Iterator[tuple[Judge, Flags | None]]:
+        """Give each window to the newest version that was not trained on it. None stands for all rows."""
         if len(self.judges) == 1 and len(windows):
-            yield self.judges[0], windows
+            yield self.judges[0], None
             return
         turns = np.searchsorted([judge.first_window for judge in self.judges[1:]], windows.windows, side="right")
         for turn in np.unique(turns):
-            yield self.judges[turn], windows[turns == turn]
+            yield self.judges[turn], turns == turn
 
     def _judge_in_company(
         self, companion: Companion, windows: Windows, keep: Callable[[Scores], object], unheard: Unheard | None
@@ -185,18 +207,33 @@ class Monitor:
         # While it finishes windows for the version that replaced it, those come to it in its turn.
         successor = self.judges[self.judges.index(own) + 1] if own in self.judges else own
         shared = windows.windows >= successor.first_window
-        taken = shared & companion.takes_groups(keys, windows.groups)
-        companion.note_judged(windows.windows[shared])
-        for judge, part in (*self._turns(windows[~taken]), (own, windows[taken])):
-            if len(part):
-                yield from self._judge(judge, part, keep)
-        for judge, part in (*self._turns(windows[taken]), (own, windows[shared & ~taken])):
-            if len(part):
-                members, verdicts = companion.unheard.verdicts(judge, keys, part)
-                if unheard and companion.makes_findings:
-                    unheard(self._findings(judge, members, part, verdicts))
+        taken = shared & companion.takes(keys, windows.groups)
+        live_sights, own_sights = np.zeros((2, len(windows)), SIGHT)
+        # Each version with its rows, and those of them for which it is heard.
+        parts = [(judge, True if rows is None else rows, ~taken, live_sights) for judge, rows in self._turns(windows)]
+        parts.append((own, shared, taken, own_sights))
+        for is_heard in (True, False):
+            for judge, rows, heard, sights in parts:
+                if not (chosen := rows & (heard == is_heard)).any():
+                    continue
+                picked = slice(None) if chosen.all() else chosen
+                part = windows[picked]
+                if is_heard:
+                    members, verdicts = self._judge(judge, part, keep)
+                    yield from self._findings(judge, part, members, verdicts)
+                else:
+                    members, verdicts = companion.unheard.verdicts(judge, keys, part)
+                    if np.count_nonzero(verdicts["change"]) > _MOST_UNHEARD_AT_ONCE:
+                        companion.witness.stop_recording(int(part.windows.min()))
+                    if unheard and companion.witness.is_recording and not companion.is_standby:
+                        unheard(self._findings(judge, part, members, verdicts))
+                for field in SIGHT.names or ():
+                    sights[field][picked] = verdicts[field]
+        tried, baseline = (live_sights, own_sights) if companion.is_standby else (own_sights, live_sights)
+        both = slice(None) if shared.all() else shared
+        companion.witness.add(windows.groups[both], windows.windows[both], tried[both], baseline[both])
 
-    def _judge(self, judge: Judge, windows: Windows, keep: Callable[[Scores], object]) -> Iterator[Finding]:
+    def _judge(self, judge: Judge, windows: Windows, keep: Callable[[Scores], object]) -> tuple[Ints, Records]:
         keys, grid = self.windower.target.keys.keys, self.windower.grid
         members, verdicts = self._memory.verdicts(judge, keys, windows)
         if windows.reasons is not None:
@@ -207,9 +244,9 @@ class Monitor:
         self._counts.rows["windows"] += np.bincount(verdicts["status"], minlength=len(self._counts))
         columns = score_columns(grid, windows, verdicts) | input_columns(self.spec, windows)
         keep(Scores(self.spec.name, self.spec.by, keys, windows.groups, columns))
-        return self._findings(judge, members, windows, verdicts)
+        return members, verdicts
 
-    def _findings(self, judge: Judge, members: Ints, windows: Windows, verdicts: Records) -> Iterator[Finding]:
+    def _findings(self, judge: Judge, windows: Windows, members: Ints, verdicts: Records) -> Iterator[Finding]:
         keys, grid = self.windower.target.keys.keys, self.windower.grid
         for row in np.flatnonzero(verdicts["change"]).tolist():
             verdict = verdicts[row]

@@ -30,7 +30,7 @@ class Watches:
             values = np.where((windows.reasons == 0) | (windows.reasons == WINDOW_STATUS_INPUT_MISSING), values, 0.0)
         unseen = np.isnan(values)
         if unseen.any():
-            unseen[unseen] = windower.target.hides(windows.windows[unseen])
+            unseen[unseen] = windower.target.hides(windows.windows[unseen], windows.groups[unseen])
         changes, starts = np.empty(len(windows), np.int8), np.empty(len(windows), np.int64)
         rows = (windows.groups, windows.windows, values, windows.retires, unseen)
         step_silences(patience_for(spec), self._silences.rows, *rows, changes, starts)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from askew.data.arrays import Record
+from askew.data.selector import name_under
 from askew.data.time import format_duration
 from askew.scoring import signals
 from askew.scoring.checks import describe
@@ -34,6 +35,7 @@ def pattern_of(verdict: Record, spec: MonitorSpec, judgement: Judgement) -> str:
 
 
 def subject_of(metric: str, labels: Mapping[str, str]) -> str:
+    metric, labels = name_under(metric, labels)
     return f"{metric} for {_listed(labels)}" if labels else metric
 
 

@@ -4,13 +4,13 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from askew.data.arrays import Array, Ints
+from askew.data.arrays import Array, Flags, Ints
 from askew.data.time import EARLIEST, stamp
 from askew.data.wire import pack_columns, unpack_columns
 from askew.rules.carried import unpack_fields, unpack_key
@@ -38,6 +38,15 @@ class Matches:
 
     def __len__(self) -> int:
         return len(self.times)
+
+    def __getitem__(self, wanted: Flags) -> Self:
+        events = np.repeat(wanted, self.columns["length"])
+        picks = {"text": np.repeat(events, self.columns["event_size"]), "measures": np.repeat(events, len(self.stats))}
+        columns = {
+            name: column[picks.get(name, events if name.startswith("event_") else wanted)]
+            for name, column in self.columns.items()
+        }
+        return replace(self, columns=columns)
 
     @property
     def times(self) -> Ints:

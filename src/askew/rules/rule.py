@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -58,7 +58,12 @@ class Rule:
 
     def take_over(self, old: "Rule") -> list[Notice]:
         """Go on from where another version stands, and return its troubles that this one will not follow up."""
-        self.progress, self.tally, ended = old.progress, old.tally, []
+        self.tally, old.tally = old.tally, Tally()
+        return self.join(old)
+
+    def join(self, old: "Rule") -> list[Notice]:
+        """Likewise, but beside it."""
+        self.progress, ended = replace(old.progress), []
         alike = (old.spec.clock_by, old.spec.close) == (self.spec.clock_by, self.spec.close)
         for stream, clock in old._clocks.items():
             if alike and stream in self._clocks:
@@ -87,9 +92,18 @@ class Rule:
         self.tally.counts["late"] += self._matcher.journal.take_in(held, self.progress.watermark)
 
     def step(
-        self, batch: Batch, findings: Mapping[str, Events], finders: Mapping[str, int], *, tick: bool
+        self,
+        batch: Batch,
+        findings: Mapping[str, Events],
+        finders: Mapping[str, int],
+        *,
+        tick: bool,
+        leader: "Rule | None" = None,
     ) -> tuple[Matches | None, list[Notice]]:
-        """`finders` says how far each monitor and rule that it reads has come, which is LOWEST until it begins."""
+        """`finders` says how far each monitor and rule that it reads has come, which is LOWEST until it begins.
+
+        With a `leader` that has taken the batch already, it goes by that one's clock.
+        """
         progress = self.progress
         notices = [
             notice for clock in self._clocks.values() for notice in clock.step(batch, progress.watermark, tick=tick)
@@ -99,7 +113,7 @@ class Rule:
                 self._accept(source, events)
         reached, columns = self._reached(batch.now, finders), None
         if not self.is_warming:
-            progress.watermark = max(progress.watermark, reached)
+            progress.watermark = max(progress.watermark, leader.progress.watermark if leader else reached)
             columns = self._judge()
             self.tally.counts.update(self._matcher.take_counts())
         progress.warms_again |= any(stream in self._clocks for stream in batch.backfilled_streams)

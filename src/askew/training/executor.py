@@ -2,17 +2,24 @@
 
 import multiprocessing
 import os
+import re
+import resource
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import CancelledError, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Protocol, TypeVar
 
-from askew.errors import AskewError
+from askew.errors import AskewError, InvalidInput
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_ADVICE = "Shorten `history`, or give it more with ASKEW_WORKER_MEMORY."
 
 
 class Executor(Protocol):
@@ -20,41 +27,69 @@ class Executor(Protocol):
         """Run an importable function on each task, outside this process, and give the results in order."""
 
     def rest(self) -> None:
-        """Give up the workers, and any work in hand, until the next `map`."""
+        """Give up the workers until the next `map`. Any thread may call it, and a `map` in hand then fails."""
 
 
 class LocalExecutor:
     """Worker processes on this machine. They leave a core, and first call on all of them, to the detector."""
 
     def __init__(self) -> None:
+        self._memory = _memory_limit(os.environ.get("ASKEW_WORKER_MEMORY", ""))
+        self._lock = threading.Lock()
         self._pool: ProcessPoolExecutor | None = None
+        # The workers end when this pipe closes, as it also does if this process dies.
+        self._lifeline: tuple[Connection, ...] = ()
 
     def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-        if self._pool is None:
-            # Forking is unsafe beside gRPC's threads.
-            context = multiprocessing.get_context("spawn")
-            self._pool = ProcessPoolExecutor(max((os.cpu_count() or 1) - 1, 1), context, _start_worker)
         try:
-            yield from self._pool.map(work, tasks)
-        except BrokenProcessPool:
+            with self._lock:
+                results = (self._pool or self._start()).map(work, tasks)
+            yield from results
+        except (BrokenProcessPool, CancelledError):
             self.rest()
-            raise AskewError(
-                "A training worker died, perhaps for lack of memory. Shorten `history`, or try again."
-            ) from None
+            raise AskewError(f"A training worker died, perhaps for lack of memory. {_ADVICE}") from None
+        except MemoryError:
+            self.rest()
+            raise AskewError(f"A training worker ran out of memory. {_ADVICE}") from None
 
     def rest(self) -> None:
-        if pool := self._pool:
-            self._pool = None
-            pool.shutdown(wait=False, cancel_futures=True)
+        with self._lock:
+            if pool := self._pool:
+                self._pool = None
+                pool.shutdown(wait=False, cancel_futures=True)
+                for end in self._lifeline:
+                    end.close()
+
+    def _start(self) -> ProcessPoolExecutor:
+        # Forking is unsafe beside gRPC's threads.
+        context = multiprocessing.get_context("spawn")
+        self._lifeline = context.Pipe(duplex=False)
+        workers = max((os.cpu_count() or 1) - 1, 1)
+        self._pool = ProcessPoolExecutor(workers, context, _start_worker, (self._lifeline[0], self._memory))
+        return self._pool
 
 
-def _start_worker() -> None:
-    os.nice(10)
+def _memory_limit(text: str) -> int | None:
+    if not text:
+        return None
+    if not (match := re.fullmatch(r"([1-9][0-9]{0,6}) ?([MG])i?B?", text, re.IGNORECASE)):
+        raise InvalidInput(f"ASKEW_WORKER_MEMORY: {text!r} is not a size. Write one such as 800MiB or 4GiB.")
+    return int(match[1]) << (20 if match[2] in "Mm" else 30)
+
+
+def _start_worker(lifeline: Connection, memory: int | None) -> None:
+    os.nice(19)
+    # There is a worker for each spare core already.
+    os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1"))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_when_closed, args=(lifeline,), daemon=True).start()
+    # When the machine runs out of memory, Linux then ends a worker before any service.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if memory:
+        resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
 
 
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+def _exit_when_closed(lifeline: Connection) -> None:
+    lifeline.poll(None)
+    os._exit(1)

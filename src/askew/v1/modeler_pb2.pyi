@@ -56,6 +56,7 @@ class _JobStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_JobState.Val
     JOB_STATE_RUNNING: _JobState.ValueType  # 2
     JOB_STATE_SUCCEEDED: _JobState.ValueType  # 3
     JOB_STATE_FAILED: _JobState.ValueType  # 4
+    JOB_STATE_CANCELLED: _JobState.ValueType  # 5
 
 class JobState(_JobState, metaclass=_JobStateEnumTypeWrapper): ...
 
@@ -64,6 +65,7 @@ JOB_STATE_QUEUED: JobState.ValueType  # 1
 JOB_STATE_RUNNING: JobState.ValueType  # 2
 JOB_STATE_SUCCEEDED: JobState.ValueType  # 3
 JOB_STATE_FAILED: JobState.ValueType  # 4
+JOB_STATE_CANCELLED: JobState.ValueType  # 5
 Global___JobState: _TypeAlias = JobState  # noqa: Y015
 
 class _VersionState:
@@ -221,12 +223,15 @@ class MonitorInfo(_message.Message):
     NOTE_FIELD_NUMBER: _builtins.int
     GROUP_COUNT_FIELD_NUMBER: _builtins.int
     ROLLOUT_FIELD_NUMBER: _builtins.int
+    TROUBLE_FIELD_NUMBER: _builtins.int
     live_version: _builtins.int
     """0 until a version is live."""
     note: _builtins.str
     """What the monitor lacks or is waiting for, for people. Empty when all is well."""
     group_count: _builtins.int
     """Of the live version."""
+    trouble: _builtins.str
+    """Why it gets no new version, for people. Empty unless someone needs to look into it."""
     @_builtins.property
     def spec(self) -> _spec_pb2.MonitorSpec: ...
     @_builtins.property
@@ -239,37 +244,245 @@ class MonitorInfo(_message.Message):
         note: _builtins.str = ...,
         group_count: _builtins.int = ...,
         rollout: _rollout_pb2.Rollout | None = ...,
+        trouble: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["rollout", b"rollout", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_count", b"group_count", "live_version", b"live_version", "note", b"note", "rollout", b"rollout", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_count", b"group_count", "live_version", b"live_version", "note", b"note", "rollout", b"rollout", "spec", b"spec", "trouble", b"trouble"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MonitorInfo: _TypeAlias = MonitorInfo  # noqa: Y015
 
 @_typing.final
+class ListRulesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """Absent: 1,000."""
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRulesRequest: _TypeAlias = ListRulesRequest  # noqa: Y015
+
+@_typing.final
+class ListRulesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RULES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleInfo]: ...
+    def __init__(
+        self,
+        *,
+        rules: _abc.Iterable[Global___RuleInfo] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "rules", b"rules"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRulesResponse: _TypeAlias = ListRulesResponse  # noqa: Y015
+
+@_typing.final
+class RuleInfo(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: _builtins.int
+    LIVE_VERSION_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    ROLLOUT_FIELD_NUMBER: _builtins.int
+    live_version: _builtins.int
+    """0 until a version is live."""
+    note: _builtins.str
+    """For people. Empty when all is well."""
+    @_builtins.property
+    def spec(self) -> _rule_pb2.RuleSpec:
+        """As it was last applied."""
+
+    @_builtins.property
+    def rollout(self) -> _rollout_pb2.Rollout: ...
+    def __init__(
+        self,
+        *,
+        spec: _rule_pb2.RuleSpec | None = ...,
+        live_version: _builtins.int = ...,
+        note: _builtins.str = ...,
+        rollout: _rollout_pb2.Rollout | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rollout", b"rollout", "spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["live_version", b"live_version", "note", b"note", "rollout", b"rollout", "spec", b"spec"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RuleInfo: _TypeAlias = RuleInfo  # noqa: Y015
+
+@_typing.final
 class TrainRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class OptionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MONITOR_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
     actor: _builtins.str
     """Who asks, for the history."""
+    @_builtins.property
+    def options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Keys of askew.yml to train with in place of the monitor's own, as they would be written there."""
+
+    @_builtins.property
+    def spec(self) -> _spec_pb2.MonitorSpec:
+        """Or a whole spec. Either way the windows must stay as they are, and the version is a candidate."""
+
     def __init__(
         self,
         *,
         monitor: _builtins.str = ...,
         actor: _builtins.str = ...,
+        options: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        spec: _spec_pb2.MonitorSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "monitor", b"monitor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "monitor", b"monitor", "options", b"options", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TrainRequest: _TypeAlias = TrainRequest  # noqa: Y015
+
+@_typing.final
+class ListJobsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MONITOR_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    monitor: _builtins.str
+    """Empty: every monitor's."""
+    page_size: _builtins.int
+    """Absent: 1,000."""
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        monitor: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListJobsRequest: _TypeAlias = ListJobsRequest  # noqa: Y015
+
+@_typing.final
+class ListJobsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOBS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Job]: ...
+    def __init__(
+        self,
+        *,
+        jobs: _abc.Iterable[Global___Job] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListJobsResponse: _TypeAlias = ListJobsResponse  # noqa: Y015
+
+@_typing.final
+class CancelJobRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    actor: _builtins.str
+    """Who asks."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        actor: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CancelJobRequest: _TypeAlias = CancelJobRequest  # noqa: Y015
+
+@_typing.final
+class CancelJobResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def job(self) -> Global___Job: ...
+    def __init__(
+        self,
+        *,
+        job: Global___Job | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CancelJobResponse: _TypeAlias = CancelJobResponse  # noqa: Y015
 
 @_typing.final
 class TrainResponse(_message.Message):
@@ -345,6 +558,12 @@ class Job(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
+    CANCELLED_BY_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    TRIES_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     monitor: _builtins.str
     state: Global___JobState.ValueType
@@ -356,6 +575,22 @@ class Job(_message.Message):
     """Set once it has failed."""
     cause: Global___JobCause.ValueType
     actor: _builtins.str
+    cancelled_by: _builtins.str
+    """Set once someone has asked to cancel it."""
+    tries: _builtins.int
+    """How often it has been started."""
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """Of its latest try."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def spec(self) -> _spec_pb2.MonitorSpec:
+        """Set if it trains with other settings than the monitor's."""
+
     def __init__(
         self,
         *,
@@ -368,10 +603,16 @@ class Job(_message.Message):
         error: _builtins.str = ...,
         cause: Global___JobCause.ValueType = ...,
         actor: _builtins.str = ...,
+        cancelled_by: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        tries: _builtins.int = ...,
+        spec: _spec_pb2.MonitorSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "spec", b"spec", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "cause", b"cause", "error", b"error", "groups_done", b"groups_done", "groups_total", b"groups_total", "id", b"id", "monitor", b"monitor", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "cancelled_by", b"cancelled_by", "cause", b"cause", "create_time", b"create_time", "end_time", b"end_time", "error", b"error", "groups_done", b"groups_done", "groups_total", b"groups_total", "id", b"id", "monitor", b"monitor", "spec", b"spec", "start_time", b"start_time", "state", b"state", "tries", b"tries", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -466,6 +707,7 @@ class VersionInfo(_message.Message):
     SPEC_FIELD_NUMBER: _builtins.int
     RULE_FIELD_NUMBER: _builtins.int
     LIBRARIES_FIELD_NUMBER: _builtins.int
+    VERDICTS_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
     version: _builtins.int
     """Counts up from 1 for each monitor."""
@@ -496,6 +738,10 @@ class VersionInfo(_message.Message):
     def libraries(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The releases that trained it, by library."""
 
+    @_builtins.property
+    def verdicts(self) -> _containers.RepeatedCompositeFieldContainer[_rollout_pb2.Verdict]:
+        """In order of stage."""
+
     def __init__(
         self,
         *,
@@ -514,10 +760,11 @@ class VersionInfo(_message.Message):
         spec: _spec_pb2.MonitorSpec | None = ...,
         rule: _rule_pb2.RuleSpec | None = ...,
         libraries: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        verdicts: _abc.Iterable[_rollout_pb2.Verdict] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "rule", b"rule", "spec", b"spec", "trained_from", b"trained_from", "trained_until", b"trained_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "format", b"format", "group_count", b"group_count", "libraries", b"libraries", "model_kinds", b"model_kinds", "monitor", b"monitor", "refusal", b"refusal", "rule", b"rule", "sha256", b"sha256", "spec", b"spec", "state", b"state", "summary", b"summary", "trained_from", b"trained_from", "trained_until", b"trained_until", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "format", b"format", "group_count", b"group_count", "libraries", b"libraries", "model_kinds", b"model_kinds", "monitor", b"monitor", "refusal", b"refusal", "rule", b"rule", "sha256", b"sha256", "spec", b"spec", "state", b"state", "summary", b"summary", "trained_from", b"trained_from", "trained_until", b"trained_until", "verdicts", b"verdicts", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -573,7 +820,7 @@ class ExportedVersion(_message.Message):
     INFO_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     model: _builtins.bytes
-    """The bytes of a ModelVersion."""
+    """The bytes of a ModelVersion. A rule has none."""
     @_builtins.property
     def info(self) -> Global___VersionInfo: ...
     def __init__(
@@ -592,30 +839,79 @@ Global___ExportedVersion: _TypeAlias = ExportedVersion  # noqa: Y015
 
 @_typing.final
 class ImportVersionRequest(_message.Message):
+    """The first message has the first three fields. The pieces of all, in order, are the bytes of a ModelVersion."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     MONITOR_FIELD_NUMBER: _builtins.int
-    EXPORTED_FIELD_NUMBER: _builtins.int
+    INFO_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
+    PIECE_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
     actor: _builtins.str
     """Who asks, for the history."""
+    piece: _builtins.bytes
     @_builtins.property
-    def exported(self) -> Global___ExportedVersion: ...
+    def info(self) -> Global___VersionInfo: ...
     def __init__(
         self,
         *,
         monitor: _builtins.str = ...,
-        exported: Global___ExportedVersion | None = ...,
+        info: Global___VersionInfo | None = ...,
         actor: _builtins.str = ...,
+        piece: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["exported", b"exported"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "exported", b"exported", "monitor", b"monitor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "info", b"info", "monitor", b"monitor", "piece", b"piece"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ImportVersionRequest: _TypeAlias = ImportVersionRequest  # noqa: Y015
+
+@_typing.final
+class ProposeRuleRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RULE_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    actor: _builtins.str
+    """Who asks, for the history."""
+    @_builtins.property
+    def rule(self) -> _rule_pb2.RuleSpec: ...
+    def __init__(
+        self,
+        *,
+        rule: _rule_pb2.RuleSpec | None = ...,
+        actor: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rule", b"rule"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "rule", b"rule"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProposeRuleRequest: _TypeAlias = ProposeRuleRequest  # noqa: Y015
+
+@_typing.final
+class ProposeRuleResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def version(self) -> Global___VersionInfo: ...
+    def __init__(
+        self,
+        *,
+        version: Global___VersionInfo | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProposeRuleResponse: _TypeAlias = ProposeRuleResponse  # noqa: Y015
 
 @_typing.final
 class ImportVersionResponse(_message.Message):
@@ -648,6 +944,7 @@ class RollOutRequest(_message.Message):
     HOLD_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    UNGUARDED_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
     kind: _rollout_pb2.ChangeKind.ValueType
     """Shadow, canary, promote or rollback. A rollback ends a shadow or canary if there is one, and does no more."""
@@ -659,6 +956,8 @@ class RollOutRequest(_message.Message):
     """Who asks, for the history."""
     request_id: _builtins.str
     """A request with the id of an earlier one changes nothing."""
+    unguarded: _builtins.bool
+    """No flood is to undo this canary or promotion."""
     @_builtins.property
     def hold(self) -> _duration_pb2.Duration:
         """How long a promotion or rollback is safe from scheduled training. Absent: a day."""
@@ -673,10 +972,11 @@ class RollOutRequest(_message.Message):
         hold: _duration_pb2.Duration | None = ...,
         actor: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        unguarded: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hold", b"hold"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "hold", b"hold", "kind", b"kind", "monitor", b"monitor", "request_id", b"request_id", "share", b"share", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "hold", b"hold", "kind", b"kind", "monitor", b"monitor", "request_id", b"request_id", "share", b"share", "unguarded", b"unguarded", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -799,6 +1099,7 @@ class BacktestRequest(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
+    RULE_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
     version: _builtins.int
     """0: what runs now, with no baseline."""
@@ -810,6 +1111,10 @@ class BacktestRequest(_message.Message):
     def since(self) -> _timestamp_pb2.Timestamp:
         """Absent: the last quarter of the monitor's history, and at most a week."""
 
+    @_builtins.property
+    def rule(self) -> _rule_pb2.RuleSpec:
+        """Like `spec`, for a rule."""
+
     def __init__(
         self,
         *,
@@ -817,10 +1122,11 @@ class BacktestRequest(_message.Message):
         version: _builtins.int = ...,
         spec: _spec_pb2.MonitorSpec | None = ...,
         since: _timestamp_pb2.Timestamp | None = ...,
+        rule: _rule_pb2.RuleSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rule", b"rule", "since", b"since", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "since", b"since", "spec", b"spec", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["monitor", b"monitor", "rule", b"rule", "since", b"since", "spec", b"spec", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -835,6 +1141,7 @@ class BacktestResponse(_message.Message):
     IS_BASELINE_FIELD_NUMBER: _builtins.int
     JUDGED_BY_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
+    ACCURACY_FIELD_NUMBER: _builtins.int
     is_baseline: _builtins.bool
     """This reply is about what runs now, not what is tried."""
     judged_by: _builtins.str
@@ -845,7 +1152,11 @@ class BacktestResponse(_message.Message):
     def until(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[_finding_pb2.Finding]:
-        """Of anomalies. Some may be from before `since`."""
+        """Of anomalies, or matches. Some may be from before `since`."""
+
+    @_builtins.property
+    def accuracy(self) -> _rollout_pb2.Accuracy:
+        """In the last reply about each, if people have marked incidents of the span."""
 
     def __init__(
         self,
@@ -855,10 +1166,11 @@ class BacktestResponse(_message.Message):
         is_baseline: _builtins.bool = ...,
         judged_by: _builtins.str = ...,
         findings: _abc.Iterable[_finding_pb2.Finding] | None = ...,
+        accuracy: _rollout_pb2.Accuracy | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accuracy", b"accuracy", "since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "is_baseline", b"is_baseline", "judged_by", b"judged_by", "since", b"since", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accuracy", b"accuracy", "findings", b"findings", "is_baseline", b"is_baseline", "judged_by", b"judged_by", "since", b"since", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1148,9 +1460,12 @@ class CompanionDeployment(_message.Message):
     DEPLOYMENT_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
     SHARE_FIELD_NUMBER: _builtins.int
+    SUCCESSOR_FIELD_NUMBER: _builtins.int
     role: _rollout_pb2.CompanionRole.ValueType
     share: _builtins.float
     """Of the groups, for a canary."""
+    successor: _builtins.int
+    """For a standby: the version that took its place."""
     @_builtins.property
     def deployment(self) -> Global___Deployment: ...
     def __init__(
@@ -1159,18 +1474,71 @@ class CompanionDeployment(_message.Message):
         deployment: Global___Deployment | None = ...,
         role: _rollout_pb2.CompanionRole.ValueType = ...,
         share: _builtins.float = ...,
+        successor: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "role", b"role", "share", b"share"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "role", b"role", "share", b"share", "successor", b"successor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CompanionDeployment: _TypeAlias = CompanionDeployment  # noqa: Y015
 
 @_typing.final
+class RuleCompanionDeployment(_message.Message):
+    """Likewise for a rule. A canary's share is of the actors."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    SUCCESSOR_FIELD_NUMBER: _builtins.int
+    role: _rollout_pb2.CompanionRole.ValueType
+    share: _builtins.float
+    successor: _builtins.int
+    @_builtins.property
+    def deployment(self) -> _rule_pb2.RuleDeployment: ...
+    def __init__(
+        self,
+        *,
+        deployment: _rule_pb2.RuleDeployment | None = ...,
+        role: _rollout_pb2.CompanionRole.ValueType = ...,
+        share: _builtins.float = ...,
+        successor: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "role", b"role", "share", b"share", "successor", b"successor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RuleCompanionDeployment: _TypeAlias = RuleCompanionDeployment  # noqa: Y015
+
+@_typing.final
 class SyncDeploymentsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class EvidenceEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _rollout_pb2.Evidence: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _rollout_pb2.Evidence | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     RUNNING_FIELD_NUMBER: _builtins.int
     NEWEST_FORMAT_FIELD_NUMBER: _builtins.int
@@ -1179,6 +1547,8 @@ class SyncDeploymentsRequest(_message.Message):
     WAIT_FIELD_NUMBER: _builtins.int
     RUNNING_RULES_FIELD_NUMBER: _builtins.int
     RUNNING_COMPANIONS_FIELD_NUMBER: _builtins.int
+    RUNNING_RULE_COMPANIONS_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
     newest_format: _builtins.int
     """The detector is offered only versions that stay within these two."""
     wait: _builtins.bool
@@ -1195,6 +1565,12 @@ class SyncDeploymentsRequest(_message.Message):
     def running_rules(self) -> _containers.RepeatedCompositeFieldContainer[_rule_pb2.RuleDeployment]: ...
     @_builtins.property
     def running_companions(self) -> _containers.RepeatedCompositeFieldContainer[Global___CompanionDeployment]: ...
+    @_builtins.property
+    def running_rule_companions(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleCompanionDeployment]: ...
+    @_builtins.property
+    def evidence(self) -> _containers.MessageMap[_builtins.str, _rollout_pb2.Evidence]:
+        """What each companion has shown so far, by the name of its monitor or rule."""
+
     def __init__(
         self,
         *,
@@ -1205,10 +1581,12 @@ class SyncDeploymentsRequest(_message.Message):
         wait: _builtins.bool = ...,
         running_rules: _abc.Iterable[_rule_pb2.RuleDeployment] | None = ...,
         running_companions: _abc.Iterable[Global___CompanionDeployment] | None = ...,
+        running_rule_companions: _abc.Iterable[Global___RuleCompanionDeployment] | None = ...,
+        evidence: _abc.Mapping[_builtins.str, _rollout_pb2.Evidence] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_kinds", b"model_kinds", "newest_format", b"newest_format", "refusals", b"refusals", "running", b"running", "running_companions", b"running_companions", "running_rules", b"running_rules", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["evidence", b"evidence", "model_kinds", b"model_kinds", "newest_format", b"newest_format", "refusals", b"refusals", "running", b"running", "running_companions", b"running_companions", "running_rule_companions", b"running_rule_companions", "running_rules", b"running_rules", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1246,6 +1624,7 @@ class SyncDeploymentsResponse(_message.Message):
     DEPLOYMENTS_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
     COMPANIONS_FIELD_NUMBER: _builtins.int
+    RULE_COMPANIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def deployments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Deployment]:
         """Every monitor. One that is absent has been removed."""
@@ -1258,16 +1637,19 @@ class SyncDeploymentsResponse(_message.Message):
     def companions(self) -> _containers.RepeatedCompositeFieldContainer[Global___CompanionDeployment]:
         """At most one for each monitor."""
 
+    @_builtins.property
+    def rule_companions(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleCompanionDeployment]: ...
     def __init__(
         self,
         *,
         deployments: _abc.Iterable[Global___Deployment] | None = ...,
         rules: _abc.Iterable[_rule_pb2.RuleDeployment] | None = ...,
         companions: _abc.Iterable[Global___CompanionDeployment] | None = ...,
+        rule_companions: _abc.Iterable[Global___RuleCompanionDeployment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["companions", b"companions", "deployments", b"deployments", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["companions", b"companions", "deployments", b"deployments", "rule_companions", b"rule_companions", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

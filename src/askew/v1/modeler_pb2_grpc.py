@@ -55,6 +55,16 @@ class ModelerServiceStub:
                 request_serializer=askew_dot_v1_dot_modeler__pb2.GetJobRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_modeler__pb2.GetJobResponse.FromString,
                 _registered_method=True)
+        self.ListJobs = channel.unary_unary(
+                '/askew.v1.ModelerService/ListJobs',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.ListJobsRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.ListJobsResponse.FromString,
+                _registered_method=True)
+        self.CancelJob = channel.unary_unary(
+                '/askew.v1.ModelerService/CancelJob',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.CancelJobRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.CancelJobResponse.FromString,
+                _registered_method=True)
         self.ListVersions = channel.unary_unary(
                 '/askew.v1.ModelerService/ListVersions',
                 request_serializer=askew_dot_v1_dot_modeler__pb2.ListVersionsRequest.SerializeToString,
@@ -65,10 +75,15 @@ class ModelerServiceStub:
                 request_serializer=askew_dot_v1_dot_modeler__pb2.FetchVersionRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_modeler__pb2.FetchVersionResponse.FromString,
                 _registered_method=True)
-        self.ImportVersion = channel.unary_unary(
+        self.ImportVersion = channel.stream_unary(
                 '/askew.v1.ModelerService/ImportVersion',
                 request_serializer=askew_dot_v1_dot_modeler__pb2.ImportVersionRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_modeler__pb2.ImportVersionResponse.FromString,
+                _registered_method=True)
+        self.ProposeRule = channel.unary_unary(
+                '/askew.v1.ModelerService/ProposeRule',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.ProposeRuleRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.ProposeRuleResponse.FromString,
                 _registered_method=True)
         self.RollOut = channel.unary_unary(
                 '/askew.v1.ModelerService/RollOut',
@@ -79,6 +94,11 @@ class ModelerServiceStub:
                 '/askew.v1.ModelerService/GetRollout',
                 request_serializer=askew_dot_v1_dot_modeler__pb2.GetRolloutRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_modeler__pb2.GetRolloutResponse.FromString,
+                _registered_method=True)
+        self.ListRules = channel.unary_unary(
+                '/askew.v1.ModelerService/ListRules',
+                request_serializer=askew_dot_v1_dot_modeler__pb2.ListRulesRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_modeler__pb2.ListRulesResponse.FromString,
                 _registered_method=True)
         self.ListChanges = channel.unary_unary(
                 '/askew.v1.ModelerService/ListChanges',
@@ -151,6 +171,20 @@ class ModelerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListJobs(self, request, context):
+        """Lists jobs, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelJob(self, request, context):
+        """Cancels a queued job, or asks a running one to stop. It stores no version from then on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListVersions(self, request, context):
         """Lists a monitor's or rule's versions, oldest first.
         """
@@ -165,8 +199,15 @@ class ModelerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def ImportVersion(self, request, context):
-        """Stores an exported version as a candidate. If the monitor has it already, it returns that one.
+    def ImportVersion(self, request_iterator, context):
+        """Stores an exported version as a candidate. If the monitor or rule has it already, it returns that one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ProposeRule(self, request, context):
+        """Likewise stores a changed spec of a rule as a candidate.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -180,7 +221,14 @@ class ModelerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetRollout(self, request, context):
-        """Says where a monitor's versions stand.
+        """Says where a monitor's or rule's versions stand.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRules(self, request, context):
+        """Lists the rules by name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -258,6 +306,16 @@ def add_ModelerServiceServicer_to_server(servicer, server):
                     request_deserializer=askew_dot_v1_dot_modeler__pb2.GetJobRequest.FromString,
                     response_serializer=askew_dot_v1_dot_modeler__pb2.GetJobResponse.SerializeToString,
             ),
+            'ListJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListJobs,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.ListJobsRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.ListJobsResponse.SerializeToString,
+            ),
+            'CancelJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelJob,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.CancelJobRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.CancelJobResponse.SerializeToString,
+            ),
             'ListVersions': grpc.unary_unary_rpc_method_handler(
                     servicer.ListVersions,
                     request_deserializer=askew_dot_v1_dot_modeler__pb2.ListVersionsRequest.FromString,
@@ -268,10 +326,15 @@ def add_ModelerServiceServicer_to_server(servicer, server):
                     request_deserializer=askew_dot_v1_dot_modeler__pb2.FetchVersionRequest.FromString,
                     response_serializer=askew_dot_v1_dot_modeler__pb2.FetchVersionResponse.SerializeToString,
             ),
-            'ImportVersion': grpc.unary_unary_rpc_method_handler(
+            'ImportVersion': grpc.stream_unary_rpc_method_handler(
                     servicer.ImportVersion,
                     request_deserializer=askew_dot_v1_dot_modeler__pb2.ImportVersionRequest.FromString,
                     response_serializer=askew_dot_v1_dot_modeler__pb2.ImportVersionResponse.SerializeToString,
+            ),
+            'ProposeRule': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProposeRule,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.ProposeRuleRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.ProposeRuleResponse.SerializeToString,
             ),
             'RollOut': grpc.unary_unary_rpc_method_handler(
                     servicer.RollOut,
@@ -282,6 +345,11 @@ def add_ModelerServiceServicer_to_server(servicer, server):
                     servicer.GetRollout,
                     request_deserializer=askew_dot_v1_dot_modeler__pb2.GetRolloutRequest.FromString,
                     response_serializer=askew_dot_v1_dot_modeler__pb2.GetRolloutResponse.SerializeToString,
+            ),
+            'ListRules': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRules,
+                    request_deserializer=askew_dot_v1_dot_modeler__pb2.ListRulesRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_modeler__pb2.ListRulesResponse.SerializeToString,
             ),
             'ListChanges': grpc.unary_unary_rpc_method_handler(
                     servicer.ListChanges,
@@ -439,6 +507,60 @@ class ModelerService:
             _registered_method=True)
 
     @staticmethod
+    def ListJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.ModelerService/ListJobs',
+            askew_dot_v1_dot_modeler__pb2.ListJobsRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.ListJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.ModelerService/CancelJob',
+            askew_dot_v1_dot_modeler__pb2.CancelJobRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.CancelJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ListVersions(request,
             target,
             options=(),
@@ -493,7 +615,34 @@ class ModelerService:
             _registered_method=True)
 
     @staticmethod
-    def ImportVersion(request,
+    def ImportVersion(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/askew.v1.ModelerService/ImportVersion',
+            askew_dot_v1_dot_modeler__pb2.ImportVersionRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.ImportVersionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProposeRule(request,
             target,
             options=(),
             channel_credentials=None,
@@ -506,9 +655,9 @@ class ModelerService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/askew.v1.ModelerService/ImportVersion',
-            askew_dot_v1_dot_modeler__pb2.ImportVersionRequest.SerializeToString,
-            askew_dot_v1_dot_modeler__pb2.ImportVersionResponse.FromString,
+            '/askew.v1.ModelerService/ProposeRule',
+            askew_dot_v1_dot_modeler__pb2.ProposeRuleRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.ProposeRuleResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -563,6 +712,33 @@ class ModelerService:
             '/askew.v1.ModelerService/GetRollout',
             askew_dot_v1_dot_modeler__pb2.GetRolloutRequest.SerializeToString,
             askew_dot_v1_dot_modeler__pb2.GetRolloutResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRules(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.ModelerService/ListRules',
+            askew_dot_v1_dot_modeler__pb2.ListRulesRequest.SerializeToString,
+            askew_dot_v1_dot_modeler__pb2.ListRulesResponse.FromString,
             options,
             channel_credentials,
             insecure,

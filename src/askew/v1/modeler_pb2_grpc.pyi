@@ -45,16 +45,24 @@ class ModelerServiceStub:
     """
     GetJob: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.GetJobRequest, _modeler_pb2.GetJobResponse]
     """Reports on a job."""
+    ListJobs: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListJobsRequest, _modeler_pb2.ListJobsResponse]
+    """Lists jobs, newest first."""
+    CancelJob: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.CancelJobRequest, _modeler_pb2.CancelJobResponse]
+    """Cancels a queued job, or asks a running one to stop. It stores no version from then on."""
     ListVersions: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListVersionsRequest, _modeler_pb2.ListVersionsResponse]
     """Lists a monitor's or rule's versions, oldest first."""
     FetchVersion: _grpc.UnaryStreamMultiCallable[_modeler_pb2.FetchVersionRequest, _modeler_pb2.FetchVersionResponse]
     """Streams the bytes of a ModelVersion, in pieces."""
-    ImportVersion: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ImportVersionRequest, _modeler_pb2.ImportVersionResponse]
-    """Stores an exported version as a candidate. If the monitor has it already, it returns that one."""
+    ImportVersion: _grpc.StreamUnaryMultiCallable[_modeler_pb2.ImportVersionRequest, _modeler_pb2.ImportVersionResponse]
+    """Stores an exported version as a candidate. If the monitor or rule has it already, it returns that one."""
+    ProposeRule: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ProposeRuleRequest, _modeler_pb2.ProposeRuleResponse]
+    """Likewise stores a changed spec of a rule as a candidate."""
     RollOut: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.RollOutRequest, _modeler_pb2.RollOutResponse]
     """Starts a shadow or a canary, promotes or rolls back. It returns before the detector has followed."""
     GetRollout: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.GetRolloutRequest, _modeler_pb2.GetRolloutResponse]
-    """Says where a monitor's versions stand."""
+    """Says where a monitor's or rule's versions stand."""
+    ListRules: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListRulesRequest, _modeler_pb2.ListRulesResponse]
+    """Lists the rules by name."""
     ListChanges: _grpc.UnaryUnaryMultiCallable[_modeler_pb2.ListChangesRequest, _modeler_pb2.ListChangesResponse]
     """Lists who changed a monitor or rule, and when, oldest first."""
     Backtest: _grpc.UnaryStreamMultiCallable[_modeler_pb2.BacktestRequest, _modeler_pb2.BacktestResponse]
@@ -87,16 +95,24 @@ class ModelerServiceAsyncStub(ModelerServiceStub):
     """
     GetJob: _aio.UnaryUnaryMultiCallable[_modeler_pb2.GetJobRequest, _modeler_pb2.GetJobResponse]  # type: ignore[assignment]
     """Reports on a job."""
+    ListJobs: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListJobsRequest, _modeler_pb2.ListJobsResponse]  # type: ignore[assignment]
+    """Lists jobs, newest first."""
+    CancelJob: _aio.UnaryUnaryMultiCallable[_modeler_pb2.CancelJobRequest, _modeler_pb2.CancelJobResponse]  # type: ignore[assignment]
+    """Cancels a queued job, or asks a running one to stop. It stores no version from then on."""
     ListVersions: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListVersionsRequest, _modeler_pb2.ListVersionsResponse]  # type: ignore[assignment]
     """Lists a monitor's or rule's versions, oldest first."""
     FetchVersion: _aio.UnaryStreamMultiCallable[_modeler_pb2.FetchVersionRequest, _modeler_pb2.FetchVersionResponse]  # type: ignore[assignment]
     """Streams the bytes of a ModelVersion, in pieces."""
-    ImportVersion: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ImportVersionRequest, _modeler_pb2.ImportVersionResponse]  # type: ignore[assignment]
-    """Stores an exported version as a candidate. If the monitor has it already, it returns that one."""
+    ImportVersion: _aio.StreamUnaryMultiCallable[_modeler_pb2.ImportVersionRequest, _modeler_pb2.ImportVersionResponse]  # type: ignore[assignment]
+    """Stores an exported version as a candidate. If the monitor or rule has it already, it returns that one."""
+    ProposeRule: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ProposeRuleRequest, _modeler_pb2.ProposeRuleResponse]  # type: ignore[assignment]
+    """Likewise stores a changed spec of a rule as a candidate."""
     RollOut: _aio.UnaryUnaryMultiCallable[_modeler_pb2.RollOutRequest, _modeler_pb2.RollOutResponse]  # type: ignore[assignment]
     """Starts a shadow or a canary, promotes or rolls back. It returns before the detector has followed."""
     GetRollout: _aio.UnaryUnaryMultiCallable[_modeler_pb2.GetRolloutRequest, _modeler_pb2.GetRolloutResponse]  # type: ignore[assignment]
-    """Says where a monitor's versions stand."""
+    """Says where a monitor's or rule's versions stand."""
+    ListRules: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListRulesRequest, _modeler_pb2.ListRulesResponse]  # type: ignore[assignment]
+    """Lists the rules by name."""
     ListChanges: _aio.UnaryUnaryMultiCallable[_modeler_pb2.ListChangesRequest, _modeler_pb2.ListChangesResponse]  # type: ignore[assignment]
     """Lists who changed a monitor or rule, and when, oldest first."""
     Backtest: _aio.UnaryStreamMultiCallable[_modeler_pb2.BacktestRequest, _modeler_pb2.BacktestResponse]  # type: ignore[assignment]
@@ -152,6 +168,22 @@ class ModelerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Reports on a job."""
 
     @_abc_1.abstractmethod
+    def ListJobs(
+        self,
+        request: _modeler_pb2.ListJobsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_modeler_pb2.ListJobsResponse, _abc.Awaitable[_modeler_pb2.ListJobsResponse]]:
+        """Lists jobs, newest first."""
+
+    @_abc_1.abstractmethod
+    def CancelJob(
+        self,
+        request: _modeler_pb2.CancelJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_modeler_pb2.CancelJobResponse, _abc.Awaitable[_modeler_pb2.CancelJobResponse]]:
+        """Cancels a queued job, or asks a running one to stop. It stores no version from then on."""
+
+    @_abc_1.abstractmethod
     def ListVersions(
         self,
         request: _modeler_pb2.ListVersionsRequest,
@@ -170,10 +202,18 @@ class ModelerServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def ImportVersion(
         self,
-        request: _modeler_pb2.ImportVersionRequest,
+        request_iterator: _MaybeAsyncIterator[_modeler_pb2.ImportVersionRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_modeler_pb2.ImportVersionResponse, _abc.Awaitable[_modeler_pb2.ImportVersionResponse]]:
-        """Stores an exported version as a candidate. If the monitor has it already, it returns that one."""
+        """Stores an exported version as a candidate. If the monitor or rule has it already, it returns that one."""
+
+    @_abc_1.abstractmethod
+    def ProposeRule(
+        self,
+        request: _modeler_pb2.ProposeRuleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_modeler_pb2.ProposeRuleResponse, _abc.Awaitable[_modeler_pb2.ProposeRuleResponse]]:
+        """Likewise stores a changed spec of a rule as a candidate."""
 
     @_abc_1.abstractmethod
     def RollOut(
@@ -189,7 +229,15 @@ class ModelerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _modeler_pb2.GetRolloutRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_modeler_pb2.GetRolloutResponse, _abc.Awaitable[_modeler_pb2.GetRolloutResponse]]:
-        """Says where a monitor's versions stand."""
+        """Says where a monitor's or rule's versions stand."""
+
+    @_abc_1.abstractmethod
+    def ListRules(
+        self,
+        request: _modeler_pb2.ListRulesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_modeler_pb2.ListRulesResponse, _abc.Awaitable[_modeler_pb2.ListRulesResponse]]:
+        """Lists the rules by name."""
 
     @_abc_1.abstractmethod
     def ListChanges(

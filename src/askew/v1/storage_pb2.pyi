@@ -127,19 +127,23 @@ class RuleCheckpoint(_message.Message):
 
     DEPLOYMENT_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
+    COMPANION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def deployment(self) -> _rule_pb2.RuleDeployment: ...
     @_builtins.property
     def state(self) -> Global___Columns: ...
+    @_builtins.property
+    def companion(self) -> _modeler_pb2.RuleCompanionDeployment: ...
     def __init__(
         self,
         *,
         deployment: _rule_pb2.RuleDeployment | None = ...,
         state: Global___Columns | None = ...,
+        companion: _modeler_pb2.RuleCompanionDeployment | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "state", b"state"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["companion", b"companion", "deployment", b"deployment", "state", b"state"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["companion", b"companion", "deployment", b"deployment", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -190,6 +194,8 @@ class Activation(_message.Message):
     WARMED_FIELD_NUMBER: _builtins.int
     COMPANIONS_FIELD_NUMBER: _builtins.int
     UNACCOMPANIED_FIELD_NUMBER: _builtins.int
+    RULE_COMPANIONS_FIELD_NUMBER: _builtins.int
+    UNACCOMPANIED_RULES_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     after_offset: _builtins.int
     @_builtins.property
@@ -208,8 +214,12 @@ class Activation(_message.Message):
     def companions(self) -> _containers.RepeatedCompositeFieldContainer[_modeler_pb2.CompanionDeployment]: ...
     @_builtins.property
     def unaccompanied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Monitors whose companion goes."""
+        """Monitors whose companion goes. The two fields after it are the same for rules."""
 
+    @_builtins.property
+    def rule_companions(self) -> _containers.RepeatedCompositeFieldContainer[_modeler_pb2.RuleCompanionDeployment]: ...
+    @_builtins.property
+    def unaccompanied_rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -222,10 +232,12 @@ class Activation(_message.Message):
         warmed: _abc.Iterable[Global___RuleCheckpoint] | None = ...,
         companions: _abc.Iterable[_modeler_pb2.CompanionDeployment] | None = ...,
         unaccompanied: _abc.Iterable[_builtins.str] | None = ...,
+        rule_companions: _abc.Iterable[_modeler_pb2.RuleCompanionDeployment] | None = ...,
+        unaccompanied_rules: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_offset", b"after_offset", "companions", b"companions", "deployments", b"deployments", "number", b"number", "removed", b"removed", "removed_rules", b"removed_rules", "rules", b"rules", "unaccompanied", b"unaccompanied", "warmed", b"warmed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_offset", b"after_offset", "companions", b"companions", "deployments", b"deployments", "number", b"number", "removed", b"removed", "removed_rules", b"removed_rules", "rule_companions", b"rule_companions", "rules", b"rules", "unaccompanied", b"unaccompanied", "unaccompanied_rules", b"unaccompanied_rules", "warmed", b"warmed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

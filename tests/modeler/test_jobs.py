@@ -1,0 +1,118 @@
+import threading
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from askew.data.tables import time_column
+from askew.data.time import SECOND
+from askew.errors import AskewError, InvalidInput, NotFound, NotReady
+from askew.runtime.database import Database
+from askew.training.executor import LocalExecutor
+from askew.v1 import modeler_pb2 as pb
+from askew_modeler import trainer
+from askew_modeler.jobs import LEASE, Interrupted, Jobs
+from askew_modeler.schema import MIGRATIONS
+from tests.support.stack import Clock, Story, eventually
+
+
+def test_jobs_are_listed_followed_and_cancelled_and_a_running_one_survives_a_restart(stack, monkeypatch):
+    Story().train(stack.start())
+    client, real_map = stack.client, LocalExecutor.map
+    with monkeypatch.context() as slow:
+        slow.setattr(LocalExecutor, "map", lambda executor, *_: real_map(executor, time.sleep, [600]))
+        first = client.start_training("cpu")
+        eventually(lambda: client.job(first.id).groups_total == 2)
+        second, third = client.start_training("cpu"), client.start_training("cpu", options={"direction": "up"})
+        assert client.start_training("cpu").id == second.id
+        assert [job.state for job in client.jobs("cpu")] == ["queued", "queued", "running", "succeeded"]
+        assert client.cancel_job(second.id).state == "cancelled"
+        client.cancel_job(first.id)
+        with pytest.raises(NotReady, match=f"Job {first.id} was cancelled by"):
+            client.follow_job(first.id)
+        eventually(lambda: client.job(third.id).groups_total == 2)
+        stack.stop("modeler")
+    stack.start("modeler")
+    heard = []
+    version = client.follow_job(third.id, progress=lambda *counts: heard.append(counts))
+    assert (version.version, version.state, version.spec["direction"], heard[-1]) == (2, "candidate", "up", (2, 2))
+    assert [job.id for job in client.jobs(most=1)] == [third.id]
+    with pytest.raises(InvalidInput, match="ended already"):
+        client.cancel_job(third.id)
+    with pytest.raises(NotFound, match="no training job 99"):
+        client.cancel_job(99)
+
+    # A cancellation that comes when the work is done still keeps the version out.
+    join, cancelled = trainer.join_shares, threading.Event()
+
+    def join_and_cancel(*parts):
+        joined = join(*parts)
+        client.cancel_job(client.jobs()[0].id)
+        cancelled.set()
+        return joined
+
+    monkeypatch.setattr(trainer, "join_shares", join_and_cancel)
+    with pytest.raises(NotReady, match="cancelled"):
+        client.train("cpu")
+    assert (cancelled.is_set(), len(client.versions("cpu"))) == (True, 2)
+
+
+def test_options_that_cannot_be_used_are_named(stack):
+    stack.start("ingest", "modeler", "alerter").apply(f"monitors: [{Story.MONITOR}]")
+    for cause, options in {
+        "no option 'histroy', 'zeal'. Did you mean 'history'": {"histroy": "7d", "zeal": 1, "model": "auto"},
+        "no option 'window'. Change window in askew.yml": {"window": "1m"},
+        "history: 'soon' is not a duration": {"history": "soon"},
+        "would not be trained": {"model": "online"},
+    }.items():
+        with pytest.raises(InvalidInput, match=cause if "trained" not in cause else "not be trained|not trained"):
+            stack.client.train("cpu", options=options)
+    assert stack.client.jobs() == []
+
+
+def test_a_worker_that_runs_out_of_memory_fails_its_job_alone(stack, monkeypatch):
+    monkeypatch.setenv("ASKEW_WORKER_MEMORY", "450MiB")
+    story = Story()
+    vast = "{name: vast, metric: hits, aggregate: count, window: 1s, history: 23d, min_history: 23d, forget_after: 11d}"
+    stack.start().apply(f"monitors: [{story.MONITOR}, {vast}]")
+    stack.client.write_samples(story.rows(0, 400), backfill=True)
+    times = time.time_ns() - np.arange(22 * 24, 0, -1) * 3600 * SECOND
+    stack.client.write_samples({"timestamp": time_column(times), "metric": "hits", "value": 1.0}, backfill=True)
+    doomed, other = stack.client.start_training("vast"), stack.client.start_training("cpu")
+    with pytest.raises(NotReady, match=r"memory\. Shorten `history`"):
+        stack.client.follow_job(doomed.id)
+    assert stack.client.follow_job(other.id).state == "live"
+
+
+def test_a_limit_that_is_no_size_is_refused(monkeypatch):
+    monkeypatch.setenv("ASKEW_WORKER_MEMORY", "plenty")
+    with pytest.raises(AskewError, match="ASKEW_WORKER_MEMORY: 'plenty' is not a size"):
+        LocalExecutor()
+
+
+def test_modelers_share_the_queue_and_take_over_from_one_that_is_gone(tmp_path):
+    clock = Clock()
+    with closing(Database(tmp_path / "registry.db", MIGRATIONS)) as database:
+        one, other = Jobs(database, "one", clock), Jobs(database, "other", clock)
+        one.submit("a", pb.JOB_CAUSE_SCHEDULE)
+        first = one.claim()
+        assert other.submit("a", pb.JOB_CAUSE_SCHEDULE).id == first.id
+        other.submit("a", pb.JOB_CAUSE_REQUEST)
+        other.submit("b", pb.JOB_CAUSE_REQUEST)
+        second = other.claim()
+        assert second.monitor == "b"
+        one.cancel(second.id, "on-call")
+        assert not other.is_wanted(second)
+        other.fail(second, "stopped")
+        assert (one.get(second.id).state, one.get(second.id).error) == (pb.JOB_STATE_CANCELLED, "")
+
+        one.renew(first, groups_done=1, groups_total=3)
+        assert (other.claim(), other.get(first.id).groups_done) == (None, 1)
+        clock.ahead = LEASE + SECOND
+        again = other.claim()
+        assert (again.id, again.tries) == (first.id, 2)
+        with pytest.raises(Interrupted), database.write() as connection:
+            one.succeed(connection, first, 7)
+        one.fail(first, "too late")
+        assert other.is_wanted(again)
