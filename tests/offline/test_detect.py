@@ -9,6 +9,8 @@ import askew
 from askew.data.tables import time_column
 from askew.data.time import HOUR, MINUTE, parse_time
 from askew.offline import Options, run_detection
+from askew.offline.playback import play_config, split_metrics
+from askew.specs.load import load_config
 from tests.support.processes import askew as command
 from tests.support.timeline import MONDAY
 
@@ -81,14 +83,19 @@ def test_a_series_that_begins_after_the_training_is_judged_by_the_online_baselin
     assert online["status"].to_list() == ["warming_up"] * 48 + ["scored"] * 48
 
 
-def test_a_lead_is_given_once():
-    cause, effect, driver = daily_wave(21), daily_wave(21, 1), daily_wave(21, 2)
-    cause[400:404], effect[402:404], driver[398:430] = 900, 900, np.nan
-    rows = frame(effect, cause=cause, driver=driver)
-    found = run_detection(rows, Options(value=["cause", "value"], driver=["driver"], false_alarm_every="1y")).findings
-    led = [one for one in found if one.metric == "value" and one.related]
-    assert [one.metric for one in led[0].related].count("cause") == 1
-    assert {one.summary.count("Perhaps related") for one in led} == {1}
+def test_detect_and_replay_give_a_lead_from_one_metric_to_another_once(tmp_path):
+    cause, effect = daily_wave(21), daily_wave(21, 1)
+    cause[400:404], effect[402:404] = 900, 900
+    rows = frame(effect, cause=cause).rename({"value": "effect"})
+    (tmp_path / "askew.yml").write_text(
+        "monitors: [{name: a, metric: effect, window: 1h}, {name: b, metric: cause, window: 1h}]"
+    )
+    metrics = split_metrics(rows.unpivot(index="timestamp", variable_name="metric"))
+    replayed = play_config(load_config(tmp_path / "askew.yml"), metrics, {}).found
+    for found in (run_detection(rows, Options(wide=True)).findings, replayed):
+        led = next(one for one in found if one.metric == "effect" and one.related)
+        assert [one.metric for one in led.related] == ["cause"]
+        assert led.summary.count("unusual first: cause, 2h earlier") == 1
 
 
 def test_a_wide_table_with_the_date_and_the_time_apart():

@@ -172,6 +172,8 @@ def _summarise(name: str, detection: "Detection", options: "Options") -> None:
 
 
 def _list(findings: list["finding_pb2.Finding"], timezone: str) -> None:
+    if not findings:  # The client takes a while to load.
+        return
     from dataclasses import replace
 
     from askew.client.results import Finding

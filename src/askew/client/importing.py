@@ -23,7 +23,7 @@ from askew.data.frames import column_named
 from askew.data.intake import Intake
 from askew.data.samples import Samples
 from askew.data.sorting import Sorter, evenly
-from askew.data.tables import number_rows, time_column
+from askew.data.tables import time_column
 from askew.data.time import EARLIEST, stamp
 from askew.errors import InvalidInput
 from askew.v1.ingest_pb2 import WriteSamplesRequest
@@ -107,16 +107,12 @@ class SampleImport:
         known = pl.concat([self._names, names.clear()], how="diagonal").fill_null("")
         if names.columns != known.columns:
             names = pl.concat([known.clear(), names], how="diagonal").fill_null("")
-        # No label is called value.
-        numbers = names.join(known.with_row_index("value"), on=names.columns, how="left", maintain_order="left")[
-            "value"
-        ]
-        if len(new := numbers.is_null().arg_true()):
-            own, examples = number_rows(names[new])
-            numbers = numbers.scatter(new, len(known) + own)
+        numbers = _positions(names, known)
+        if (is_new := numbers.is_null()).any():
+            added = names.filter(is_new).unique(maintain_order=True)
             # Written out and read back, since the texts would otherwise keep their whole piece in memory.
-            added = pl.read_ipc_stream(names[new.gather(examples)].write_ipc_stream(None).getvalue())
-            known = pl.concat([known, added], rechunk=True)
+            known = pl.concat([known, pl.read_ipc_stream(added.write_ipc_stream(None).getvalue())], rechunk=True)
+            numbers = _positions(names, known)
         self._names = known
         return numbers.alias("series")
 
@@ -125,6 +121,12 @@ class SampleImport:
             self._newest = np.append(self._newest, np.full(len(self._names) - len(self._newest), EARLIEST))
             self._is_ascending = bool((times >= self._newest[series]).all())
             np.maximum.at(self._newest, series, times)
+
+
+def _positions(rows: pl.DataFrame, known: pl.DataFrame) -> pl.Series:
+    # No label is called value.
+    found = rows.lazy().join(known.lazy().with_row_index("value"), on=rows.columns, how="left", maintain_order="left")
+    return found.select("value").collect(engine="streaming").to_series()
 
 
 class EventImport:

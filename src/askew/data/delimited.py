@@ -12,7 +12,7 @@ import polars as pl
 
 from askew.data.formulas import unguard
 from askew.data.header import HEAD_ROWS, Row, find_header, named
-from askew.data.lines import Lines
+from askew.data.lines import Lines, count_of
 from askew.data.numbers import DECIMAL_FIX
 from askew.data.text import without_missing
 from askew.errors import InvalidInput
@@ -120,7 +120,7 @@ class _Splitter:
             return None
         # Polars pads short rows, so count the separators that should be there.
         quoted = sum(int(one.str.count_matches(separator, literal=True).sum()) for one in cells) if has_quotes else 0
-        if data.count(separator.encode()) - quoted != cells.height * (cells.width - 1) or cells.width < self._named:
+        if count_of(separator, data) - quoted != cells.height * (cells.width - 1) or cells.width < self._named:
             return None
         columns = cells.get_columns()
         if any(column.count() for column in columns[self._width :]):

@@ -4,6 +4,8 @@ import codecs
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
+import numpy as np
+
 from askew.errors import InvalidInput
 
 BLOCK_BYTES = 1 << 23
@@ -32,7 +34,7 @@ def line_blocks(stream: IO[bytes], name: str, encoding: str) -> Iterator[Lines]:
             raise _not_text(name, encoding, line) from None
         if not before:
             data = data.removeprefix(codecs.BOM_UTF8)
-            if b"\0" in data.partition(b"\n")[0]:
+            if b"\0" in data[: data.find(b"\n") + 1]:
                 raise _not_text(name, encoding, 1)
         # A carriage return at the very end may be half of a line ending.
         end = len(data) if has_ended else data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
@@ -42,9 +44,15 @@ def line_blocks(stream: IO[bytes], name: str, encoding: str) -> Iterator[Lines]:
         is_empty = is_empty and (not data or data.isspace())
         if data and not is_empty:
             yield Lines(before, data)
-        before += data.count(b"\n") or data.count(b"\r")
+        before += count_of("\n", data) or count_of("\r", data)
     if is_empty:
         raise InvalidInput(f"{name} is empty. Check the export that made it.")
+
+
+def count_of(character: str, data: bytes) -> int:
+    """Count an ASCII character, several times as fast as `bytes.count` does."""
+    codes, step = np.frombuffer(data, np.uint8), 1 << 18
+    return sum(int(np.count_nonzero(codes[at : at + step] == ord(character))) for at in range(0, len(codes), step))
 
 
 def _not_text(name: str, encoding: str, line: int) -> InvalidInput:
