@@ -121,6 +121,27 @@ def test_unreadable_times_name_the_cause(cells, message):
         times(cells, BERLIN)
 
 
+@pytest.mark.parametrize(
+    ("cell", "unit", "expected"),
+    [
+        ("46091,3958333333", "excel", "2026-03-10T09:30"),
+        (46082, "excel", "2026-03-01"),
+        (2026031414, "s", "2034-03-15T10:30:14Z"),
+        ("-1500", "ms", "1969-12-31T23:59:58.5Z"),
+        ("2026-03-01", "s", "2026-03-01"),
+    ],
+)
+def test_a_unit_settles_what_numbers_count(cell, unit, expected):
+    assert times([cell], BERLIN, None, unit) == [parse_time(expected, BERLIN)]
+
+
+@pytest.mark.parametrize(("which", "offset"), [("first", "+02:00"), ("second", "+01:00")])
+def test_an_option_settles_the_repeated_hour_where_the_rows_do_not(which, offset):
+    shown = ["2025-10-26 01:00", "2025-10-26 02:30", "2025-10-26 02:10", "2026-10-25 01:00", "2026-10-25 02:30"]
+    offsets = ["+02:00", "+02:00", "+01:00", "+02:00", offset]
+    assert times(shown, BERLIN, None, None, which) == [parse_time(a + b) for a, b in zip(shown, offsets, strict=True)]
+
+
 def test_times_in_32_bit_floats_are_refused():
     with pytest.raises(InvalidInput, match="too coarse"):
         to_times(pl.Series([EPOCH], dtype=pl.Float32))
@@ -154,6 +175,7 @@ def test_a_day_whose_midnight_is_skipped_starts_an_hour_later():
         (["1.234", "1.234.567"], [1234, 1234567]),
         (["1\u202f234,5", "\u22122"], [1234.5, -2]),
         (["1'234.5"], [1234.5]),
+        (["\uff11\uff0e\uff15"], [1.5]),
     ],
 )
 def test_numbers(cells, expected):

@@ -110,6 +110,7 @@ def test_no_cell_becomes_a_formula_whatever_the_spreadsheet_splits_at(tmp_path):
 
 
 def test_json_types_come_from_every_line(read):
+    assert read('{"t": "a"}\r{"t": "b"}\r', "table.jsonl") == {"t": ["a", "b"]}
     table = read('{"value": 1}\n' * 500 + '{"value": 2.5, "host": "a"}\n', "table.jsonl")
     assert (table["value"][-1], table["host"][-1]) == (2.5, "a")
 

@@ -50,6 +50,12 @@ def test_merged_cells_hold_for_all_their_rows(tmp_path):
     assert to_times(time_cells(table, time_columns_of(table, None)))[3] == parse_time("2026-03-02T03:30")
 
 
+def test_a_column_may_mix_any_types(tmp_path):
+    rows = [["date", "note"], *([NINE, note] for note in (True, NINE, 1.5, "a"))]
+    notes = read_table(workbook(tmp_path / "a.xlsx", {"Data": rows}))["note"]
+    assert notes.to_list() == ["true", "2026-03-02 09:00:04.250", "1.5", "a"]
+
+
 def test_the_sheet_is_the_only_table_or_the_one_that_is_named(tmp_path):
     sheets = {"Notes": [["Made by the night shift"]], "Blank": [], "March": [["date", "load"], [NINE, 3]]}
     assert read_table(workbook(tmp_path / "a.xlsx", sheets))["load"].to_list() == [3]

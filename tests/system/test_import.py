@@ -50,7 +50,11 @@ def by_series(metric, hosts=12, minutes=80):
 def test_every_row_of_a_gzipped_pipe_is_stored_once(run, services, order):
     rows = by_series(order)
     content = gzip.compress((rows if order == "by_series" else rows.reverse()).write_csv().encode())
-    assert "Stored 960 samples; 0 stored before; 0 refused" in run("import", "-", input=content).stderr
+    assert run("import", "-", input=content).stderr.splitlines() == [
+        "Read 12 series from 2026-03-02T00:00:00Z to 2026-03-02T01:19:00Z "
+        "(time: timestamp; metric: metric; values: value; labels: host).",
+        "Stored 960 samples; 0 stored before; 0 refused.",
+    ]
     assert "Stored 0 samples; 960 stored before; 0 refused" in run("import", "-", input=content).stderr
     assert services.samples(order).sort("value").equals(rows)
 

@@ -26,6 +26,11 @@ Holidays = Annotated[
 ]
 TimeColumn = Annotated[str | None, typer.Option(metavar="COL", help="The column of times, or DATE+TIME for two.")]
 Wide = Annotated[bool, typer.Option("--wide", help="Take every column of numbers as a metric.")]
+TimeUnit = Annotated[str | None, typer.Option(metavar="s|ms|us|ns|excel", help="What times that are numbers count.")]
+RepeatedHour = Annotated[
+    str | None,
+    typer.Option(metavar="first|second", help="Which pass is meant when clocks go back, if rows do not say."),
+]
 Decimal = Annotated[str | None, typer.Option(metavar="point|comma", help="How to read numbers such as 1,234.")]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of an xlsx workbook.")]
 Encoding = Annotated[str, typer.Option(metavar="NAME", help="The encoding of a text file, such as cp1252.")]

@@ -35,6 +35,8 @@ def import_(
     ignore: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to leave out. Repeatable.")] = None,
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,
+    time_unit: common.TimeUnit = None,
+    repeated_hour: common.RepeatedHour = None,
     decimal: common.Decimal = None,
     sheet: common.Sheet = None,
     encoding: common.Encoding = "utf-8",
@@ -75,6 +77,8 @@ def import_(
             _require_ingest(address)
         except AskewError as error:
             raise type(error)(f"{error}\nNothing was stored.") from None
+        if tally.read:
+            say(f"Read {job.describe()}.")
         try:
             with connect(address, _PATIENCE_SECONDS) as client, progress_bar("Storing") as progress:
                 for _ in job.send(client.connection, live=live, complete_until=until):

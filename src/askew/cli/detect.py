@@ -54,6 +54,8 @@ def detect(
     direction: Annotated[str | None, typer.Option(metavar="up|down|both", help="[default: both]")] = None,
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,
+    time_unit: common.TimeUnit = None,
+    repeated_hour: common.RepeatedHour = None,
     decimal: common.Decimal = None,
     sheet: common.Sheet = None,
     encoding: common.Encoding = "utf-8",

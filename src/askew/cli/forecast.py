@@ -35,6 +35,8 @@ def forecast(
     ] = None,
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,
+    time_unit: common.TimeUnit = None,
+    repeated_hour: common.RepeatedHour = None,
     decimal: common.Decimal = None,
     sheet: common.Sheet = None,
     encoding: common.Encoding = "utf-8",

@@ -24,7 +24,8 @@ from askew.data.intake import Intake
 from askew.data.samples import Samples
 from askew.data.sorting import Sorter, evenly
 from askew.data.tables import time_column
-from askew.data.time import EARLIEST, stamp
+from askew.data.time import EARLIEST, LATEST, format_time, stamp
+from askew.data.words import counted
 from askew.errors import InvalidInput
 from askew.v1.ingest_pb2 import WriteSamplesRequest
 
@@ -44,6 +45,8 @@ class Tally:
     """What has become of the rows so far."""
 
     read: int = 0
+    oldest: int = LATEST
+    newest: int = EARLIEST
     empty_values: int = 0
     stored: int = 0
     repeated: int = 0
@@ -56,6 +59,16 @@ class Tally:
     @property
     def answered(self) -> int:
         return self.stored + self.repeated + self.refused
+
+    def count(self, times: pl.Series) -> None:
+        known = times.drop_nulls().to_numpy()
+        self.read += len(times)
+        self.oldest, self.newest = int(known.min(initial=self.oldest)), int(known.max(initial=self.newest))
+
+    def span(self) -> str:
+        if self.oldest > self.newest:
+            return "with no times"
+        return f"from {format_time(self.oldest)} to {format_time(self.newest)}"
 
     def add(self, result: WriteResult, rows: Ints) -> None:
         self.stored += result.stored
@@ -78,13 +91,17 @@ class SampleImport:
     def close(self) -> None:
         self._sorter.close()
 
+    def describe(self) -> str:
+        return f"{counted(len(self._names), 'series')} {self.tally.span()} ({self._intake.describe()})"
+
     def read(self) -> Iterator[None]:
         """Pause after each piece."""
         for piece, rows in self._intake.samples():
             times, series = piece["timestamp"].fill_null(0), self._number(piece.drop("timestamp", "value"))
             self._follow(series.to_numpy(), times.to_numpy())
             self._sorter.add(pl.DataFrame([times, series, piece["value"], pl.Series("row", rows)]))
-            self.tally.read, self.tally.empty_values = self._sorter.row_count, self._intake.empty_values
+            self.tally.count(piece["timestamp"])
+            self.tally.empty_values = self._intake.empty_values
             yield
 
     def send(self, connection: Connection, *, live: bool, complete_until: int | None) -> Iterator[None]:
@@ -141,6 +158,9 @@ class EventImport:
     def close(self) -> None:
         self._sorter.close()
 
+    def describe(self) -> str:
+        return f"events {self.tally.span()} ({self._intake.describe()})"
+
     def read(self) -> Iterator[None]:
         """Pause after each piece."""
         for piece, rows in self._intake.events():
@@ -149,7 +169,7 @@ class EventImport:
                 pl.DataFrame({"timestamp": times.fill_null(0), _ROW: rows} | {one.name: one for one in fields})
             )
             self._fields |= dict.fromkeys(one.name for one in fields)
-            self.tally.read = self._sorter.row_count
+            self.tally.count(times)
             yield
         if self._key and self.tally.read:
             self._key = column_named(pl.DataFrame(schema=list(self._fields)), self._key)

@@ -31,6 +31,8 @@ class Choices:
     ignore: Sequence[str] = ()
     timezone: str = "UTC"
     date_order: str | None = None
+    time_unit: str | None = None
+    repeated_hour: str | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:

@@ -112,7 +112,9 @@ class Table:
         if path.is_dir():
             raise InvalidInput(f"{path} is a folder. Name a file in it.")
         if not path.exists():
-            raise InvalidInput(f"There is no file {path}. Check the name and the folder.")
+            is_query = self.name.lower().startswith(("select ", "with "))
+            fix = f"Put {_QUERY} before a query." if is_query else "Check the name and the folder."
+            raise InvalidInput(f"There is no file {path}. {fix}")
         file = stack.enter_context(path.open("rb"))
         if file.seekable() and (size := os.fstat(file.fileno()).st_size):
             self._position = file, size

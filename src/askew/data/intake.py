@@ -21,7 +21,7 @@ from askew.data.text import without_missing
 from askew.data.timestamps import Readings, TimeReader
 from askew.errors import InvalidInput
 
-_EXAMPLES = 5000
+_EXAMPLES, _NAMES_SHOWN = 5000, 10
 
 
 class Intake:
@@ -37,11 +37,22 @@ class Intake:
     ) -> None:
         """`observe` is shown each piece as it was read. If `lenient`, the table need not have an ignored column."""
         self._table, self._choices, self._lenient, self._observe = table, choices, lenient, observe
-        self._times, self._clock = TimeReader(choices.date_order), Clock(choices.timezone)
+        self._times = TimeReader(choices.date_order, choices.time_unit)
+        self._clock = Clock(choices.timezone, choices.repeated_hour)
         self._examples: dict[str, pl.Series] = {}
         self._roles, self._has_news = Roles([], None, [], []), True
         self._readers: dict[str, NumberReader | _FieldReader] = {}
         self.empty_values = 0
+
+    def describe(self) -> str:
+        """Say which column was taken for what."""
+        roles = self._roles
+        parts = {"time": roles.time, "metric": [roles.metric] if roles.metric else [], "values": roles.values}
+        parts["labels" if roles.values else "fields"] = roles.others
+        listed = {
+            role: ", ".join(names[:_NAMES_SHOWN]) + ", …" * (len(names) > _NAMES_SHOWN) for role, names in parts.items()
+        }
+        return "; ".join(f"{role}: {names}" for role, names in listed.items() if names)
 
     def samples(self) -> Iterator[tuple[pl.DataFrame, Ints]]:
         """Give the columns timestamp (in ns), metric, value and labels, and the table's row for each sample."""

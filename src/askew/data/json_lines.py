@@ -16,7 +16,7 @@ def parse_json_lines(lines: Lines, name: str) -> pl.DataFrame:
         if not any(map(_is_altered, table)):
             return table
     # A field has several types. As text, one odd value does not cost the whole file.
-    numbered = enumerate(lines.data.decode().split("\n"), start=lines.before + 1)
+    numbered = enumerate(map(bytes.decode, lines.data.splitlines()), start=lines.before + 1)
     rows = [_json_row(line, number, name) for number, line in numbered if line.strip()]
     fields = dict.fromkeys(field for row in rows for field in row)
     return pl.DataFrame({field: pl.Series([row.get(field) for row in rows], dtype=pl.String) for field in fields})

@@ -11,7 +11,6 @@ from askew.data.text import Cell
 from askew.data.time import DAY, HOUR, to_datetime, zone_named
 from askew.errors import InvalidInput
 
-_FIX = "Write the times with their offsets, or pass --timezone UTC to take them as they stand."
 # Consecutive rows that show one time. `place` counts only the rows that have one; `first` and `second` are the
 # instants that it may mean, which differ in the repeated hour.
 _STRETCH = np.dtype([(name, np.int64) for name in ("row", "place", "count", "shown", "first", "second")])
@@ -20,7 +19,11 @@ _STRETCH = np.dtype([(name, np.int64) for name in ("row", "place", "count", "sho
 class Clock:
     """Places one column of local times, whole or in pieces, which must first come in order."""
 
-    def __init__(self, timezone: str) -> None:
+    def __init__(self, timezone: str, repeated_hour: str | None = None) -> None:
+        """`repeated_hour` is the pass that a time in that hour belongs to, where the order of rows does not say."""
+        if repeated_hour not in (None, "first", "second"):
+            raise InvalidInput(f"--repeated-hour is first or second, not {repeated_hour!r}.")
+        self._repeated_hour = repeated_hour
         self._timezone, self.is_utc = timezone, zone_named(timezone) is UTC
         self._has_hours = False
         # For each piece's first row, how many times came before it.
@@ -59,10 +62,13 @@ class Clock:
 
         if len(skipped) and (self._has_hours or first.has_nulls()):
             problem = f"never happened in {self._timezone}, as the clocks went forward."
-            raise _refuse(shown.name, skipped["row"][0], skipped["shown"][0], problem)
+            fix = "Write the times with their offsets, or pass --timezone UTC to take them as they stand."
+            raise _refuse(shown.name, skipped["row"][0], skipped["shown"][0], f"{problem} {fix}")
         if self._unsettled and self._has_hours:
             problem = f"happened twice in {self._timezone}, as the clocks went back, and the rows around it do not say"
-            raise _refuse(shown.name, *self._unsettled, f"{problem} which is meant.")
+            raise _refuse(
+                shown.name, *self._unsettled, f"{problem} which is meant. Pass --repeated-hour first or second."
+            )
         repeated = own["row"][own["first"] != own["second"]]
         if not last and (len(skipped) or len(repeated)):
             open_rows = self._open["row"][self._open["first"] != self._open["second"]]
@@ -97,12 +103,14 @@ class Clock:
                 self._open = known[start - len(before) :].copy()
             elif edges := _second_pass(before, known[start:end], known[end : end + 1]):
                 self._edges += edges
-            else:
+            elif self._repeated_hour == "second":
+                self._edges += [int(known["place"][start]), int(known["place"][end - 1] + known["count"][end - 1])]
+            elif self._repeated_hour is None:
                 self._unsettled = self._unsettled or (known["row"][start], known["shown"][start])
 
 
 def _refuse(column: str, row: int, shown: int, problem: str) -> InvalidInput:
-    return Cell(column, int(row), f"{to_datetime(shown):%Y-%m-%d %H:%M:%S}").refuse(f"{problem} {_FIX}")
+    return Cell(column, int(row), f"{to_datetime(shown):%Y-%m-%d %H:%M:%S}").refuse(problem)
 
 
 def _second_pass(before: Array, run: Array, after: Array) -> tuple[int, int] | None:

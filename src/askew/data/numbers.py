@@ -9,6 +9,7 @@ from askew.errors import InvalidInput
 _WITH_POINT = r"[-+]?(?:\d*|[1-9]\d{0,2}(?:,\d\d)*(?:[, ']\d{3})+)(?:\.\d*)?(?:[eE][-+]?\d+)?"
 _WITH_COMMA = r"[-+]?(?:\d*|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,\d*)?(?:[eE][-+]?\d+)?"
 _TYPOGRAPHY = {"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
+_TYPOGRAPHY |= {chr(ord(narrow) + 0xFEE0): narrow for narrow in "0123456789.,+-"}  # The full-width forms.
 # Over a thousand to some, and a little over one to others.
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 DECIMAL_FIX = "Pass --decimal point or --decimal comma."

@@ -19,7 +19,6 @@ class Sorter:
         self._runs: list[list[Place]] = []
         self._newest = 0
         self._block_rows = 1
-        self.row_count = 0
 
     def close(self) -> None:
         self._spool.close()
@@ -32,7 +31,7 @@ class Sorter:
             self._runs.append([])
         self._block_rows = max(self._block_rows, -(-len(frame) // _BLOCKS_PER_PIECE))
         self._runs[-1] += map(self._spool.add, frame.iter_slices(self._block_rows))
-        self._newest, self.row_count = frame.item(-1, 0), self.row_count + len(frame)
+        self._newest = frame.item(-1, 0)
 
     def as_added(self) -> Iterator[pl.DataFrame]:
         """Give the frames in turn, each in order by itself."""

@@ -16,6 +16,10 @@ _OUTSIDE = "is outside the years 1900 to 2149. Correct or remove that row."
 _UNITS = {"ms": MILLISECOND, "us": 1000, "ns": 1}
 # Below this many seconds, before March 1973, an epoch time cannot be told from a count or from one in a coarser unit.
 _SMALLEST_EPOCH = 10**8
+_COUNTED_IN = _UNITS | {"s": SECOND, "excel": DAY}
+_UNIT_FIX = "If it counts time, pass --time-unit s, ms, us, ns or excel."
+# Excel's number for 1970-01-01, and its first after the 29th of February that 1900 did not have.
+_EXCEL_EPOCH, _FIRST_EXCEL_DAY = 25_569, 61
 _WORTH_GROUPING = 2000
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d)?(\.\d+)?(Z|[-+]\d\d(?::?\d\d)?)?)?")
@@ -37,13 +41,19 @@ class Readings(NamedTuple):
         return _scaled(instants.fill_null(self.times), 1, Cells.of(self.times.cast(pl.Datetime("ns")), first_row))
 
 
-def to_times(column: pl.Series, timezone: str = "UTC", date_order: str | None = None) -> pl.Series:
+def to_times(
+    column: pl.Series,
+    timezone: str = "UTC",
+    date_order: str | None = None,
+    time_unit: str | None = None,
+    repeated_hour: str | None = None,
+) -> pl.Series:
     """Return Int64 nanoseconds since the epoch, null where a cell is empty. A time with no offset is in `timezone`.
 
     >>> to_times(pl.Series(["1970-01-01T01:00:01+01:00", None, "1/1/1970 00:00:02"])).to_list()
     [1000000000, None, 2000000000]
     """
-    clock, readings = Clock(timezone), TimeReader(date_order).read(column)
+    clock, readings = Clock(timezone, repeated_hour), TimeReader(date_order, time_unit).read(column)
     times = None if readings is None else readings.placed(clock)
     assert times is not None
     return times
@@ -52,7 +62,10 @@ def to_times(column: pl.Series, timezone: str = "UTC", date_order: str | None = 
 class TimeReader:
     """Reads one column, whole or in pieces. Its first times set its form, and a later one in another is refused."""
 
-    def __init__(self, date_order: str | None = None) -> None:
+    def __init__(self, date_order: str | None = None, unit: str | None = None) -> None:
+        if unit not in (None, *_COUNTED_IN):
+            raise InvalidInput(f"{unit!r} is not a time unit. Pass --time-unit s, ms, us, ns or excel.")
+        self._given_unit = _COUNTED_IN[unit] if unit else 0
         self._dates = DateReader(date_order)
         # One of these is set: times as text, as so many digits, or as a count of this unit.
         self._is_written, self._digits, self._unit = False, 0, 0
@@ -108,6 +121,12 @@ class TimeReader:
         if not numbers.count():
             return Readings(numbers.cast(pl.Int64), False)
         sizes = numbers.cast(pl.Float64).abs()
+        self._unit = self._unit or self._given_unit
+        if self._unit == DAY:
+            cells.forbid(numbers < _FIRST_EXCEL_DAY, "is no date as spreadsheets count them. Check --time-unit.")
+            seconds = (numbers.cast(pl.Float64) - _EXCEL_EPOCH) * (DAY // SECOND)
+            # Saved as text, a day's fraction is no finer than this.
+            return Readings(_scaled(seconds.round(), SECOND, cells), True)
         if not (self._digits or self._unit or self._find_form(numbers, sizes, cells, last)):
             return None
         if self._digits:
@@ -116,7 +135,7 @@ class TimeReader:
             return Readings(_scaled(times, MILLISECOND, cells), True)
         unit = self._unit
         cells.forbid(
-            sizes < _SMALLEST_EPOCH * SECOND // unit,
+            sizes < (0 if self._given_unit else _SMALLEST_EPOCH * SECOND // unit),
             "is far smaller than the other epoch times. Write them all in one unit.",
         )
         if numbers.dtype.is_integer():
@@ -133,7 +152,7 @@ class TimeReader:
         if digits == 10:  # These are also the epoch seconds of the 2030s.
             if _as_digits(numbers, digits).count() == numbers.count():
                 if last:
-                    cells.forbid(numbers.is_not_null(), f"may be a date and an hour, or epoch seconds. {TIME_EXAMPLE}")
+                    cells.forbid(numbers.is_not_null(), f"may be a date and an hour, or epoch seconds. {_UNIT_FIX}")
                 return False
         elif digits and (numbers % 1 == 0).all():
             self._digits = digits
@@ -141,7 +160,7 @@ class TimeReader:
         if typical < _SMALLEST_EPOCH:
             cells.forbid(
                 sizes < _SMALLEST_EPOCH,
-                f"is too small for an epoch time; it may be a row number or a spreadsheet's day number. {TIME_EXAMPLE}",
+                f"is too small for an epoch time; it may be a row number or a spreadsheet's day number. {_UNIT_FIX}",
             )
         fitting = (unit for unit in (SECOND, MILLISECOND, 1000) if typical * unit < 1000 * _SMALLEST_EPOCH * SECOND)
         self._unit = next(fitting, 1)

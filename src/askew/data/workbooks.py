@@ -5,12 +5,14 @@ import re
 import zipfile
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 from xml.etree import ElementTree
 
 import fastexcel
 import numpy as np
 import polars as pl
 
+from askew.data.arrays import Ints
 from askew.data.header import HEAD_ROWS, Row, find_header, named
 from askew.errors import InvalidInput, suggest
 
@@ -29,7 +31,7 @@ def workbook_pieces(data: bytes, name: str, wanted: str | None) -> Iterator[pl.D
         cells = _exact(book, sheet.name, text, header.end)
         _fill_merged(cells, archive, sheet, header.end)
     except (fastexcel.FastExcelError, zipfile.BadZipFile, KeyError, ElementTree.ParseError):
-        raise InvalidInput(f"{name} is not a whole xlsx workbook. Save it as one, with no password.") from None
+        raise InvalidInput(f"{name} is not a whole xlsx workbook. Save it as one with no password, or unpack it if it is a zip file.") from None
     return named([cells], [cell or None for cell in header.cells], where)
 
 
@@ -66,11 +68,13 @@ def _exact(book: fastexcel.ExcelReader, title: str, text: pl.DataFrame, first_ro
     text = text[first_row:]
     if text.is_empty():
         return text
-    typed = book.load_sheet(title, header_row=None, skip_rows=first_row, schema_sample_rows=None).to_polars()
+    numbers = text.cast(pl.Float64, strict=False)
+    # Left to itself, fastexcel refuses some mixtures of types.
+    texts: dict[str | int, Any] = {at: "string" for at, one in enumerate(numbers) if one.count() < text[:, at].count()}
+    typed = book.load_sheet(title, header_row=None, skip_rows=first_row, schema_sample_rows=None, dtypes=texts or None)
     columns, stored = [], None
-    for at, (column, own) in enumerate(zip(text, typed, strict=True)):
-        rounded = column.cast(pl.Float64, strict=False)
-        if own.dtype.is_numeric() and own.count() == rounded.count() == column.count():
+    for at, (column, rounded, own) in enumerate(zip(text, numbers, typed.to_polars(), strict=True)):
+        if own.dtype.is_numeric() and own.count() == column.count():
             column = own.alias(column.name)
         elif rounded.count():
             if stored is None:
@@ -92,7 +96,7 @@ def _fill_merged(cells: pl.DataFrame, archive: zipfile.ZipFile, sheet: fastexcel
     target = next(links[value]["Target"] for key, value in entry.items() if key.endswith("}id"))
     xml = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
     places = {column.absolute_index: column.index for column in sheet.selected_columns}
-    sources: dict[int, np.ndarray] = {}
+    sources: dict[int, Ints] = {}
     for letters, top, bottom in _MERGED.findall(xml, max(xml.find(b"mergeCell"), 0)):
         number = sum((letter - ord("@")) * 26**power for power, letter in enumerate(reversed(letters))) - 1
         if number in places and (start := int(top) - 1 - first_row) >= 0:

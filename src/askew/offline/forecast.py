@@ -33,6 +33,8 @@ _OPTIONS = (
     "min_samples",
     "timezone",
     "date_order",
+    "time_unit",
+    "repeated_hour",
     "decimal",
     "holidays",
     "probability",

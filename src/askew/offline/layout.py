@@ -53,7 +53,9 @@ def lay_out(table: pl.DataFrame, options: Options) -> Layout:
     if twice := [name for name in roles if roles.count(name) > 1]:
         raise InvalidInput(f"The column {twice[0]!r} is named twice. Give each column one role.")
 
-    all_times = to_times(time_cells(table, time), options.timezone, options.date_order)
+    all_times = to_times(
+        time_cells(table, time), options.timezone, options.date_order, options.time_unit, options.repeated_hour
+    )
     if not ids and not (options.aggregate and options.window):
         ids = _find_ids(table, all_times, [name for name in others if name not in values])
     kept = all_times.is_not_null()

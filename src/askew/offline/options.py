@@ -34,6 +34,8 @@ class Options:
     direction: str | None = None
     timezone: str = "UTC"
     date_order: str | None = None
+    time_unit: str | None = None
+    repeated_hour: str | None = None
     decimal: str | None = None
     holidays: Sequence[str] = ()
     false_alarm_every: str | None = None
