@@ -4,9 +4,12 @@ from contextlib import closing
 import pytest
 
 from askew.data import queries
+from askew.data.cells import to_times
 from askew.data.files import Table, read_table
+from askew.data.time import MINUTE, parse_time
 from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import AskewError, InvalidInput, Unavailable
+from tests.support.backends import Backends
 
 
 @pytest.fixture
@@ -67,3 +70,20 @@ def test_a_url_in_place_of_a_file_is_not_repeated():
     with pytest.raises(AskewError, match="--database") as caught:
         read_table(f"postgresql://me:hunter2@{LOOPBACK}/shop")
     assert "hunter2" not in str(caught.value)
+
+
+def test_postgresql_gives_its_types_and_is_only_read(monkeypatch):
+    monkeypatch.setattr(queries, "PIECE_ROWS", 2)
+    query = """sql:-- One a quarter of an hour
+        SELECT timestamptz '2026-03-02 09:00+01' + n * interval '15 min' AS time, (n / 4.0)::numeric(9, 2) AS value,
+            inet '10.0.0.1' + n AS host, jsonb_build_object('rack', n % 2) AS tags
+        FROM generate_series(0, 4) AS n;
+    """
+    with Backends() as backends:
+        table = read_table(query, database=backends.postgres_url)
+        with pytest.raises(InvalidInput, match="read-only"):
+            read_table("sql:SELECT relname FROM pg_class FOR UPDATE", database=backends.postgres_url)
+    assert to_times(table["time"]).to_list() == [parse_time("2026-03-02T08:00Z") + n * 15 * MINUTE for n in range(5)]
+    assert table.drop("time").rows(named=True) == [
+        {"value": n / 4, "host": f"10.0.0.{n + 1}", "tags_rack": n % 2} for n in range(5)
+    ]

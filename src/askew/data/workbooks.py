@@ -31,7 +31,9 @@ def workbook_pieces(data: bytes, name: str, wanted: str | None) -> Iterator[pl.D
         cells = _exact(book, sheet.name, text, header.end)
         _fill_merged(cells, archive, sheet, header.end)
     except (fastexcel.FastExcelError, zipfile.BadZipFile, KeyError, ElementTree.ParseError):
-        raise InvalidInput(f"{name} is not a whole xlsx workbook. Save it as one with no password, or unpack it if it is a zip file.") from None
+        raise InvalidInput(
+            f"{name} is not a whole xlsx workbook. Save it as one with no password, or unpack it if it is a zip file."
+        ) from None
     return named([cells], [cell or None for cell in header.cells], where)
 
 
@@ -70,7 +72,7 @@ def _exact(book: fastexcel.ExcelReader, title: str, text: pl.DataFrame, first_ro
         return text
     numbers = text.cast(pl.Float64, strict=False)
     # Left to itself, fastexcel refuses some mixtures of types.
-    texts: dict[str | int, Any] = {at: "string" for at, one in enumerate(numbers) if one.count() < text[:, at].count()}
+    texts: dict[str | int, Any] = {one.name: "string" for one in numbers if one.count() < text[one.name].count()}
     typed = book.load_sheet(title, header_row=None, skip_rows=first_row, schema_sample_rows=None, dtypes=texts or None)
     columns, stored = [], None
     for at, (column, rounded, own) in enumerate(zip(text, numbers, typed.to_polars(), strict=True)):
