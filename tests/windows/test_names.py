@@ -6,7 +6,7 @@ import pytest
 
 from askew.data.samples import Samples
 from askew.v1.finding_pb2 import CAUSE_STALL
-from tests.support.timeline import Log, Windowing, seconds_of
+from tests.support.timeline import Log, Watching, Windowing, seconds_of
 
 
 class SelectingLog(Log):
@@ -107,3 +107,14 @@ def test_an_upload_that_is_overdue_is_found_while_the_others_go_on():
         names = ["a", "b"][: 1 + (now <= 420)] * (now % 60 == 0)
         windowing.write([(name, now - 1, 1) for name in names], complete=now if names else None, now=now)
     assert stalls(windowing) == [("b", True, 520)]
+
+
+def test_a_stalled_metric_is_in_the_status_raises_no_silence_and_ends_with_its_monitor():
+    watching = Watching(metric="*", by=["metric", "host"], model="online", stall_hold="1m")
+    watching.log = SelectingLog("*")
+    for now in range(0, 1500, 10):
+        watching.write([(name, now, 1) for name in ("a", "b host=x", "b host=y")[: 3 if now < 600 else 1]])
+    assert list(watching.engine.monitor_statuses()[0].stalled_metrics) == ["b"]
+    watching.findings += watching.engine.remove("watch")
+    assert [(one.metric, one.cause) for one in watching.findings] == [("b", CAUSE_STALL)] * 2
+    assert watching.scores["b/x", 1200]["status"] == "no_data"
