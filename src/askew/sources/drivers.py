@@ -68,14 +68,13 @@ def _explain(
     }
     for link in links_of(own, {place: values for place, (_, _, values) in others.items()}, cycle):
         driver, its_total, _ = others[link.name]
-        evidence = _evidence(driver, link, target.window)
+        target.remarks.append(_evidence(driver, link, target.window))
         if driver.role == target.role and not link.lag:
-            target.remarks.append(f"{evidence} If that is the cause, add it under `drivers`.")
+            target.remarks.append("If that is the cause, add it under `drivers`.")
         elif not _joins(target, total, driver, its_total):
-            target.remarks.append(f"{evidence} It is no driver as it is, since their `by` labels do not agree.")
+            target.remarks.append("That is not listed as a driver, since their `by` labels do not agree.")
         else:
             target.drivers.append(driver)
-            target.remarks.append(evidence)
 
 
 def _evidence(driver: Draft, link: Link, window: int) -> str:
