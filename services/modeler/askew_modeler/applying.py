@@ -25,8 +25,10 @@ class Application:
         old_specs, old_rules = records.specs(), records.rules()
         # A rule that the detector refused is offered again.
         for name, rollout in records.rollouts().items():
-            if rollout.refused and old_rules.pop(name, None) and rollout.version:
+            if rollout.refused and name in old_rules and rollout.version:
                 old_rules[name] = records.version(name, rollout.version).rule
+            elif rollout.refused and name in old_rules:
+                del old_rules[name]
         self._details = {spec.name: self._sort(old_specs.get(spec.name), spec) for spec in self._specs}
         self._details |= {rule.name: self._sort(old_rules.get(rule.name), rule) for rule in self._rules}
         self.changes.removed.extend(sorted(old_specs.keys() - {spec.name for spec in self._specs}))

@@ -135,4 +135,5 @@ class Jobs:
 def _job_of(row: Any) -> Job:
     fields = {name: value for name, value in row._asdict().items() if name in Job.DESCRIPTOR.fields_by_name and value}
     fields |= {name: stamp(fields[name]) for name in _TIMES if name in fields}
-    return Job(**fields | {"spec": MonitorSpec.FromString(row.spec) if row.spec else None})
+    fields["spec"] = MonitorSpec.FromString(row.spec) if row.spec else None
+    return Job(**fields)

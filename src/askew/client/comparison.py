@@ -116,7 +116,7 @@ def compare(
     """`heard` are all the monitor's findings, and `unheard` those of this trial that nobody was told."""
     on_trial: list[Finding] = []
     live: list[Finding] = []
-    until = verdict and verdict.recorded_until
+    until = verdict.recorded_until if verdict else None
     for finding in sorted((*heard, *unheard), key=lambda one: one.time):
         if finding.cause in ("anomaly", "rule") and (until is None or finding.time <= until):
             # Both sides start from the incidents that were open.

@@ -117,7 +117,7 @@ class VersionCalls:
             raise NotReady(f"{monitor} has no shadow or canary. Start one with `askew rollout shadow`.")
         verdict = next((one for one in rollout.verdicts if one.stage == rollout.role), None)
         status = link.call("detector", link.detector.GetDetectorStatus, detector_pb2.GetDetectorStatusRequest())
-        since = verdict and verdict.since
+        since = verdict.since if verdict else None
         # The detector's own word is the more recent.
         for own in status.monitors:
             if own.name == monitor and own.HasField("accompanied_since"):

@@ -1,5 +1,6 @@
 """Turns what two versions made of the same data into pass, fail or inconclusive."""
 
+import math
 from dataclasses import dataclass
 
 from askew.data.time import format_duration
@@ -101,11 +102,12 @@ def _fault(verdict: Verdict, yardstick: Yardstick) -> str:
 
 def _is_beyond(count: int, due: float, chance: float) -> bool:
     """Say whether a Poisson count with several times this mean would seldom be so high."""
-    if count < _FEWEST_INCIDENTS:
+    mean = _TOLERANCE * due
+    if count < _FEWEST_INCIDENTS or count <= mean:
         return False
-    from scipy.special import gammainc
-
-    return bool(gammainc(count, _TOLERANCE * due) < chance)
+    exactly = math.exp(count * math.log(mean) - mean - math.lgamma(count + 1)) if mean else 0
+    # Each further term of the tail is smaller by at least this ratio, so this is a close bound on their sum.
+    return exactly / (1 - mean / (count + 1)) < chance
 
 
 def _length(evidence: Evidence, start: str) -> int:
