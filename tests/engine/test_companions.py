@@ -160,3 +160,12 @@ def test_any_batches_and_restarts_give_the_same_rollout(versions):
         in_order = [sorted(getattr(run, name), key=lambda one: one.id) for run in (whole, pieces)]
         assert in_order[0] == in_order[1] != []
     assert list(whole.engine.monitor("watch").open_incidents()) == []
+
+
+def test_a_shadow_that_floods_is_only_counted_so_that_it_cannot_hold_up_scoring(versions, monkeypatch):
+    monkeypatch.setattr("askew.engine.monitor._MOST_UNHEARD_AT_ONCE", len(HOSTS) - 1)
+    run = Run(versions)
+    run.try_out(BAD)
+    run.play([100] * 3)
+    evidence = run.engine.evidence()["watch"]
+    assert (run.unheard, evidence.tried_incidents, evidence.recorded_until) == ([], len(HOSTS), evidence.since)

@@ -22,6 +22,14 @@ ON_TRIAL = (pb.VERSION_STATE_SHADOW, pb.VERSION_STATE_CANARY)
 
 LONGEST_ACTOR = 200
 
+# These run for each companion at each of the detector's reports, and take longer to build than to run.
+_NAME, _NUMBER = sa.bindparam("name", type_=sa.Text), sa.bindparam("number", type_=sa.Integer)
+_SPEC = sa.select(MONITORS.c.spec).where(MONITORS.c.name == _NAME)
+_VERSION = VERSIONS.select().where(VERSIONS.c.monitor == _NAME, VERSIONS.c.version == _NUMBER)
+_OWN_VERDICTS = VERDICTS.c.monitor == _NAME, VERDICTS.c.version == _NUMBER
+_VERDICTS = sa.select(VERDICTS.c.data).where(*_OWN_VERDICTS).order_by(VERDICTS.c.stage)
+_RENEW_VERDICT = VERDICTS.update().where(*_OWN_VERDICTS, VERDICTS.c.stage == sa.bindparam("of_stage"))
+
 
 class Records:
     def __init__(self, connection: sa.Connection, now: int) -> None:
@@ -36,7 +44,7 @@ class Records:
         return {row.name: RuleSpec.FromString(row.spec) for row in rows}
 
     def applied(self, name: str) -> MonitorSpec | RuleSpec:
-        if data := self.connection.scalar(sa.select(MONITORS.c.spec).filter_by(name=name)):
+        if data := self.connection.scalar(_SPEC, {"name": name}):
             return MonitorSpec.FromString(data)
         if data := self.connection.scalar(sa.select(RULES.c.spec).filter_by(name=name)):
             return RuleSpec.FromString(data)
@@ -66,10 +74,10 @@ class Records:
         return self._versions((VERSIONS.c.monitor == monitor) & (VERSIONS.c.version > after), most)
 
     def version(self, monitor: str, number: int) -> VersionInfo:
-        found = self._versions((VERSIONS.c.monitor == monitor) & (VERSIONS.c.version == number))
-        if not found:
+        row = self.connection.execute(_VERSION, {"name": monitor, "number": min(number, 2**31 - 1)}).first()
+        if row is None:
             raise NotFound(f"{monitor!r} has no version {number}. `askew models list {monitor}` shows those it has.")
-        return found[0]
+        return _info_of(row)
 
     def in_state(self, *states: int) -> list[VersionInfo]:
         return self._versions(VERSIONS.c.state.in_(states))
@@ -115,8 +123,8 @@ class Records:
         self.connection.execute(ROLLOUTS.delete().filter_by(monitor=monitor))
 
     def verdicts(self, monitor: str, number: int) -> list[Verdict]:
-        query = sa.select(VERDICTS.c.data).filter_by(monitor=monitor, version=number).order_by(VERDICTS.c.stage)
-        return [Verdict.FromString(data) for data in self.connection.scalars(query)]
+        found = self.connection.scalars(_VERDICTS, {"name": monitor, "number": number})
+        return [Verdict.FromString(data) for data in found]
 
     def verdict(self, monitor: str, number: int, stage: int) -> Verdict | None:
         return next((one for one in self.verdicts(monitor, number) if one.stage == stage), None)
@@ -124,9 +132,10 @@ class Records:
     def save_verdict(self, monitor: str, verdict: Verdict) -> None:
         """Give it the time."""
         verdict.time.CopyFrom(stamp(self.now))
-        key = {"monitor": monitor, "version": verdict.version, "stage": verdict.stage}
-        self.connection.execute(VERDICTS.delete().filter_by(**key))
-        self.connection.execute(VERDICTS.insert(), key | {"data": verdict.SerializeToString()})
+        number, stage, row = verdict.version, verdict.stage, {"data": verdict.SerializeToString()}
+        own = {"name": monitor, "number": number, "of_stage": stage}
+        if not self.connection.execute(_RENEW_VERDICT, row | own).rowcount:
+            self.connection.execute(VERDICTS.insert(), row | {"monitor": monitor, "version": number, "stage": stage})
 
     def note(
         self, monitor: str, actor: str, kind: ChangeKind.ValueType, version: int, detail: str, request_id: str = ""
@@ -145,8 +154,11 @@ class Records:
         return {row.id: Change.FromString(row.data) for row in self.connection.execute(query.limit(most))}
 
     def _versions(self, condition: Any, most: int | None = None) -> list[VersionInfo]:
-        query, found = VERSIONS.select().where(condition).order_by(VERSIONS.c.version).limit(most), []
-        for row in self.connection.execute(query):
-            found.append(VersionInfo.FromString(row.info))
-            found[-1].state, found[-1].refusal = row.state, row.refusal
-        return found
+        query = VERSIONS.select().where(condition).order_by(VERSIONS.c.version).limit(most)
+        return [_info_of(row) for row in self.connection.execute(query)]
+
+
+def _info_of(row: Any) -> VersionInfo:
+    info = VersionInfo.FromString(row.info)
+    info.state, info.refusal = row.state, row.refusal
+    return info
