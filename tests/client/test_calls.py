@@ -14,7 +14,7 @@ import pytest
 
 import askew
 from askew import AskewError, AsyncClient, Client, DeadlineExceeded, InvalidInput, NotFound, Unavailable
-from askew_detector.server import MOST_WATCHERS
+from askew_detector.finding_calls import MOST_WATCHERS
 from tests.support.stack import Stack, eventually
 
 METHODS = {name: method for name, method in inspect.getmembers(Client, inspect.isfunction) if name[0] != "_"}

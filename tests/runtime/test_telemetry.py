@@ -205,7 +205,7 @@ def test_traces_can_be_turned_off_beside_an_endpoint(variables, collector, monke
 FAULTY_INGEST = """
 import sys
 from askew.runtime.service import run
-from askew_ingest.server import Ingest, start
+from askew_ingest.server import start
 
 def fail(*_):
     raise RuntimeError("loaded: " + str(any(name.startswith("opentelemetry") for name in sys.modules)))

@@ -1,6 +1,6 @@
 """What the detector needs in order to start again exactly where it was."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -27,6 +27,13 @@ class Checkpoints(Protocol):
         """Replace the checkpoint, and drop the activations and versions that are no longer needed."""
 
     def close(self) -> None: ...
+
+
+def versions_named(checkpoint: Checkpoint, activations: Sequence[Activation]) -> set[str]:
+    needed = {one.sha256 for monitor in checkpoint.monitors for one in monitor.deployments}
+    needed |= {one.sha256 for activation in activations for one in activation.deployments}
+    needed |= {monitor.companion.deployment.sha256 for monitor in checkpoint.monitors}
+    return needed | {one.deployment.sha256 for activation in activations for one in activation.companions}
 
 
 def _create(database: Database) -> None:
@@ -68,11 +75,7 @@ class SqliteCheckpoints:
         with self._store.transaction() as database:
             database.execute("REPLACE INTO checkpoint VALUES (1, ?)", [data])
             database.execute("DELETE FROM activations WHERE number <= ?", [checkpoint.activation])
-            later = _activations(database)
-            needed = {one.sha256 for monitor in checkpoint.monitors for one in monitor.deployments}
-            needed |= {one.sha256 for activation in later for one in activation.deployments}
-            needed |= {monitor.companion.deployment.sha256 for monitor in checkpoint.monitors}
-            needed |= {one.deployment.sha256 for activation in later for one in activation.companions}
+            needed = versions_named(checkpoint, _activations(database))
             stored = database.execute("SELECT sha256 FROM versions").fetchall()
             database.conn.executemany(
                 "DELETE FROM versions WHERE sha256 = ?", [row for row in stored if row[0] not in needed]

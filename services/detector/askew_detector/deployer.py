@@ -25,6 +25,10 @@ from askew_detector.pipeline import Change, Pipeline, make_judge, make_rule_comp
 log = logging.getLogger(__name__)
 
 
+def abilities() -> SyncDeploymentsRequest:
+    return SyncDeploymentsRequest(newest_format=models.VERSION_FORMAT, model_kinds=models.KINDS.values())
+
+
 class Deployer:
     def __init__(self, pipeline: Pipeline, modeler: Peer) -> None:
         self._pipeline, self._modeler, self._stub = pipeline, modeler, ModelerServiceStub(modeler.channel)
@@ -47,22 +51,23 @@ class Deployer:
             # A spec with no version cannot be marked as refused, and would be offered again at once.
             raise Unavailable("The modeler has a monitor that this detector cannot run. Upgrade the detector.")
 
-    def _sync(self) -> None:
-        report, change = self._pipeline.report(), Change()
-        report.MergeFrom(
-            SyncDeploymentsRequest(
-                newest_format=models.VERSION_FORMAT,
-                model_kinds=models.KINDS.values(),
-                refusals=self._refusals,
-                wait=self.tried.is_set(),
-            )
-        )
-        reply = self._stub.SyncDeployments(report, timeout=CALL_SECONDS)
-        self._refusals = []
-        self._plan_monitors(report, reply, change)
-        self._plan_rules(report, reply, change)
+    def report(self) -> SyncDeploymentsRequest:
+        report = self._pipeline.report()
+        report.MergeFrom(abilities())
+        report.refusals.extend(self._refusals)
+        return report
+
+    def follow(self, report: SyncDeploymentsRequest, wanted: SyncDeploymentsResponse) -> None:
+        change, self._refusals = Change(), []
+        self._plan_monitors(report, wanted, change)
+        self._plan_rules(report, wanted, change)
         if change != Change():
             self._pipeline.activate(change)
+
+    def _sync(self) -> None:
+        report = self.report()
+        report.wait = self.tried.is_set()
+        self.follow(report, self._stub.SyncDeployments(report, timeout=CALL_SECONDS))
 
     def _plan_monitors(self, report: SyncDeploymentsRequest, reply: SyncDeploymentsResponse, change: Change) -> None:
         running, wanted = ({one.spec.name: one for one in side} for side in (report.running, reply.deployments))

@@ -4,14 +4,13 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
 from askew.data.time import EARLIEST, LATEST
 from askew.runtime import telemetry
-from askew.runtime.database import Database, Serial
+from askew.runtime.database import Database, Migration, Place, Serial
 from askew.v1.finding_pb2 import Finding
 
 if TYPE_CHECKING:
@@ -32,7 +31,9 @@ FINDINGS = sa.Table(
     sa.Column("traceparent", sa.Text, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
+MIGRATIONS: list[Migration] = [_TABLES.create_all]
 _KNOWN = sa.select(FINDINGS.c.id).where(FINDINGS.c.id.in_(sa.bindparam("ids", expanding=True)))
+_LAST = sa.select(FINDINGS.c.sequence, FINDINGS.c.log_offset).order_by(FINDINGS.c.sequence.desc()).limit(1)
 _INSERT = FINDINGS.insert()
 _SINGLE = sa.case((FINDINGS.c.matches == 0, FINDINGS.c.data)).label("finding")
 _AFTER = (
@@ -47,65 +48,55 @@ _IDS_AT_ONCE = 10_000
 _FINDINGS_IN_MEMORY = 1000
 _NAMED_IN_A_SPAN = 10
 
+ById = dict[str, "Finding | Matches"]
+
 
 class FindingStore:
     """One thread at a time adds. Sequence numbers count up from 1."""
 
-    def __init__(self, path: Path) -> None:
-        self._database = Database(path, [_TABLES.create_all])
+    def __init__(self, place: Place) -> None:
+        self._database = Database(place, MIGRATIONS)
         self.id, self.close = self._database.id, self._database.close
         self._grown = threading.Condition()
         # A subscriber that keeps up is served from here, as long as there are no matches.
         self._latest: deque[Finding] = deque(maxlen=_FINDINGS_IN_MEMORY)
         # A large block is read a page at a time.
         self._last_block: tuple[int, Matches] | None = None
-        last_row = sa.select(FINDINGS.c.sequence, FINDINGS.c.log_offset).order_by(FINDINGS.c.sequence.desc()).limit(1)
-        with self._database.read() as connection:
-            last = connection.execute(last_row).first()
-        self.last_sequence: int = last.sequence if last else 0
-        self.last_log_offset: int = last.log_offset if last else 0
+        self.last_sequence, self.last_log_offset = self._last_stored()
 
     def add(self, findings: Sequence["Finding | Matches"], log_offset: int, now: int) -> None:
         """Store those that are new. A replay makes the others again."""
         with telemetry.span("store findings", _described(findings)):
-            self._add(findings, log_offset, now)
+            new = {one.id if isinstance(one, Finding) else self._id_of(one, log_offset, now): one for one in findings}
+            self._add(new, {"written": now, "log_offset": log_offset, "traceparent": telemetry.traceparent()})
 
-    def _add(self, findings: Sequence["Finding | Matches"], log_offset: int, now: int) -> None:
-        new = {
-            one.id
-            if isinstance(one, Finding)
-            else f"{one.deployment.spec.name} {one.deployment.version} {log_offset} {now}": one
-            for one in findings
-        }
+    def newest(self) -> int:
+        return self.last_sequence
+
+    def _id_of(self, matches: "Matches", log_offset: int, now: int) -> str:
+        return f"{matches.deployment.spec.name} {matches.deployment.version} {log_offset} {now}"
+
+    def _last_stored(self) -> tuple[int, int]:
+        with self._database.read() as connection:
+            return last_in(connection)
+
+    def _add(self, findings: ById, shared: dict[str, Any]) -> None:
         try:
-            self._insert(new, log_offset, now)
+            with self._database.write() as connection:
+                rows = insert(connection, findings, self.last_sequence, shared)
         except sa.exc.IntegrityError:
-            ids = list(new)
-            with self._database.read() as connection:
-                for first in range(0, len(ids), _IDS_AT_ONCE):
-                    for known in connection.scalars(_KNOWN, {"ids": ids[first : first + _IDS_AT_ONCE]}):
-                        del new[known]
-            if new:
-                self._insert(new, log_offset, now)
-
-    def _insert(self, findings: dict[str, "Finding | Matches"], log_offset: int, now: int) -> None:
-        rows: list[dict[str, Any]] = []
-        sequence, trace = self.last_sequence, telemetry.traceparent()
-        shared = {"written": now, "log_offset": log_offset, "traceparent": trace}
-        for id, one in findings.items():
-            row = _row_of(one)
-            sequence += row["matches"] or 1
-            rows.append(row | shared | {"sequence": sequence, "id": id})
-        with self._database.write() as connection:
-            connection.execute(_INSERT, rows)
+            with self._database.write() as connection:
+                findings = unknown_in(connection, findings)
+                rows = insert(connection, findings, self.last_sequence, shared)
         with self._grown:
+            trace = shared["traceparent"]
             for one, row in zip(findings.values(), rows, strict=True):
                 if isinstance(one, Finding):
                     # A copy, as the engine's own must not learn of the trace.
                     self._latest.append(_in_trace(Finding.FromString(row["data"]), trace) if trace else one)
                 else:
                     self._latest.clear()
-            self.last_sequence, self.last_log_offset = sequence, log_offset
+                self.last_sequence, self.last_log_offset = row["sequence"], shared["log_offset"]
             self._grown.notify_all()
 
     def after(
@@ -154,6 +145,31 @@ class FindingStore:
         with self._database.write() as connection:
             first_kept = connection.scalar(kept.limit(1)) or self.last_sequence
             connection.execute(FINDINGS.delete().where(FINDINGS.c.sequence < first_kept))
+
+
+def last_in(connection: sa.Connection) -> tuple[int, int]:
+    """Give the last sequence number, and its offset."""
+    last = connection.execute(_LAST).first()
+    return (last.sequence, last.log_offset) if last else (0, 0)
+
+
+def unknown_in(connection: sa.Connection, findings: ById) -> ById:
+    ids, known = list(findings), set[str]()
+    for first in range(0, len(ids), _IDS_AT_ONCE):
+        known.update(connection.scalars(_KNOWN, {"ids": ids[first : first + _IDS_AT_ONCE]}))
+    return {id: one for id, one in findings.items() if id not in known}
+
+
+def insert(connection: sa.Connection, findings: ById, sequence: int, shared: dict[str, Any]) -> list[dict[str, Any]]:
+    """Number them on from `sequence`, and return their rows."""
+    rows = []
+    for id, one in findings.items():
+        row = _row_of(one)
+        sequence += row["matches"] or 1
+        rows.append(row | shared | {"sequence": sequence, "id": id})
+    if rows:
+        connection.execute(_INSERT, rows)
+    return rows
 
 
 def _in_trace(finding: Finding, traceparent: str) -> Finding:

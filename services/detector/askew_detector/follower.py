@@ -1,17 +1,14 @@
 """Reads ingest's log into the pipeline."""
 
 import logging
-import sys
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 
-from askew.data.samples import Catalog, Samples
 from askew.errors import LostPlace, Unavailable
-from askew.runtime import telemetry
 from askew.runtime.rpc import CALL_SECONDS, Peer
-from askew.v1.ingest_pb2 import FollowLogRequest, ListSeriesRequest, LogEntry, ReleaseLogRequest
+from askew.v1.ingest_pb2 import FollowLogRequest, ReleaseLogRequest
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
+from askew_detector.arrivals import Arrival, KnownSeries
 from askew_detector.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
@@ -22,7 +19,7 @@ class Follower:
         """New entries wait for `may_advance`, so that a backlog is judged by the monitors that were meant for it."""
         self._pipeline, self._ingest, self._may_advance = pipeline, ingest, may_advance
         self._stub = IngestServiceStub(ingest.channel)
-        self._catalog = Catalog()
+        self._series = KnownSeries(ingest)
         self.problem = "It has not reached ingest yet."
 
     def follow(self, set_ready: Callable[[bool], None]) -> None:
@@ -38,8 +35,8 @@ class Follower:
                     for entry in reply.entries:
                         if pipeline.replayed.is_set():
                             self._may_advance.wait()
-                        with _judging(entry):
-                            self._take(entry)
+                        with (arrival := Arrival(entry, self._series)).judging():
+                            pipeline.take(arrival)
         except LostPlace as error:
             problem = f"{error} Restore it, or remove the detector's folder to start afresh."
             if problem != self.problem:
@@ -56,31 +53,6 @@ class Follower:
             with self._ingest.errors():
                 self._stub.ReleaseLog(ReleaseLogRequest(through_offset=offset), timeout=CALL_SECONDS)
 
-    def _take(self, entry: LogEntry) -> None:
-        samples = Samples.decode(entry.samples)
-        if samples.series.max(initial=0) > self._catalog.last_handle:
-            self._learn_series()
-        self._pipeline.take(entry, samples, self._catalog)
-
     def _report(self, problem: str, set_ready: Callable[[bool], None]) -> None:
         self.problem = problem
         set_ready(not problem)
-
-    def _learn_series(self) -> None:
-        replies = self._stub.ListSeries(
-            ListSeriesRequest(after_handle=self._catalog.last_handle), timeout=10 * CALL_SECONDS
-        )
-        for reply in replies:
-            self._catalog.extend(
-                (series.metric, {sys.intern(name): value for name, value in series.labels.items()})
-                for series in reply.table.series
-            )
-
-
-def _judging(entry: LogEntry) -> AbstractContextManager[object]:
-    """Ticks, and writes that were not traced, get no span."""
-    if not entry.traceparent:
-        return nullcontext()
-    rows = len(entry.samples.values) + len(entry.events.times_unix_nano)
-    attributes = {"askew.log.offset": entry.offset, "askew.rows": rows}
-    return telemetry.span("judge", attributes, parents=[entry.traceparent], kind="consumer")

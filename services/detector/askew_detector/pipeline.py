@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from google.protobuf.message import DecodeError
 
 from askew.data.arrays import Array
-from askew.data.samples import Catalog, Samples
 from askew.data.wire import pack_columns, unpack_columns
 from askew.engine import Engine, Judge
 from askew.engine.companion import Companion
@@ -20,22 +19,22 @@ from askew.engine.warm import warm_up_rules
 from askew.errors import InvalidInput, TooNew
 from askew.specs import complete_monitor
 from askew.v1.finding_pb2 import Finding
-from askew.v1.ingest_pb2 import LogEntry
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import Deployment, RuleCompanionDeployment, SyncDeploymentsRequest
 from askew.v1.rule_pb2 import RuleDeployment
 from askew.v1.storage_pb2 import Activation, Checkpoint, MonitorCheckpoint, RuleCheckpoint
 from askew.windows import Batch
 from askew.windows.warm import rehearse
+from askew_detector.arrivals import Arrival
 from askew_detector.checkpoints import Checkpoints
 from askew_detector.findings import FindingStore
 from askew_detector.scores import ScoreStore
 
 if TYPE_CHECKING:
-    from askew.data.events import Events
     from askew.engine.rule_companion import RuleCompanion
     from askew.rules.matches import Matches
     from askew.rules.rule import Rule
+    from askew.windows.shard import Shard
 
 CHECKPOINT_FORMAT = 1
 
@@ -91,10 +90,15 @@ class Pipeline:
     """Hold `lock` to look at the engine."""
 
     def __init__(
-        self, checkpoints: Checkpoints, findings: FindingStore, unheard: FindingStore, scores: ScoreStore
+        self,
+        checkpoints: Checkpoints,
+        findings: FindingStore,
+        unheard: FindingStore,
+        scores: ScoreStore,
+        shard: "Shard | None" = None,
     ) -> None:
         self._checkpoints, self._findings, self._scores = checkpoints, findings, scores
-        self._unheard = unheard
+        self._unheard, self._shard = unheard, shard
         self.lock = threading.Lock()
         # Held for each long write to the checkpoints, and taken before `lock`, so that scoring never waits for one.
         self._storing = threading.Lock()
@@ -107,11 +111,15 @@ class Pipeline:
         if saved.format > CHECKPOINT_FORMAT:
             raise TooNew("The checkpoint", saved.format, CHECKPOINT_FORMAT)
         self.offset, self.log_store_id, self._activation = saved.offset, saved.log_store_id, saved.activation
+        # What the scores of the last entry are filed under.
+        self.position = saved.position
         monitors = [self._restored_monitor(part) for part in saved.monitors]
         self.engine = Engine(
-            saved.now_unix_nano, {monitor.spec.name: monitor for monitor in monitors}, Leads(saved.leads)
+            saved.now_unix_nano, {monitor.spec.name: monitor for monitor in monitors}, self._leads(saved), shard
         )
         self._restore_rules(saved.rules)
+        if shard and shard.count > max(saved.shards, 1):
+            self.engine.confine(self.offset, max(saved.shards, 1))
         self.has_cold_rules = threading.Event()
         self._to_repeat = deque(activations)
         # The last run's results reach this far. A version that took effect sooner could contradict them.
@@ -123,31 +131,19 @@ class Pipeline:
         self._note_cold_rules()
         self._repeat_activations()
 
-    def take(self, entry: LogEntry, samples: Samples, catalog: Catalog) -> None:
-        until = entry.complete_until.ToNanoseconds() if entry.HasField("complete_until") else None
+    def take(self, arrival: Arrival) -> None:
         with self.lock:
             self._store_findings()
-            metrics = catalog.split(samples, self.engine.readers) if len(samples) else {}
-            under = catalog.names_under(entry.complete_metrics, self.engine.readers)
-            batch = Batch(
-                entry.arrival_time.ToNanoseconds(),
-                metrics,
-                until,
-                {*entry.complete_metrics, *under},
-                entry.after_downtime,
-                streams=self._events_of(entry),
-                complete_streams=[entry.stream] if entry.stream and until is not None else (),
-                backfilled_streams=[entry.stream] if entry.stream and entry.backfill else (),
-                offset=entry.offset,
-                complete_names=under,
-            )
+            if (batch := self._batch_of(arrival)) is None:
+                return
             matches: list[Matches] = []
-            keep = self._scores.keeper(entry.offset, batch.now)
+            self.position = self._position_of(batch)
+            keep = self._scores.keeper(self.position, batch.now)
             unheard = self._unstored_unheard
             self._unstored += self.engine.step(batch, keep, matches.append, unheard.extend, unheard.append)
             self._unstored += matches
             self._note_cold_rules()
-            self.offset = entry.offset
+            self.offset = batch.offset
             if not self.replayed.is_set():
                 self._repeat_activations()
             self._store_findings()
@@ -198,13 +194,15 @@ class Pipeline:
                 format=CHECKPOINT_FORMAT,
                 log_store_id=self.log_store_id,
                 offset=self.offset,
+                position=self.position,
+                shards=self._shard.count if self._shard else 0,
                 activation=self._activation,
                 now_unix_nano=self.engine.now,
                 leads=self.engine.leads.save(),
             )
             copies = [(_versions_of(one), one.save()) for one in self.engine.monitors.values()]
             rule_copies = [self._copy_of(rule) for rule in self.engine.rules.values()]
-        self._scores.flush(checkpoint.offset, checkpoint.now_unix_nano)
+        self._scores.flush(checkpoint.position, checkpoint.now_unix_nano)
         while copies:
             versions, state = copies.pop(0)
             checkpoint.monitors.append(versions)
@@ -218,6 +216,15 @@ class Pipeline:
         with self._storing:
             self._checkpoints.save(checkpoint)
         return checkpoint.offset
+
+    def _leads(self, saved: Checkpoint) -> Leads:
+        return Leads(saved.leads)
+
+    def _batch_of(self, arrival: Arrival) -> Batch | None:
+        return arrival.batch_for(self.engine)
+
+    def _position_of(self, batch: Batch) -> int:
+        return batch.offset
 
     def _copy_of(self, rule: "Rule") -> tuple[RuleCheckpoint, dict[str, Array]]:
         if companion := self.engine.rule_companions.get(rule.spec.name):
@@ -235,13 +242,6 @@ class Pipeline:
                 companions[rule.spec.name] = make_rule_companion(part.companion, make_rule(part.companion.deployment))
                 companions[rule.spec.name].load(state)
         self.engine.change_rules(rules, companions=companions)
-
-    def _events_of(self, entry: LogEntry) -> dict[str, "Events"]:
-        if not (entry.events.times_unix_nano and entry.stream in self.engine.streams):
-            return {}
-        from askew.data.events import Events
-
-        return {entry.stream: Events.decode(entry.events)}
 
     def _note_cold_rules(self) -> None:
         if any(rule.is_warming for rule in self.engine.rule_versions):

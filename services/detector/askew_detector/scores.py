@@ -8,22 +8,22 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
 
-from askew.data.arrays import Array, Ints
+from askew.data.arrays import Array, Flags, Ints
 from askew.engine import Scores
 from askew.errors import AskewError, Unavailable
-from askew.runtime.database import Database
+from askew.runtime.database import Database, Migration, Place
 from askew.v1.detector_pb2 import ReadScoresResponse
 from askew.windows.groups import Key
 from askew_detector import chunks
 from askew_detector.chunks import CHUNKS, LATEST, ROOT, Node
 from askew_detector.sheets import WRITTEN, Sheet, hashes_of, text_of
 
+MIGRATIONS: list[Migration] = [chunks.TABLES.create_all]
 MOST_WAITING_ROWS = 600_000
 _PLACES_PER_ENTRY = 1 << 22
 _ROWS_PER_CHUNK = 1 << 18
@@ -57,8 +57,8 @@ class _Spelling:
 class ScoreStore:
     """Stores may share a database, if each has its own `shard`. One sees nothing of another's rows."""
 
-    def __init__(self, path: Path, shard: str = "") -> None:
-        self._database, self._shard = Database(path, [chunks.TABLES.create_all], bulky=True), shard
+    def __init__(self, place: Place, shard: str = "") -> None:
+        self._database, self._shard = Database(place, MIGRATIONS, bulky=True), shard
         self.close = self._database.close
         self._lock, self._flushing = threading.Lock(), threading.Lock()
         self._tidying, self._folding = threading.Lock(), threading.Lock()
@@ -70,6 +70,7 @@ class ScoreStore:
         # Nodes with new chunks. One that a restart forgets is listed again with its next chunk.
         self._untidy: dict[Node, None] = {}
         self._written_before = self._due_before = 0
+        self._may_trim = False
         self._last_place = sa.select(sa.func.coalesce(sa.func.max(_ROW.place), 0)).where(_ROW.shard == shard)
         with self._database.read() as connection:
             self._stored_place: int = connection.execute(self._last_place).scalar_one()
@@ -144,6 +145,16 @@ class ScoreStore:
         """Give each group's latest window, under the labels that the monitor was last grouped by."""
         return (self._fold_latest(monitor) or (0, None))[1]
 
+    def keep_latest(self, monitor: str, has: Callable[[list[list[str]]], Flags]) -> None:
+        """List only these groups from now on. The others' windows can still be read."""
+        if known := self._fold_latest(monitor):
+            place, sheet = known
+            # An empty sheet could not say when it was written.
+            if len(kept := sheet.of_groups(has(sheet.label_values()))):
+                with self._folding:
+                    self._latest[monitor] = place, kept
+                self._save_latest(monitor)
+
     def has(self, monitor: str) -> bool:
         with self._database.read() as connection:
             one = sa.select(_ROW.id).filter_by(shard=self._shard, monitor=monitor).limit(1)
@@ -153,6 +164,7 @@ class ScoreStore:
         """Rows that share a chunk with newer ones go when it is tidied, at most `grace` later."""
         with self._tidying, self._database.write() as connection:
             self._written_before, self._due_before = written_before, written_before - grace
+            self._may_trim = True
             old = _ROW.shard == self._shard, _ROW.first_written < written_before, _ROW.written < written_before
             connection.execute(CHUNKS.delete().where(*old))
             connection.execute(LATEST.delete().filter_by(shard=self._shard).where(LATEST.c.written < written_before))
@@ -169,7 +181,9 @@ class ScoreStore:
                 # The node that was listed last is the deepest, so few wait at a time.
                 node = self._untidy.popitem()[0] if self._untidy else None
             if node is None:
-                return chunks.trim_oldest(self._database, self._shard, self._written_before, self._due_before)
+                bounds = self._written_before, self._due_before
+                self._may_trim = self._may_trim and chunks.trim_oldest(self._database, self._shard, *bounds)
+                return self._may_trim
             if due := chunks.due_in(self._database, node):
                 if node.node == ROOT:
                     self._save_latest(node.monitor)

@@ -83,6 +83,14 @@ class Sheet:
         keys: list[list[str]] = json.loads(f"[{','.join(self.texts.tolist())}]")
         return keys
 
+    @classmethod
+    def of(cls, reply: ReadScoresResponse) -> Self:
+        width, labels, groups = len(reply.by), list(reply.group_labels), np.asarray(reply.group, np.int64)
+        texts = [text_of(labels[group * width : (group + 1) * width]) for group in range(groups.max() + 1)]
+        others = ("by", "group_labels", "group")
+        columns = {field.name: np.asarray(values) for field, values in reply.ListFields() if field.name not in others}
+        return cls(text_of(reply.by), np.array(texts, object), hashes_of(texts), groups, columns)
+
     def reply(self) -> ReadScoresResponse:
         own = self.compacted()
         reply = ReadScoresResponse(

@@ -31,11 +31,14 @@ def rank_groups(store: ScoreStore, request: pb.RankGroupsRequest) -> Iterator[pb
     rows = np.arange(len(latest))
     if request.contains:
         rows = rows[_holding(latest, request.contains.lower())[latest.groups]]
-    scores = np.nan_to_num(latest.columns["score"][rows], nan=-1)
-    ranked = rows[np.lexsort((-scores, -latest.columns["severity"][rows].astype(np.int64)))]
-    page = ranked[request.skip :][: request.most or None]
+    page = ranked(latest, rows)[request.skip :][: request.most or None]
     for first in range(0, max(len(page), 1), ROWS_PER_REPLY):
         yield pb.RankGroupsResponse(windows=latest[page[first : first + ROWS_PER_REPLY]].reply(), group_count=len(rows))
+
+
+def ranked(sheet: Sheet, rows: Ints) -> Ints:
+    scores = np.nan_to_num(sheet.columns["score"][rows], nan=-1)
+    return rows[np.lexsort((-scores, -sheet.columns["severity"][rows].astype(np.int64)))]
 
 
 def _holding(sheet: Sheet, wanted: str) -> Flags:

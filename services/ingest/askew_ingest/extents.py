@@ -55,7 +55,7 @@ class Extents:
 
     def newest_of(self, handles: Ints) -> Ints:
         """Give times that no sample of these series is later than."""
-        return self._bounds.rows["newest"].take(handles, mode="clip")
+        return np.asarray(self._bounds.rows["newest"].take(handles, mode="clip"))
 
 
 @kernel

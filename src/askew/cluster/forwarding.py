@@ -16,6 +16,7 @@ from askew.runtime.rpc import CALL_SECONDS, Peer
 
 # Marks a call that must be answered where it arrives. Its value says which piece of work is meant.
 _FOR_PIECE = "askew-piece"
+WHOLE_REPLICA = "replica"
 _LONGEST_CALL_SECONDS = 7 * 24 * 3600
 
 
@@ -42,7 +43,7 @@ class Remotes:
         self._name, self._service, self._lock = name, service, threading.Lock()
         self._peers: dict[str, Peer] = {}
 
-    def at(self, address: str, piece: str = "any") -> Any:
+    def at(self, address: str, piece: str = WHOLE_REPLICA) -> Any:
         """Give what can be called as a servicer is. The context may be None."""
         with self._lock:
             if address not in self._peers:

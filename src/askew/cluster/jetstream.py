@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import nats
+from nats.aio.client import Client
 from nats.js import JetStreamContext, api, errors
 from nats.js.kv import KeyValue
 from nats.js.object_store import ObjectStore
@@ -39,7 +40,7 @@ class JetStream:
         self.cluster, self._urls = cluster, [url.strip() for url in cluster.nats.split(",")]
         self._where = "NATS at " + ", ".join(url.rpartition("@")[2].rpartition("//")[2] for url in self._urls)
         self._trouble = "no answer"
-        self._loop, self._client = asyncio.new_event_loop(), nats.NATS()
+        self._loop, self._client = asyncio.new_event_loop(), Client()
         self._context = self._client.jetstream(timeout=_REPLY_SECONDS)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -105,7 +106,7 @@ class JetStream:
             except (nats.errors.Error, OSError) as error:
                 self._note(error)
             await asyncio.sleep(0.5)
-            self._client = nats.NATS()
+            self._client = Client()
             self._context = self._client.jetstream(timeout=_REPLY_SECONDS)
 
     def _note(self, error: Exception) -> None:
@@ -164,7 +165,7 @@ class Keys:
         # Only the leader answers reads, since a follower may be behind.
         config = api.KeyValueConfig(bucket=bucket, replicas=jetstream.cluster.copies, direct=False)
         self._run(lambda js: _found_or_made(js.key_value(bucket), lambda: js.create_key_value(config)))
-        self._bucket = lambda js: KeyValue(bucket, self._stream, self._prefix, js, direct=False)
+        self._bucket = partial(KeyValue, bucket, self._stream, self._prefix, direct=False)
 
     def put(self, key: str, value: bytes) -> None:
         self._run(lambda js: self._bucket(js).put(key, value), 0)
@@ -210,7 +211,7 @@ class Objects:
         self._run(
             lambda js: _found_or_made(js.object_store(bucket), lambda: js.create_object_store(bucket, replicas=copies))
         )
-        self._bucket = lambda js: ObjectStore(bucket, f"OBJ_{bucket}", js)
+        self._bucket = partial(ObjectStore, bucket, f"OBJ_{bucket}")
         self._name = bucket
         self._needless: set[str] = set()
 

@@ -1,7 +1,9 @@
 """Which partition of the log a name belongs to, and the one order that holds across partitions."""
 
 import zlib
+from collections.abc import Iterable
 
+from askew.data.selector import sole_name
 from askew.runtime.cluster_settings import MOST_PARTITIONS
 
 
@@ -12,6 +14,17 @@ def partition_of(name: str, count: int) -> int:
     [2, 0, 3, 1]
     """
     return zlib.crc32(name.encode()) % count
+
+
+def partitions_of(selectors: Iterable[str], streams: Iterable[str], count: int) -> tuple[int, ...]:
+    names = [*map(sole_name, selectors), *streams]
+    known = {partition_of(name, count) for name in names if name is not None}
+    return tuple(range(count) if None in names else sorted(known))
+
+
+def time_of(offset: int) -> int:
+    """In nanoseconds."""
+    return offset // MOST_PARTITIONS * 1000
 
 
 def offset_at(microseconds: int, partition: int = 0, after: int = 0) -> int:

@@ -107,7 +107,8 @@ class Postgres:
         """Give the address of the replica that made the last claim."""
         self._make(self.name)
         with self.errors(), self.readers.connect() as connection:
-            return connection.scalar(sa.select(self.claims.c.address).filter_by(name=name))
+            address = connection.scalar(sa.select(self.claims.c.address).filter_by(name=name))
+        return str(address) if address else None
 
     @contextmanager
     def errors(self) -> Iterator[None]:

@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+import grpc
 from google.protobuf.descriptor import ServiceDescriptor
 
 from askew.cluster.board import BEAT_SECONDS, LOOK_SECONDS, Board
-from askew.cluster.forwarding import Remotes
+from askew.cluster.forwarding import WHOLE_REPLICA, Remotes, Switchboard, piece_meant
 from askew.cluster.jetstream import JetStream
 from askew.cluster.postgres import Postgres
 from askew.cluster.sharing import Held, Sharing, Tenure
@@ -32,12 +33,16 @@ def own_address(service: Service, cluster: Cluster) -> str:
 class Replica(ABC, Generic[Held]):
     """It answers calls from the start. Until NATS and PostgreSQL can be reached, the answer says what is missing."""
 
+    # The servicer for calls from outside.
+    router: Any
+
     def __init__(self, service: Service, cluster: Cluster, name: str, calls: ServiceDescriptor) -> None:
         self.service, self.cluster, self._name = service, cluster, name
         self.address = own_address(service, cluster)
         self.postgres, self.jetstream, self.remotes = Postgres(cluster), JetStream(cluster), Remotes(name, calls)
         for one in (self.postgres, self.jetstream, self.remotes):
             service.on_close(one.close)
+        self.front: Any = Switchboard(self._servicer)
         self._trouble: str | None = "This replica is starting. The call can be repeated."
 
     def join(self, set_ready: Callable[[bool], None]) -> None:
@@ -67,6 +72,12 @@ class Replica(ABC, Generic[Held]):
     def partition_count(self) -> int:
         return self.postgres.fact("partitions", self.cluster.partitions)
 
+    def owner_of(self, key: str) -> Any:
+        """Give the servicer for a piece of work, wherever it is."""
+        self.board.require_fresh()
+        address = self.board.owner_address(key)
+        return self._own(key) if address is None or address == self.address else self.remotes.at(address, key)
+
     def ask_others(self, ask: Callable[[Any], Answer], absent: Callable[[str, str], Answer]) -> list[Answer]:
         """`absent` is given the address of one that does not answer, and the reason."""
 
@@ -79,6 +90,19 @@ class Replica(ABC, Generic[Held]):
         self.board.require_fresh()
         with ThreadPoolExecutor() as threads:
             return list(threads.map(answer_of, set(self.board.replicas().values()) - {self.address}))
+
+    def _own(self, key: str) -> Any:
+        if (work := self.sharing.held.get(key)) and not work.term.stopping.is_set():
+            return work.calls
+        changing = f"{self._describe(key)} is changing hands. The call can be repeated."
+        raise Unavailable(self.sharing.faults.get(key) or changing)
+
+    def _servicer(self, context: grpc.ServicerContext) -> Any:
+        self.require_joined()
+        if (piece := piece_meant(context)) is None:
+            return self.router
+        self.board.require_fresh()
+        return self._calls_of_replica() if piece == WHOLE_REPLICA else self._own(piece)
 
     def _take_part(self, member: Service, set_ready: Callable[[bool], None]) -> None:
         def look() -> None:
@@ -115,3 +139,10 @@ class Replica(ABC, Generic[Held]):
 
     @abstractmethod
     def _require_ready(self) -> None: ...
+
+    @abstractmethod
+    def _describe(self, key: str) -> str: ...
+
+    @abstractmethod
+    def _calls_of_replica(self) -> Any:
+        """Give what answers another replica that asks about this one as a whole."""

@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from askew.cluster.board import Board
 from askew.cluster.postgres import Postgres
@@ -49,6 +49,10 @@ class Work(Protocol):
     @property
     def term(self) -> Service:
         """What runs for it. This is closed when the lease is given up or lost."""
+
+    @property
+    def calls(self) -> Any:
+        """The servicer that answers for it."""
 
     def settle(self) -> None:
         """Stop, and save what makes the next owner's start quick."""

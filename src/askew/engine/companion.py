@@ -30,7 +30,13 @@ class Companion:
         self.is_standby = deployment.role == COMPANION_ROLE_STANDBY
         self.witness = Witness(Grid(judge.spec))
         self._taken = Table(record_type(taken=np.bool_))
-        self._tables = self.unheard.tables | self.witness.tables
+
+    @property
+    def _tables(self) -> dict[str, Table]:
+        return self.unheard.tables | self.witness.tables
+
+    def forget_evidence(self) -> None:
+        self.witness = Witness(Grid(self.judge.spec))
 
     def takes(self, keys: Sequence[Key], groups: Ints) -> Flags:
         """Say for which groups it is the one heard. A group that it never saw stays with the live version."""

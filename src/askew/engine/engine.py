@@ -25,12 +25,22 @@ if TYPE_CHECKING:
     from askew.engine.rule_companion import RuleCompanion
     from askew.engine.rules import Matched, Rules
     from askew.rules.rule import Rule
+    from askew.windows.shard import Shard
 
 
 class Engine:
-    def __init__(self, now: int = 0, monitors: Mapping[str, Monitor] | None = None, leads: Leads | None = None) -> None:
-        self.now, self.leads = now, leads or Leads()
+    def __init__(
+        self,
+        now: int = 0,
+        monitors: Mapping[str, Monitor] | None = None,
+        leads: Leads | None = None,
+        shard: "Shard | None" = None,
+    ) -> None:
+        """Of the monitor or rule that `shard` names, it runs only that part."""
+        self.now, self.leads, self._shard = now, leads or Leads(), shard
         self.monitors = dict(monitors or {})
+        for name, monitor in self.monitors.items():
+            monitor.shard = self._shard_of(name)
         self._readers: dict[bool, dict[str, list[str]]] | None = None
         self._rules: Rules | None = None
 
@@ -72,8 +82,26 @@ class Engine:
             running.take_over(judge)
             return []
         ended = self.remove(judge.spec.name)
-        self.monitors[judge.spec.name] = Monitor([judge])
+        monitor = self.monitors[judge.spec.name] = Monitor([judge])
+        monitor.shard = self._shard_of(judge.spec.name)
         return ended
+
+    def confine(self, offset: int, shards_before: int) -> None:
+        """A larger shard saved the state. Forget what is now another's, and leave the counts to the old half."""
+        assert self._shard
+        name, is_new = self._shard.name, self._shard.number >= shards_before
+        if name in self.monitors:
+            self.monitors[name].confine(keeps_counts=not is_new)
+        for rule in self.rule_versions:
+            if rule.spec.name == name:
+                rule.begin_warming(offset, self.now)
+                if is_new:
+                    rule.tally.keep_shared()
+        if is_new and name in self.rule_companions:
+            self.rule_companions[name].forget_counts()
+
+    def _shard_of(self, name: str) -> "Shard | None":
+        return self._shard if self._shard and self._shard.name == name else None
 
     def warm_judge(self, deployment: Deployment) -> Judge | None:
         """Find a version among those that judge every window. Given another role, it keeps what it has learned."""
@@ -107,6 +135,8 @@ class Engine:
         from askew.engine.rules import Rules
 
         self._rules = self._rules or Rules()
+        for rule in (*added, *(one.rule for one in (companions or {}).values() if one)):
+            rule.plan.shard = self._shard_of(rule.spec.name)
         return self._rules.change(added, removed, companions or {}, after_offset, self.now)
 
     def evidence(self) -> dict[str, Evidence]:
@@ -163,8 +193,8 @@ class Engine:
         for label in labels:
             if label not in spec.by:
                 raise InvalidInput(f"{name} is not grouped by {label!r}. {suggest(label, spec.by)}")
-        member = judge.members.get(key_of(spec.by, labels))
-        if member is None:
+        member = judge.members.get(key := key_of(spec.by, labels))
+        if member is None or (monitor.shard and not monitor.shard.has([key])[0]):
             raise NotFound(
                 f"Version {judge.deployment.version} of {name} knows no group {dict(labels)}. Give a value for each of "
                 f"{list(spec.by)}; a new group is learned at the next training."

@@ -34,13 +34,13 @@ class Leads:
         return json.dumps(list(self._openings.items()))
 
     def add_to(self, findings: Sequence[Finding], specs: Mapping[str, MonitorSpec]) -> None:
-        """Take the findings of one step. `specs` holds their monitors, by name."""
+        """Take the findings of one step. Those whose monitor is not in `specs` are only remembered."""
         begun = (pb.FINDING_KIND_OPENED, pb.FINDING_KIND_ESCALATED, pb.FINDING_KIND_NO_DATA)
         concerned = [one for one in findings if one.kind in begun and one.cause != pb.CAUSE_FORECAST]
         for finding in sorted(concerned, key=lambda one: one.time.ToNanoseconds()):
             start, time = finding.start.ToNanoseconds(), finding.time.ToNanoseconds()
             own = _Opening(start, time, finding.incident, finding.metric, dict(finding.labels))
-            if finding.cause == pb.CAUSE_ANOMALY:
+            if finding.cause == pb.CAUSE_ANOMALY and finding.name in specs:
                 self._explain(finding, own, specs[finding.name])
             if finding.kind != pb.FINDING_KIND_ESCALATED:
                 self._remember(own)

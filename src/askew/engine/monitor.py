@@ -1,6 +1,8 @@
 """One running monitor: its windows, the versions that judge them, and its incidents."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,6 +25,9 @@ from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, CAUSE_STALL, Fin
 from askew.v1.spec_pb2 import MonitorSpec, Severity
 from askew.windows import Batch, Windower, Windows
 from askew.windows.groups import labels_of
+
+if TYPE_CHECKING:
+    from askew.windows.shard import Shard
 
 # Saved windows mean something only under these parts of a spec.
 _WINDOW_KEYS = (*INPUT_KEYS, "inputs", "value", "metrics", "by", "window", "drivers", "timezone", "close", "max_lag")
@@ -62,6 +67,8 @@ class Monitor:
         self._counts = Table(record_type(windows=np.int64), len(WindowStatus.values()))
         self._tables = self._memory.tables | {"counts": self._counts} | self._watches.tables
         self.companion: Companion | None = None
+        self.shard: Shard | None = None
+        self._is_own = np.zeros(0, np.bool_)
         self.accompany(companion)
 
     @property
@@ -105,11 +112,14 @@ class Monitor:
     def step(
         self, batch: Batch, keep: Callable[[Scores], object], unheard: Unheard | None = None, *, tick: bool
     ) -> Iterator[Finding]:
+        if shard := self.shard:
+            narrowed = {name: shard.narrow(name, self.spec.by, rows) for name, rows in batch.metrics.items()}
+            batch = replace(batch, metrics=narrowed)
         yield from (findings.about_metric(self.spec, notice) for notice in self.windower.step(batch, tick=tick))
         if tick and (self.judges[-1].deployment.version or not is_trained(self.spec)):
             for source in self.windower.inputs:
                 source.expect()
-        for windows in self.windower.closed():
+        for windows in self._closed():
             yield from self._watches.silences(self.spec, self.windower, windows)
             if self.spec.HasField("forecast"):
                 yield from self._watches.crossings(self.spec, self.judges[-1], self.windower, windows)
@@ -123,6 +133,23 @@ class Monitor:
             yield from self._watches.withdraw(self.spec, self.windower, batch.now, CAUSE_FORECAST)
         if tick and len(self.judges) > 1:
             self._dismiss_finished_judges()
+
+    def confine(self, *, keeps_counts: bool) -> None:
+        """Drop the incidents of groups that are now another shard's. Those fall silent here, and are not judged."""
+        others = np.flatnonzero(~self._own_groups())
+        for memory in (self._memory, self.companion.unheard) if self.companion else (self._memory,):
+            memory.incidents.rows[others[others < len(memory.incidents)]] = 0
+        self._watches.forget(others)
+        if not keeps_counts:
+            self._counts.rows[:] = 0
+            for source in self.windower.inputs:
+                source.feed.state["late"] = 0
+            if self.companion:
+                self.companion.forget_evidence()
+
+    @property
+    def group_count(self) -> int:
+        return int(np.count_nonzero(self._own_groups())) if self.shard else len(self.windower.target.keys)
 
     def open_incidents(self) -> Iterator[tuple[dict[str, str], int, Severity.ValueType]]:
         """Give each one's labels, start and severity."""
@@ -158,7 +185,7 @@ class Monitor:
         return MonitorStatus(
             name=self.spec.name,
             version=self.judges[-1].deployment.version,
-            group_count=len(self.windower.target.keys),
+            group_count=self.group_count,
             open_incidents=int(np.count_nonzero(self._incidents.rows["severity"])) + self._watches.open_count,
             windows={name: self._counts.rows["windows"][code] for code, name in words(WindowStatus.DESCRIPTOR).items()},
             timezone=self.spec.timezone,
@@ -181,6 +208,19 @@ class Monitor:
             judge.load(f"judge{position}", saved)
         if self.companion:
             self.companion.load(saved)
+
+    def _own_groups(self) -> Flags:
+        assert self.shard
+        if new := self.windower.target.keys.keys[len(self._is_own) :]:
+            self._is_own = np.concatenate([self._is_own, self.shard.has(new)])
+        return self._is_own
+
+    def _closed(self) -> Iterator[Windows]:
+        for windows in self.windower.closed():
+            if not self.shard or (own := self._own_groups()[windows.groups]).all():
+                yield windows
+            elif own.any():
+                yield windows[own]
 
     def _hand_over(self, groups: Ints, judge: Judge) -> None:
         """Have a version take these groups' open incidents from whichever is heard for them."""

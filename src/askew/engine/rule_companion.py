@@ -66,6 +66,9 @@ class RuleCompanion:
             heard, unheard = [kept, taken], [given, left]
         return [one for one in heard if one], [one for one in unheard if one]
 
+    def forget_counts(self) -> None:
+        self._counts = _Counts()
+
     def evidence(self) -> Evidence:
         counts = self._counts
         if counts.since > counts.until:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from askew.data.arrays import Ints
 from askew.data.state import Table
 from askew.engine import findings
 from askew.engine.judge import Judge
@@ -65,6 +66,10 @@ class Watches:
                 labels = labels_of(spec.by, windower.target.keys.keys[group])
                 yield about(spec, labels, findings.WITHDRAWN, start, max(now, start))
             table.rows[:] = 0
+
+    def forget(self, groups: Ints) -> None:
+        for table in (self._silences, self._outlooks):
+            table.rows[groups[groups < len(table)]] = 0
 
     @property
     def open_count(self) -> int:

@@ -21,12 +21,18 @@ from askew.rules.records import EVENT
 from askew.specs.rules import Source, source_of
 from askew.windows.hashing import codes_of
 
+# Every shard of a rule sees every event, and so has the same of these.
+SHARED_COUNTS = ("events", "late", "no_actor")
+
 
 @dataclass
 class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     missing: Counter[str] = field(default_factory=Counter)
     mistyped: Counter[str] = field(default_factory=Counter)
+
+    def keep_shared(self) -> None:
+        self.counts = Counter({name: self.counts[name] for name in SHARED_COUNTS})
 
 
 def prepare(plan: Plan, source: Source, events: Events, voices: Array, tally: Tally) -> Arrivals:
@@ -62,6 +68,10 @@ def prepare(plan: Plan, source: Source, events: Events, voices: Array, tally: Ta
         tally.counts["no_actor"] += int(np.count_nonzero(~named))
         keep(named)
         keys = _keys(plan, rows)
+    if shard := plan.shard:
+        whole = np.full(len(kept), shard.number == 0)
+        keep(shard.has_rows(_actors(plan, rows), len(kept)) if plan.is_divisible else whole)
+        keys = _keys(plan, rows)
 
     arrivals = _lay_out(plan, rows, keys)
     for name, column in (("time", events.times), ("passed", passed), ("voice", voices)):
@@ -73,8 +83,12 @@ def prepare(plan: Plan, source: Source, events: Events, voices: Array, tally: Ta
     return arrivals
 
 
+def _actors(plan: Plan, rows: Rows) -> list[pl.Series]:
+    return [to_text(rows.column(plain_field((name,)))) for name in plan.spec.by]
+
+
 def _keys(plan: Plan, rows: Rows) -> list[carried.Cells]:
-    return [carried.text_cells(to_text(rows.column(plain_field((name,))))) for name in plan.spec.by]
+    return list(map(carried.text_cells, _actors(plan, rows)))
 
 
 def _lay_out(plan: Plan, rows: Rows, keys: list[carried.Cells]) -> Arrivals:

@@ -18,6 +18,7 @@ from askew.rules.records import CONSTANT, DONE, LOAD, OF_CURRENT, OF_FIRST, OF_P
 from askew.specs.conditions import CURRENT, DISTINCTS, FIRST, MOMENTS, PREVIOUS, TIMES_OF_DAY
 from askew.specs.rules import QUARTER, Source, measures_of, source_of, sources_of, steps_of, tests_of
 from askew.v1.rule_pb2 import AFTER_MATCH_KEEP, ORDER_STRICT, SCOPE_ACTOR, SCOPE_GLOBAL, RuleSpec, Stat
+from askew.windows.shard import Shard
 
 _QUARTER_OF_DAY = "hour(timestamp) * 4 + floor(minute(timestamp) / 15)"
 
@@ -37,6 +38,7 @@ class Plan:
         self.spec, self.sources, self._tests = spec, sources_of(spec), tests_of(spec)
         self.fields = {name: parse(text) for name, text in sorted(spec.fields.items())}
         self.where = parse(spec.where, Kind.CONDITION) if spec.where else None
+        self.shard: Shard | None = None
         self.strict = spec.order == ORDER_STRICT
         # For each bit of an event's `passed`: the input, and what must hold of the event's own fields.
         self.filters: list[tuple[Source, Sequence[Node]]] = [(test.source, test.condition.own) for test in self._tests]
@@ -64,6 +66,11 @@ class Plan:
             _table(records.STAT, stats),
             np.zeros(len(self._instructions)),
         )
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether its actors can be judged apart, with no statistic over all of them."""
+        return bool(self.spec.by) and not self.program.stats["of_all"].any()
 
     @property
     def horizon(self) -> int:

@@ -4,6 +4,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Protocol
 
@@ -43,6 +44,15 @@ class Database:
     def __init__(self, place: Place, migrations: Sequence[Migration], *, bulky: bool = False) -> None:
         backend = _Sqlite(place, bulky) if isinstance(place, Path) else place
         self.read, self.write, self.close = backend.read, backend.write, backend.close
+        self.id: str = place.id if isinstance(place, Database) else self._migrate(place, migrations)
+
+    def through(self, backend: Backend) -> "Database":
+        """Give another way to the same store, which needs no migrating."""
+        other = copy(self)
+        other.read, other.write, other.close = backend.read, backend.write, backend.close
+        return other
+
+    def _migrate(self, place: Place, migrations: Sequence[Migration]) -> str:
         while True:
             # One step at a time, and each after a fresh look, since replicas start together.
             with self.write() as connection:
@@ -51,11 +61,10 @@ class Database:
                     connection.execute(STORE.insert().values(id=uuid.uuid4().hex, format=0))
                 store = connection.execute(STORE.select()).one()
                 if not (steps := pending(place, store.format, migrations)):
-                    break
+                    return str(store.id)
                 number, migrate = steps[0]
                 migrate(connection)
                 connection.execute(STORE.update().values(format=number))
-        self.id: str = store.id
 
 
 class _Sqlite:

@@ -201,16 +201,13 @@ class UnitRecord(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     ACTIVATIONS_FIELD_NUMBER: _builtins.int
     VERSIONS_FIELD_NUMBER: _builtins.int
-    RUNS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     shard: _builtins.int
     """It has the groups whose hash leaves `shard` when divided by `shards`, which is a power of two."""
     shards: _builtins.int
     offset: _builtins.int
-    """The place in the log of the checkpoint. With no checkpoint, where it is to begin."""
+    """The place in the log of the checkpoint. Absent while it runs nothing."""
     checkpoint: _builtins.str
-    runs: _builtins.str
-    """A digest of the deployments that it runs."""
     @_builtins.property
     def activations(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
         """By number, since the checkpoint."""
@@ -225,16 +222,17 @@ class UnitRecord(_message.Message):
         name: _builtins.str = ...,
         shard: _builtins.int = ...,
         shards: _builtins.int = ...,
-        offset: _builtins.int = ...,
+        offset: _builtins.int | None = ...,
         checkpoint: _builtins.str = ...,
         activations: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
         versions: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        runs: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "offset", b"offset"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activations", b"activations", "checkpoint", b"checkpoint", "name", b"name", "offset", b"offset", "runs", b"runs", "shard", b"shard", "shards", b"shards", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "activations", b"activations", "checkpoint", b"checkpoint", "name", b"name", "offset", b"offset", "shard", b"shard", "shards", b"shards", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__offset: _TypeAlias = _typing.Literal["offset"]  # noqa: Y015
+    _WhichOneofArgType__offset: _TypeAlias = _typing.Literal["_offset", b"_offset"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__offset) -> _WhichOneofReturnType__offset | None: ...
 
 Global___UnitRecord: _TypeAlias = UnitRecord  # noqa: Y015

@@ -3,7 +3,9 @@
 isort:skip_file
 """
 
+from askew.v1 import cluster_pb2 as _cluster_pb2
 from askew.v1 import finding_pb2 as _finding_pb2
+from askew.v1 import modeler_pb2 as _modeler_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
@@ -811,6 +813,7 @@ class GetDetectorStatusResponse(_message.Message):
     MONITORS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
+    REPLICAS_FIELD_NUMBER: _builtins.int
     offset: _builtins.int
     """The last log entry that has been judged."""
     problem: _builtins.str
@@ -823,6 +826,10 @@ class GetDetectorStatusResponse(_message.Message):
     def monitors(self) -> _containers.RepeatedCompositeFieldContainer[Global___MonitorStatus]: ...
     @_builtins.property
     def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleStatus]: ...
+    @_builtins.property
+    def replicas(self) -> _containers.RepeatedCompositeFieldContainer[_cluster_pb2.ReplicaStatus]:
+        """In a cluster. `offset` and `arrival_time` are then those of the shard that is furthest behind."""
+
     def __init__(
         self,
         *,
@@ -831,14 +838,73 @@ class GetDetectorStatusResponse(_message.Message):
         monitors: _abc.Iterable[Global___MonitorStatus] | None = ...,
         problem: _builtins.str = ...,
         rules: _abc.Iterable[Global___RuleStatus] | None = ...,
+        replicas: _abc.Iterable[_cluster_pb2.ReplicaStatus] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time", "monitors", b"monitors", "offset", b"offset", "problem", b"problem", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time", "monitors", b"monitors", "offset", b"offset", "problem", b"problem", "replicas", b"replicas", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetDetectorStatusResponse: _TypeAlias = GetDetectorStatusResponse  # noqa: Y015
+
+@_typing.final
+class ReportShardsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportShardsRequest: _TypeAlias = ReportShardsRequest  # noqa: Y015
+
+@_typing.final
+class ReportShardsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ReportsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _modeler_pb2.SyncDeploymentsRequest: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _modeler_pb2.SyncDeploymentsRequest | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    REPORTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def reports(self) -> _containers.MessageMap[_builtins.str, _modeler_pb2.SyncDeploymentsRequest]:
+        """By the key of each lease that this replica holds."""
+
+    def __init__(
+        self,
+        *,
+        reports: _abc.Mapping[_builtins.str, _modeler_pb2.SyncDeploymentsRequest] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reports", b"reports"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportShardsResponse: _TypeAlias = ReportShardsResponse  # noqa: Y015
 
 @_typing.final
 class RuleStatus(_message.Message):

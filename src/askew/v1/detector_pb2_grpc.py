@@ -75,6 +75,11 @@ class DetectorServiceStub:
                 request_serializer=askew_dot_v1_dot_detector__pb2.GetDetectorStatusRequest.SerializeToString,
                 response_deserializer=askew_dot_v1_dot_detector__pb2.GetDetectorStatusResponse.FromString,
                 _registered_method=True)
+        self.ReportShards = channel.unary_unary(
+                '/askew.v1.DetectorService/ReportShards',
+                request_serializer=askew_dot_v1_dot_detector__pb2.ReportShardsRequest.SerializeToString,
+                response_deserializer=askew_dot_v1_dot_detector__pb2.ReportShardsResponse.FromString,
+                _registered_method=True)
 
 
 class DetectorServiceServicer:
@@ -137,6 +142,13 @@ class DetectorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportShards(self, request, context):
+        """In a cluster, replicas ask each other what they run, in order to tell the modeler.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_DetectorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -179,6 +191,11 @@ def add_DetectorServiceServicer_to_server(servicer, server):
                     servicer.GetDetectorStatus,
                     request_deserializer=askew_dot_v1_dot_detector__pb2.GetDetectorStatusRequest.FromString,
                     response_serializer=askew_dot_v1_dot_detector__pb2.GetDetectorStatusResponse.SerializeToString,
+            ),
+            'ReportShards': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportShards,
+                    request_deserializer=askew_dot_v1_dot_detector__pb2.ReportShardsRequest.FromString,
+                    response_serializer=askew_dot_v1_dot_detector__pb2.ReportShardsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -398,6 +415,33 @@ class DetectorService:
             '/askew.v1.DetectorService/GetDetectorStatus',
             askew_dot_v1_dot_detector__pb2.GetDetectorStatusRequest.SerializeToString,
             askew_dot_v1_dot_detector__pb2.GetDetectorStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportShards(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/askew.v1.DetectorService/ReportShards',
+            askew_dot_v1_dot_detector__pb2.ReportShardsRequest.SerializeToString,
+            askew_dot_v1_dot_detector__pb2.ReportShardsResponse.FromString,
             options,
             channel_credentials,
             insecure,

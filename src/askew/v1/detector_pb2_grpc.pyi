@@ -49,6 +49,8 @@ class DetectorServiceStub:
     """Streams the groups of a monitor that have an incident open."""
     GetDetectorStatus: _grpc.UnaryUnaryMultiCallable[_detector_pb2.GetDetectorStatusRequest, _detector_pb2.GetDetectorStatusResponse]
     """Reports progress through the log, and how windows ended."""
+    ReportShards: _grpc.UnaryUnaryMultiCallable[_detector_pb2.ReportShardsRequest, _detector_pb2.ReportShardsResponse]
+    """In a cluster, replicas ask each other what they run, in order to tell the modeler."""
 
 @_typing.type_check_only
 class DetectorServiceAsyncStub(DetectorServiceStub):
@@ -71,6 +73,8 @@ class DetectorServiceAsyncStub(DetectorServiceStub):
     """Streams the groups of a monitor that have an incident open."""
     GetDetectorStatus: _aio.UnaryUnaryMultiCallable[_detector_pb2.GetDetectorStatusRequest, _detector_pb2.GetDetectorStatusResponse]  # type: ignore[assignment]
     """Reports progress through the log, and how windows ended."""
+    ReportShards: _aio.UnaryUnaryMultiCallable[_detector_pb2.ReportShardsRequest, _detector_pb2.ReportShardsResponse]  # type: ignore[assignment]
+    """In a cluster, replicas ask each other what they run, in order to tell the modeler."""
 
 class DetectorServiceServicer(metaclass=_abc_1.ABCMeta):
     """Judges windows as they close, and keeps the scores and findings."""
@@ -138,5 +142,13 @@ class DetectorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_detector_pb2.GetDetectorStatusResponse, _abc.Awaitable[_detector_pb2.GetDetectorStatusResponse]]:
         """Reports progress through the log, and how windows ended."""
+
+    @_abc_1.abstractmethod
+    def ReportShards(
+        self,
+        request: _detector_pb2.ReportShardsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_detector_pb2.ReportShardsResponse, _abc.Awaitable[_detector_pb2.ReportShardsResponse]]:
+        """In a cluster, replicas ask each other what they run, in order to tell the modeler."""
 
 def add_DetectorServiceServicer_to_server(servicer: DetectorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -88,6 +88,8 @@ class Checkpoint(_message.Message):
     MONITORS_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
     LEADS_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    SHARDS_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     log_store_id: _builtins.str
     offset: _builtins.int
@@ -97,6 +99,10 @@ class Checkpoint(_message.Message):
     """Ingest's wall clock at that entry."""
     leads: _builtins.str
     """The incidents that began most recently, as JSON."""
+    position: _builtins.int
+    """What the scores of that entry are filed under: its offset or, in a cluster, a count of the entries taken."""
+    shards: _builtins.int
+    """Of how many shards this was one, if there were several."""
     @_builtins.property
     def monitors(self) -> _containers.RepeatedCompositeFieldContainer[Global___MonitorCheckpoint]: ...
     @_builtins.property
@@ -112,10 +118,12 @@ class Checkpoint(_message.Message):
         monitors: _abc.Iterable[Global___MonitorCheckpoint] | None = ...,
         rules: _abc.Iterable[Global___RuleCheckpoint] | None = ...,
         leads: _builtins.str = ...,
+        position: _builtins.int = ...,
+        shards: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "format", b"format", "leads", b"leads", "log_store_id", b"log_store_id", "monitors", b"monitors", "now_unix_nano", b"now_unix_nano", "offset", b"offset", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "format", b"format", "leads", b"leads", "log_store_id", b"log_store_id", "monitors", b"monitors", "now_unix_nano", b"now_unix_nano", "offset", b"offset", "position", b"position", "rules", b"rules", "shards", b"shards"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import grpc
 
-from askew.cluster.forwarding import Switchboard, piece_meant
 from askew.cluster.jetstream import Stream
 from askew.cluster.leadership import Term
 from askew.cluster.replica import Replica
 from askew.cluster.sharing import Tenure
-from askew.errors import Unavailable
 from askew.runtime.cluster_settings import Cluster
 from askew.runtime.database import Database
 from askew.runtime.service import Service
@@ -32,16 +31,18 @@ class Partition(NamedTuple):
     """What the embedded form is as a whole, for some of the metrics and streams."""
 
     term: Term
-    ingest: Ingest
+    calls: Ingest
 
     def settle(self) -> None:
         """The next owner reads what is not compacted from the log."""
 
 
 class IngestReplica(Replica[Partition]):
+    router: Router
+
     def __init__(self, service: Service, cluster: Cluster, clock: Callable[[], int]) -> None:
         super().__init__(service, cluster, "ingest", _CALLS)
-        self.clock, self.front = clock, Switchboard(self._servicer)
+        self.clock = clock
         self.kafka_status: Callable[[], KafkaStatus | None] = lambda: None
 
     def write_samples(self, request: pb.WriteSamplesRequest) -> pb.WriteSamplesResponse:
@@ -56,18 +57,15 @@ class IngestReplica(Replica[Partition]):
             address=self.address, partitions=sorted(map(int, held)), problem=" ".join(self.sharing.faults.values())
         )
         shared = pb.GetIngestStatusResponse(rows=dict(router.refused), kafka=self.kafka_status(), replicas=[own])
-        return summed([shared, *(one.ingest.own_status(request) for one in held.values())])
-
-    def owner_of(self, partition: int) -> Any:
-        self.board.require_fresh()
-        address = self.board.owner_address(key := str(partition))
-        return self._own(key) if address is None or address == self.address else self.remotes.at(address, key)
+        return summed([shared, *(one.calls.own_status(request) for one in held.values())])
 
     def _prepare(self) -> None:
         self._registry = SeriesRegistry(Database(self.postgres.store("series"), MIGRATIONS))
         self._streams = {str(one): Stream(self.jetstream, f"log-{one}") for one in range(self.partition_count())}
-        self._router = Router(self._registry, len(self._streams), self.owner_of, self._statuses, self.clock)
-        self.service.on_close(self._router.close)
+        self.router = Router(
+            self._registry, len(self._streams), lambda one: self.owner_of(str(one)), self._statuses, self.clock
+        )
+        self.service.on_close(self.router.close)
 
     def _pools(self) -> dict[str, str]:
         return dict.fromkeys(self._streams, "")
@@ -87,7 +85,7 @@ class IngestReplica(Replica[Partition]):
 
     def _require_ready(self) -> None:
         for partition in self._streams:
-            self.owner_of(int(partition))
+            self.owner_of(partition)
 
     def _statuses(self, request: pb.GetIngestStatusRequest, context: grpc.ServicerContext | None) -> list[Any]:
         def absent(address: str, problem: str) -> pb.GetIngestStatusResponse:
@@ -96,25 +94,12 @@ class IngestReplica(Replica[Partition]):
         others = self.ask_others(lambda other: other.GetIngestStatus(request, None), absent)
         return [self.own_status(request), *others]
 
-    def _own(self, key: str) -> Ingest:
-        if partition := self.sharing.held.get(key):
-            return partition.ingest
-        raise Unavailable(
-            self.sharing.faults.get(key) or f"Partition {key} is changing hands. The call can be repeated."
-        )
+    def _describe(self, key: str) -> str:
+        return f"Partition {key}"
+
+    def _calls_of_replica(self) -> Any:
+        return SimpleNamespace(GetIngestStatus=self.own_status)
 
     def _joined_router(self) -> Router:
         self.require_joined()
-        return self._router
-
-    def _servicer(self, context: grpc.ServicerContext) -> Any:
-        router, piece = self._joined_router(), piece_meant(context)
-        if piece is None:
-            return router
-        self.board.require_fresh()
-        return self._own(piece) if piece.isdigit() else _OwnStatus(self.own_status)
-
-
-class _OwnStatus:
-    def __init__(self, answer: Callable[..., pb.GetIngestStatusResponse]) -> None:
-        self.GetIngestStatus = answer
+        return self.router

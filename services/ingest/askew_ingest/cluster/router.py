@@ -5,6 +5,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -54,9 +55,9 @@ class Router:
         for refusal in reply.refusals:
             self.refused[word(pb.RefusalReason, refusal.reason)] += len(refusal.rows)
         # All owners are found first, so that nothing is stored of a write that cannot succeed.
-        calls = [(self._owner_of(partition).WriteSamples, part) for partition, _, part in parts]
-        others = [self._threads.submit(contextvars.copy_context().run, *call, context) for call in calls[1:]]
-        answers = [send(part, context) for send, part in calls[:1]] + [other.result() for other in others]
+        calls = [partial(self._owner_of(partition).WriteSamples, part, context) for partition, _, part in parts]
+        others = [self._threads.submit(contextvars.copy_context().run, call) for call in calls[1:]]
+        answers = [call() for call in calls[:1]] + [other.result() for other in others]
         refused = defaultdict(list)
         for (_, rows, _), answer in zip(parts, answers, strict=True):
             reply.stored += answer.stored

@@ -1,0 +1,93 @@
+"""A pipeline that takes its entries from a lane, and keeps only its own results."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from askew.cluster.partitions import partitions_of, time_of
+from askew.engine import Scores
+from askew.engine.leads import Leads
+from askew.runtime.database import Database
+from askew.v1.finding_pb2 import Finding
+from askew.v1.spec_pb2 import MonitorSpec
+from askew.v1.storage_pb2 import Activation, Checkpoint
+from askew.windows import Batch
+from askew.windows.shard import Shard
+from askew_detector.arrivals import Arrival
+from askew_detector.checkpoints import Checkpoints
+from askew_detector.cluster.lanes import LaneArrival, Partitions
+from askew_detector.findings import FindingStore
+from askew_detector.pipeline import Change, Pipeline
+from askew_detector.scores import ScoreStore
+
+
+class UnitScores(ScoreStore):
+    def __init__(self, database: Database, name: str, key: str) -> None:
+        super().__init__(database, key)
+        self._name = name
+        # Here scores are filed under a count of entries, which says nothing of offsets.
+        self.last_log_offset = 0
+
+    def keeper(self, log_offset: int, now: int) -> Callable[[Scores], None]:
+        keep = super().keeper(log_offset, now)
+        return lambda scores: keep(scores) if scores.monitor == self._name else None
+
+
+class _NoLeads(Leads):
+    def add_to(self, findings: Sequence[Finding], specs: Mapping[str, MonitorSpec]) -> None:
+        """They are added as findings are stored."""
+
+
+class UnitPipeline(Pipeline):
+    def __init__(
+        self,
+        checkpoints: Checkpoints,
+        findings: FindingStore,
+        unheard: FindingStore,
+        scores: ScoreStore,
+        shard: Shard | None,
+        partition_count: int,
+    ) -> None:
+        self._partition_count, self.is_halted = partition_count, False
+        # With no partitions it runs nothing.
+        self.partitions: Partitions = ()
+        self.metrics = frozenset[str]()
+        super().__init__(checkpoints, findings, unheard, scores, shard)
+        self._survey()
+
+    def begin_at(self, offset: int) -> None:
+        """Choose the place in the log of one that runs nothing yet."""
+        with self.lock:
+            self.offset = max(self.offset, offset)
+            self.engine.now = max(self.engine.now, time_of(offset))
+        self.checkpoint()
+
+    def halt(self) -> None:
+        with self.lock:
+            self.is_halted = True
+
+    def _leads(self, saved: Checkpoint) -> Leads:
+        return _NoLeads()
+
+    def _batch_of(self, arrival: Arrival) -> Batch | None:
+        assert isinstance(arrival, LaneArrival)
+        is_next = arrival.partitions == self.partitions and arrival.previous <= self.offset < arrival.entry.offset
+        if self.is_halted or not is_next:
+            return None
+        batch, now = arrival.batch_for(self.engine), self.engine.now
+        # Time stands still while one partition is down, as it does when all of ingest is. Nor does it go back when
+        # the owners' clocks differ a little.
+        return replace(batch, now=now) if now and (arrival.while_down or batch.now < now) else batch
+
+    def _position_of(self, batch: Batch) -> int:
+        return self.position + 1
+
+    def _apply(self, activation: Activation, change: Change) -> None:
+        super()._apply(activation, change)
+        self._survey()
+
+    def _survey(self) -> None:
+        engine = self.engine
+        self.metrics = frozenset(engine.readers)
+        self.partitions = partitions_of(self.metrics, engine.streams, self._partition_count)
+        if not self.partitions:
+            self.replayed.set()
