@@ -206,6 +206,7 @@ FAULTY_INGEST = """
 import sys
 from askew.runtime.service import run
 from askew_ingest.server import start
+from askew_ingest.servicer import Ingest
 
 def fail(*_):
     raise RuntimeError("loaded: " + str(any(name.startswith("opentelemetry") for name in sys.modules)))
