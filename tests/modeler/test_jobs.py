@@ -1,3 +1,4 @@
+import os
 import threading
 import time
 from contextlib import closing
@@ -15,6 +16,19 @@ from askew_modeler import trainer
 from askew_modeler.jobs import LEASE, Interrupted, Jobs
 from askew_modeler.schema import MIGRATIONS
 from tests.support.stack import Clock, Story, eventually
+
+
+@pytest.fixture(autouse=True)
+def workers():
+    """Each modeler has its own here."""
+
+
+def test_work_runs_in_other_processes_and_one_that_dies_fails_only_its_job():
+    executor = LocalExecutor()
+    with pytest.raises(AskewError, match="worker died"):
+        list(executor.map(os._exit, [1]))
+    assert list(executor.map(os.getpgid, [0])) == [os.getpgid(0)]
+    executor.rest()
 
 
 def test_jobs_are_listed_followed_and_cancelled_and_a_running_one_survives_a_restart(stack, monkeypatch):
@@ -64,9 +78,9 @@ def test_options_that_cannot_be_used_are_named(stack):
         "no option 'histroy', 'zeal'. Did you mean 'history'": {"histroy": "7d", "zeal": 1, "model": "auto"},
         "no option 'window'. Change window in askew.yml": {"window": "1m"},
         "history: 'soon' is not a duration": {"history": "soon"},
-        "would not be trained": {"model": "online"},
+        "model: takes no drivers": {"model": "online"},
     }.items():
-        with pytest.raises(InvalidInput, match=cause if "trained" not in cause else "not be trained|not trained"):
+        with pytest.raises(InvalidInput, match=cause):
             stack.client.train("cpu", options=options)
     assert stack.client.jobs() == []
 

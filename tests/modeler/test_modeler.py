@@ -1,12 +1,9 @@
-import os
-
 import pytest
 from polars.testing import assert_frame_equal
 
 import askew
 from askew.cli.status import false_alarms_to_expect
-from askew.errors import AskewError, InvalidInput, NotFound, NotReady
-from askew.training.executor import LocalExecutor
+from askew.errors import InvalidInput, NotFound, NotReady
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.spec_pb2 import MODEL_KIND_SEASONAL, MonitorSpec
 from tests.support.stack import Story, eventually
@@ -125,14 +122,6 @@ def test_a_detector_is_offered_only_what_it_can_run(stack):
     request = pb.SyncDeploymentsRequest(newest_format=99, model_kinds=[MODEL_KIND_SEASONAL])
     assert [one.version for one in stack.call("modeler", "SyncDeployments", request).deployments] == [0]
     assert "too old" in stack.client.versions("cpu")[0].refusal
-
-
-def test_work_runs_in_other_processes_and_one_that_dies_fails_only_its_job():
-    executor = LocalExecutor()
-    with pytest.raises(AskewError, match="worker died"):
-        list(executor.map(os._exit, [1]))
-    assert list(executor.map(os.getpgid, [0])) == [os.getpgid(0)]
-    executor.rest()
 
 
 def test_an_online_monitor_is_never_trained_and_retires_the_version_before_it(stack):

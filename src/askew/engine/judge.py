@@ -1,25 +1,24 @@
 """A version made ready to run."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from askew import models
-from askew.data.arrays import Array, Flags, Floats, Ints, Record, Records
+from askew.data.arrays import Flags, Floats, Ints, Record, Records
 from askew.data.state import Table, record_type
+from askew.engine.tracks import Tracks
 from askew.engine.wording import pattern_of
 from askew.errors import InvalidInput, TooNew
 from askew.models.base import Circumstances, require_sound, sound_column
 from askew.models.multivariate.score import Scorer as CombinationScorer
 from askew.models.seasonal.score import Scorer as SeasonalScorer
 from askew.scoring.checks import CHECK_STATE
-from askew.scoring.limits import KNOT_FIELDS, LIMIT, RARITY
 from askew.scoring.online import BASELINE
 from askew.scoring.policy import INCIDENT, policy_for
 from askew.scoring.scales import Scales, Sizes
-from askew.scoring.signals import BELOW, FALL, SETTINGS, SIGNAL_COUNT, TRACKER, TRACKS
+from askew.scoring.signals import SIGNAL_COUNT
 from askew.scoring.verdicts import VERDICT, judge
 from askew.specs import complete_monitor
 from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING
@@ -31,8 +30,6 @@ from askew.v1.spec_pb2 import MODEL_KIND_ONLINE, MODEL_KIND_THRESHOLD
 from askew.windows import Grid, Windows, lag_count
 from askew.windows.groups import Key, labels_of
 
-_MOVING = (*TRACKS, "spread_floor", "spread_base", "dispersion", "held_level", "held_error", "held", "beat_record")
-_ALWAYS_MOVING = ("used", "level", "near", "last_value", "held_level", "held_error", "held")
 _MOST_FITS = 64
 
 
@@ -61,16 +58,11 @@ class Judge:
 
         self._kinds = [models.KINDS[models.kind_of(fit)] for fit in version.fits]
         self._scorers = [models.scorer(fit, self.spec) for fit in version.fits]
-        # The extra column answers for member -1, a group that the version does not know.
-        self._places = np.full((len(version.fits), count + 1), -1)
-        self._trackers = np.zeros((len(version.fits), count), TRACKER)
-        self._limits = np.zeros((len(version.fits), count, SIGNAL_COUNT, 2), LIMIT)
-        self._rarities = np.zeros((len(version.fits), count), RARITY)
+        self.tracks = Tracks(version.fits, count)
+        self._places, self.save, self.load = self.tracks.places, self.tracks.save, self.tracks.load
         self._scales = [_scales_of(fit) for fit in version.fits]
         self._sizes = [_sizes_of(fit) for fit in version.fits]
         self._scaled = any(self._scales) or any(one.days.size for one in self._sizes)
-        for position, fit in enumerate(version.fits):
-            self._calibrate(position, fit)
         require_sound(len(version.recent_drivers) == count * len(self.spec.drivers) * (self._lags - 1), "drivers")
         self._recent = np.asarray(version.recent_drivers).reshape(count, len(self.spec.drivers), self._lags - 1)
 
@@ -84,7 +76,7 @@ class Judge:
     def judge(self, members: Ints, windows: Windows, *states: Records) -> Records:
         """Give verdicts, moving on the tracks and `states`: the groups' incidents, checks and online baselines."""
         self._recall_drivers(members, windows)
-        return self._judge((self._trackers, self._limits, self._rarities, *states), members, members, windows)
+        return self._judge((*self.tracks.arrays, *states), members, members, windows)
 
     def seasons(self, members: Ints, windows: Ints) -> Floats:
         """Give the part of the output that repeats, by row and for each of the row's windows. 0 until it is known."""
@@ -119,18 +111,14 @@ class Judge:
         if earlier is self or not len(groups):
             return
         ours, theirs = self.members_of(keys, groups), earlier.members_of(keys, groups)
-        if not (known := (ours >= 0) & (theirs >= 0)).any():
-            return
-        own, old, ours, theirs = self._trackers, earlier._trackers, ours[known], theirs[known]
-        holding = np.argmax(old["held"][:, theirs] > 0, axis=0), theirs
-        own["held_error"][:, ours], own["held"][:, ours] = old["held_error"][holding], old["held"][holding]
-        own["held_level"][:, ours] = own["level"][:, ours] + old["held_level"][holding] - old["level"][holding]
+        if (known := (ours >= 0) & (theirs >= 0)).any():
+            self.tracks.take_held(ours[known], earlier.tracks, theirs[known])
 
     def appraise(self, member: int, window: int, value: float, drivers: Floats) -> Judgement:
         """Judge one imagined window, and change nothing."""
         first = np.zeros(1, np.int64)
         windows = Windows(first, np.array([window]), np.array([value]), np.zeros(1, np.bool_), drivers[None])
-        copies = (one[:, member : member + 1].copy() for one in (self._trackers, self._limits, self._rarities))
+        copies = (one[:, member : member + 1].copy() for one in self.tracks.arrays)
         state = (*copies, np.zeros(1, INCIDENT), np.zeros(0, CHECK_STATE), np.zeros(0, BASELINE))
         # The window is an imagined one, so it has no neighbours to be compared with.
         state[0]["last_value"], state[0]["near"] = np.nan, state[0]["level"]
@@ -174,32 +162,6 @@ class Judge:
                 for row in set(np.flatnonzero(known).tolist()) - parts.keys():
                     parts[row] = scorer.parts(place, rows[row : row + 1])
         return [parts.get(row, []) for row in range(len(windows))]
-
-    def save(self, prefix: str) -> dict[str, Array]:
-        saved = {f"{prefix}.{name}": self._trackers[name].flatten() for name in _ALWAYS_MOVING}
-        # Whole records are copied ten times as fast as their fields one by one, and scoring waits for this.
-        used = np.flatnonzero(self._trackers["used"])
-        trackers, limits = (_copy_of(records, used) for records in (self._trackers, self._limits))
-        return saved | {f"{prefix}.{name}": one.reshape(-1) for name, one in _moving_in_use(trackers, limits).items()}
-
-    def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
-        for name in _ALWAYS_MOVING:
-            self._trackers[name] = saved[f"{prefix}.{name}"].reshape(self._trackers.shape)
-        for name, column in _moving_in_use(self._trackers, self._limits).items():
-            column[self._trackers["used"]] = saved[f"{prefix}.{name}"].reshape(-1, *column.shape[2:])
-
-    def _calibrate(self, position: int, fit: Fit) -> None:
-        members = np.asarray(fit.groups, np.int64)
-        require_sound(((members >= 0) & (members < self._trackers.shape[1])).all(), "groups")
-        self._places[position, members] = np.arange(len(members))
-        columns = {name: self._trackers[position][name] for name in (*SETTINGS, *TRACKS)}
-        columns |= {name: self._rarities[position][name] for name in (*KNOT_FIELDS, "positive")}
-        columns |= {f"{name}s": self._limits[position][name] for name in ("edge", "record")}
-        for name, column in columns.items():
-            given = np.asarray(getattr(fit.calibration, name))
-            whole = given.size == len(members) * math.prod(column.shape[1:])
-            require_sound(whole and (name == "last_value" or not np.isnan(given).any()), "calibrations")
-            column[members] = given.reshape(len(members), *column.shape[1:])
 
     def _circumstances(self, windows: Windows) -> Circumstances:
         return Circumstances(self._grid.local_starts(windows.windows), windows.drivers, windows.values)
@@ -252,20 +214,6 @@ class Judge:
         if self.spec.metrics:
             verdicts["value"][verdicts["fit"] < 0] = np.nan
         return verdicts
-
-
-def _copy_of(records: Records, places: Ints) -> Records:
-    """`records` are by fit and member, and `places` count through both."""
-    size = records.itemsize * math.prod(records.shape[2:])
-    rows = np.take(records.reshape(-1).view(np.uint8).reshape(-1, size), places, axis=0)
-    return rows.view(records.dtype).reshape(len(places), *records.shape[2:])
-
-
-def _moving_in_use(trackers: Records, limits: Records) -> dict[str, Array]:
-    """A fit that has only stood by for a member still has these as the version gave them."""
-    tracks = {name: trackers[name] for name in _MOVING if name not in _ALWAYS_MOVING}
-    records = {name: limits[name] for name in ("record", "pending")}
-    return tracks | records | {"fall_edge": limits["edge"][..., FALL, BELOW]}
 
 
 def _scales_of(fit: Fit) -> Scales:
