@@ -2,6 +2,7 @@ import signal
 import socket
 import subprocess
 
+import httpx
 import psutil
 import pytest
 
@@ -95,3 +96,13 @@ def test_a_second_serve_on_the_same_data_stops_with_the_cause(tmp_path):
             "Another Askew is using"
             in askew("serve", "--only", "alerter", "--data", tmp_path, "--port", port + 4, status=2).stderr
         )
+
+
+def test_the_demo_stays_up_with_the_console_on_a_fault_of_its_own():
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    with running("demo", "--stay", env=environment(), **pipes) as process:
+        url = next(line for line in process.stderr if "The console is at" in line).split()[-1]
+        assert "web-b" in httpx.get(url, trust_env=False, timeout=60).text
+        eventually(lambda: "host=web-c is" in httpx.get(url, trust_env=False, timeout=60).text)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
