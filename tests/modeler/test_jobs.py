@@ -13,9 +13,9 @@ from askew.runtime.database import Database
 from askew.training.executor import LocalExecutor
 from askew.v1 import modeler_pb2 as pb
 from askew_modeler import trainer
-from askew_modeler.jobs import LEASE, Interrupted, Jobs
+from askew_modeler.jobs import MOST_TRIES, Interrupted, Jobs
 from askew_modeler.schema import MIGRATIONS
-from tests.support.stack import Clock, Story, eventually
+from tests.support.stack import Story, eventually
 
 
 @pytest.fixture(autouse=True)
@@ -105,28 +105,18 @@ def test_a_limit_that_is_no_size_is_refused(monkeypatch):
         LocalExecutor()
 
 
-def test_modelers_share_the_queue_and_take_over_from_one_that_is_gone(tmp_path):
-    clock = Clock()
-    with closing(Database(tmp_path / "registry.db", MIGRATIONS)) as database:
-        one, other = Jobs(database, "one", clock), Jobs(database, "other", clock)
-        one.submit("a", pb.JOB_CAUSE_SCHEDULE)
-        first = one.claim()
-        assert other.submit("a", pb.JOB_CAUSE_SCHEDULE).id == first.id
-        other.submit("a", pb.JOB_CAUSE_REQUEST)
-        other.submit("b", pb.JOB_CAUSE_REQUEST)
-        second = other.claim()
-        assert second.monitor == "b"
-        one.cancel(second.id, "on-call")
-        assert not other.is_wanted(second)
-        other.fail(second, "stopped")
-        assert (one.get(second.id).state, one.get(second.id).error) == (pb.JOB_STATE_CANCELLED, "")
-
-        one.renew(first, groups_done=1, groups_total=3)
-        assert (other.claim(), other.get(first.id).groups_done) == (None, 1)
-        clock.ahead = LEASE + SECOND
-        again = other.claim()
-        assert (again.id, again.tries) == (first.id, 2)
+def test_a_job_is_taken_over_from_a_modeler_that_died_but_not_for_ever(stack):
+    stack.start("ingest", "modeler", "alerter").apply(f"monitors: [{Story.MONITOR}]")
+    stack.stop("modeler")
+    with closing(Database(stack.folder / "modeler/registry.db", MIGRATIONS)) as database:
+        jobs = Jobs(database, stack.clock)
+        jobs.submit("cpu", pb.JOB_CAUSE_SCHEDULE)
+        first, *_, last = (jobs.claim() for _ in range(MOST_TRIES))
+        assert jobs.submit("cpu", pb.JOB_CAUSE_SCHEDULE).id == first.id == last.id
         with pytest.raises(Interrupted), database.write() as connection:
-            one.succeed(connection, first, 7)
-        one.fail(first, "too late")
-        assert other.is_wanted(again)
+            jobs.succeed(connection, first, 7)
+        jobs.fail(first, "too late")
+        assert jobs.is_wanted(last)
+    stack.start("modeler")
+    with pytest.raises(NotReady, match="died 3 times during this job"):
+        stack.client.follow_job(first.id)

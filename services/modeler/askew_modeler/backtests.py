@@ -51,11 +51,11 @@ class Backtests:
         trainer: Trainer,
         executor: Executor,
         ingest: Peer,
-        peers: str | None,
+        detector: Peer,
         clock: Callable[[], int],
     ) -> None:
         self._registry, self._feedback, self._trainer, self._executor = registry, feedback, trainer, executor
-        self._ingest, self._peers, self._clock = ingest, peers, clock
+        self._ingest, self._detector, self._clock = ingest, detector, clock
         self._turn = threading.Lock()
 
     def run(self, request: BacktestRequest) -> Iterator[BacktestResponse]:
@@ -102,7 +102,7 @@ class Backtests:
         _require_within(name, first, since, until)
 
         def replay(side: RuleDeployment) -> _Replay:
-            task = RuleReplay(self._ingest.address, self._peers, side.SerializeToString(), since, until)
+            task = RuleReplay(self._ingest.address, self._detector.address, side.SerializeToString(), since, until)
             return f"version {side.version}" if side.version else "its spec", self._executor.map(replay_rule, [task])
 
         return since, until, map(replay, sides)

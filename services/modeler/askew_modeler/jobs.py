@@ -1,4 +1,4 @@
-"""The queue of training jobs. All of its state is in the store, so several modelers can share it."""
+"""The queue of training jobs. All of its state is in the store, so whichever modeler is in charge can go on with it."""
 
 import threading
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from askew.data.time import MINUTE, stamp
+from askew.data.time import stamp
 from askew.errors import AskewError, InvalidInput, NotFound
 from askew.runtime.database import Database
 from askew.v1 import modeler_pb2 as pb
@@ -16,8 +16,6 @@ from askew_modeler.records import ASKEW, LONGEST_ACTOR
 from askew_modeler.schema import JOBS
 
 UNFINISHED = (pb.JOB_STATE_QUEUED, pb.JOB_STATE_RUNNING)
-# A job whose modeler has not renewed its claim for this long is started over by another.
-LEASE = MINUTE
 MOST_TRIES = 3
 
 _KEPT_JOBS = 10_000
@@ -29,9 +27,8 @@ class Interrupted(AskewError):
 
 
 class Jobs:
-    def __init__(self, database: Database, holder: str, clock: Callable[[], int]) -> None:
-        """`holder` names this modeler, and stays the same when it restarts."""
-        self._database, self._holder, self._clock = database, holder, clock
+    def __init__(self, database: Database, clock: Callable[[], int]) -> None:
+        self._database, self._clock = database, clock
         self.wake = threading.Event()
 
     def submit(
@@ -81,28 +78,24 @@ class Jobs:
         return job
 
     def claim(self) -> Job | None:
-        """Take the oldest job that nobody works on. Call it only with none in hand. A monitor has one at a time."""
-        now, running = self._clock(), JOBS.c.state == pb.JOB_STATE_RUNNING
-        abandoned = running & ((JOBS.c.holder == self._holder) | (JOBS.c.held_until < now))
-        busy = sa.select(JOBS.c.monitor).where(running)
-        free = abandoned | ((JOBS.c.state == pb.JOB_STATE_QUEUED) & JOBS.c.monitor.not_in(busy.correlate(None)))
+        """Take the oldest job. Call it only with none in hand: one that is marked as running has lost its modeler."""
         with self._database.read() as connection:
-            job_id = connection.scalar(sa.select(sa.func.min(JOBS.c.id)).where(free))
+            job_id = connection.scalar(sa.select(sa.func.min(JOBS.c.id)).where(JOBS.c.state.in_(UNFINISHED)))
         if job_id is None:
             return None
-        claim = {"state": pb.JOB_STATE_RUNNING, "holder": self._holder, "held_until": now + LEASE, "start_time": now}
-        taking = JOBS.update().where(JOBS.c.id == job_id, free).values(**claim, tries=JOBS.c.tries + 1, groups_done=0)
+        start = {"state": pb.JOB_STATE_RUNNING, "start_time": self._clock(), "tries": JOBS.c.tries + 1}
+        itself = JOBS.update().where(JOBS.c.id == job_id, JOBS.c.state.in_(UNFINISHED))
         with self._database.write() as connection:
-            row = connection.execute(taking.returning(JOBS)).first()
+            row = connection.execute(itself.values(**start, groups_done=0).returning(JOBS)).first()
         return _job_of(row) if row else None
 
     def is_wanted(self, job: Job) -> bool:
         with self._database.read() as connection:
             return connection.execute(JOBS.select().where(self._wanted(job))).first() is not None
 
-    def renew(self, job: Job, **progress: int) -> None:
+    def note_progress(self, job: Job, done: int, total: int) -> None:
         with self._database.write() as connection:
-            self._go_on(connection, job, held_until=self._clock() + LEASE, **progress)
+            self._go_on(connection, job, groups_done=done, groups_total=total)
 
     def succeed(self, connection: sa.Connection, job: Job, version: int) -> None:
         """End it in the transaction that stores its version, so that a job makes one version or none."""
@@ -118,11 +111,10 @@ class Jobs:
     def release(self, job: Job) -> None:
         """Give it back as this modeler stops. That does not count as a try."""
         with self._database.write() as connection:
-            connection.execute(JOBS.update().where(self._held(job)).values(held_until=0, tries=job.tries - 1))
+            connection.execute(JOBS.update().where(self._held(job)).values(tries=job.tries - 1))
 
     def _held(self, job: Job) -> sa.ColumnElement[bool]:
-        claim = JOBS.c.holder == self._holder, JOBS.c.tries == job.tries
-        return sa.and_(JOBS.c.id == job.id, JOBS.c.state == pb.JOB_STATE_RUNNING, *claim)
+        return sa.and_(JOBS.c.id == job.id, JOBS.c.state == pb.JOB_STATE_RUNNING, JOBS.c.tries == job.tries)
 
     def _wanted(self, job: Job) -> sa.ColumnElement[bool]:
         return self._held(job) & (JOBS.c.cancelled_by == "")

@@ -33,8 +33,7 @@ MOST_MATCHES = 50_000
 @dataclass(frozen=True)
 class RuleReplay:
     ingest_address: str
-    # What the modeler finds the detector by.
-    peers: str | None
+    detector_address: str
     deployment: bytes
     since: int
     until: int
@@ -98,10 +97,10 @@ def _history(task: RuleReplay, source: Source, start: int) -> Iterator["Events"]
     from askew.engine.rules import as_events
 
     if source.is_findings:
-        with closing(Peer("detector", task.peers)) as detector:
+        with closing(Peer("detector", own_address=task.detector_address)) as detector:
             if found := list(stored_findings(detector, source.name, start)):
                 yield as_events(found)
         return
     request = ReadEventsRequest(stream=source.name, start=stamp(start), end=stamp(task.until))
-    with closing(Peer("ingest", task.ingest_address)) as ingest, ingest.errors():
+    with closing(Peer("ingest", own_address=task.ingest_address)) as ingest, ingest.errors():
         yield from (Events.decode(one.events) for one in IngestServiceStub(ingest.channel).ReadEvents(request))

@@ -3,20 +3,17 @@
 import logging
 import threading
 import time
-from contextlib import suppress
 
 from askew.errors import AskewError, Unavailable
 from askew.v1.modeler_pb2 import Job
-from askew_modeler.jobs import MOST_TRIES, Interrupted, Jobs
+from askew_modeler.jobs import MOST_TRIES, Jobs
 from askew_modeler.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 # Long enough for ingest to restart.
 _PATIENCE_SECONDS = 15
-_REST_AFTER_SECONDS = _RENEW_SECONDS = 10
-# Another modeler's jobs wake nobody here.
-_LOOK_SECONDS = 1
+_REST_AFTER_SECONDS = 10
 
 
 class Runner:
@@ -24,15 +21,12 @@ class Runner:
         self._jobs, self._trainer, self._stopping = jobs, trainer, stopping
         self._job: Job | None = None
         self._changing_job = threading.Lock()
-        self._worked_at = self._renewed_at = time.monotonic()
 
     def work(self) -> None:
         self._jobs.wake.clear()
         if (job := self._jobs.claim()) is None:
-            if time.monotonic() - self._worked_at > _REST_AFTER_SECONDS:
+            if not self._stopping.is_set() and not self._jobs.wake.wait(_REST_AFTER_SECONDS):
                 self._trainer.rest()
-            if not self._stopping.is_set():
-                self._jobs.wake.wait(_LOOK_SECONDS)
             return
         self._job = job
         try:
@@ -41,26 +35,20 @@ class Runner:
             self._give_up(job, error)
         finally:
             with self._changing_job:
-                self._job, self._worked_at = None, time.monotonic()
+                self._job = None
 
     def tend(self) -> None:
-        """Keep the claim on the job in hand, or stop its workers if it is no longer wanted."""
+        """Stop the workers of a job that is no longer wanted."""
         with self._changing_job:
-            if (job := self._job) is None:
-                return
-            if not self._jobs.is_wanted(job):
+            if self._job is not None and not self._jobs.is_wanted(self._job):
                 self._trainer.rest()
-            elif time.monotonic() - self._renewed_at > _RENEW_SECONDS:
-                with suppress(Interrupted):
-                    self._jobs.renew(job)
-                self._renewed_at = time.monotonic()
 
     def _train(self, job: Job) -> int:
         if job.tries > MOST_TRIES:
             raise AskewError(f"The modeler died {MOST_TRIES} times during this job. See its log, and its memory.")
         deadline = None
         while True:
-            self._jobs.renew(job)
+            self._jobs.note_progress(job, 0, 0)
             try:
                 return self._trainer.train(job, self._jobs)
             except Unavailable:

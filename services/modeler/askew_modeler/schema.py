@@ -86,9 +86,6 @@ JOBS = sa.Table(
     sa.Column("start_time", sa.BigInteger, nullable=False, default=0),
     sa.Column("end_time", sa.BigInteger, nullable=False, default=0),
     sa.Column("tries", sa.Integer, nullable=False, default=0),
-    # The modeler that runs it, and when its claim lapses.
-    sa.Column("holder", sa.Text, nullable=False, default=""),
-    sa.Column("held_until", sa.BigInteger, nullable=False, default=0),
     sqlite_autoincrement=True,
 )
 

@@ -1,12 +1,13 @@
 """The modeler service's calls, and its start."""
 
-import socket
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import grpc
 
+from askew.cluster.single import serve_from_one
 from askew.errors import InvalidInput
 from askew.runtime.database import Database
 from askew.runtime.paging import next_token, page_bounds
@@ -14,7 +15,7 @@ from askew.runtime.rpc import Peer
 from askew.runtime.service import Service
 from askew.specs.load import load_config
 from askew.specs.monitors import is_trained, why_untrained
-from askew.training.executor import LocalExecutor
+from askew.training.executor import new_executor
 from askew.training.options import varied
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.modeler_pb2_grpc import ModelerServiceServicer, add_ModelerServiceServicer_to_server
@@ -193,28 +194,30 @@ class Modeler(ModelerServiceServicer):
         return spec
 
 
-def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Modeler:
-    settings, folder = service.settings, service.own_folder()
-    database = Database(folder / "registry.db", MIGRATIONS)
+def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Any:
+    calls = pb.DESCRIPTOR.services_by_name["ModelerService"]
+    return serve_from_one(service, calls, add_ModelerServiceServicer_to_server, partial(_assemble, clock=clock))
+
+
+def _assemble(service: Service, clock: Callable[[], int]) -> Modeler:
+    settings, database = service.settings, Database(service.store("registry"), MIGRATIONS)
     service.on_close(database.close)
     registry, feedback = Registry(database, clock), FeedbackStore(database)
     if settings.config:
         config = load_config(settings.config)
         registry.apply(config.monitors, config.rules, "askew serve")
-    ingest, detector, executor = Peer("ingest", settings.peers), Peer("detector", settings.peers), LocalExecutor()
+    ingest, detector, executor = Peer("ingest", settings.peers), Peer("detector", settings.peers), new_executor()
     service.on_close(ingest.close)
     service.on_close(detector.close)
     trainer = Trainer(registry, feedback, executor, ingest, detector, clock)
-    # Only one process at a time can hold the folder.
-    jobs = Jobs(database, f"{socket.gethostname()}:{folder.resolve()}", clock)
+    jobs = Jobs(database, clock)
     runner, scheduler = Runner(jobs, trainer, service.stopping), Scheduler(registry, jobs, trainer, clock)
-    service.on_close((backtesters := LocalExecutor()).rest)
-    backtests = Backtests(registry, feedback, trainer, backtesters, ingest, settings.peers, clock)
+    service.on_close((backtesters := new_executor()).rest)
+    backtests = Backtests(registry, feedback, trainer, backtesters, ingest, detector, clock)
     modeler = Modeler(registry, feedback, trainer, jobs, scheduler, backtests)
     service.repeat(runner.work, wake=jobs.wake.set)
     service.on_close(executor.rest)
     service.repeat(runner.tend, pause=0.2)
     service.repeat(Marks(registry, feedback, detector).refresh, pause=1)
     service.repeat(scheduler.start_due_jobs, pause=1)
-    service.serve("askew.v1.ModelerService", partial(add_ModelerServiceServicer_to_server, modeler)).set_ready(True)
     return modeler

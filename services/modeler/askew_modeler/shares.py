@@ -110,7 +110,7 @@ def plan_shares(
 
 
 def read_batches(share: Share) -> Iterator[Batch]:
-    with closing(Peer("ingest", share.ingest_address)) as ingest, ingest.errors():
+    with closing(Peer("ingest", own_address=share.ingest_address)) as ingest, ingest.errors():
         yield from _batches(ingest, MonitorSpec.FromString(share.spec), share)
 
 

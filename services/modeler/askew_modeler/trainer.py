@@ -72,9 +72,9 @@ class Trainer:
 
         def fitted() -> Iterator[ModelVersion]:
             done = 0
-            jobs.renew(job, groups_done=0, groups_total=total)
+            jobs.note_progress(job, done, total)
             for share, result in zip(shares, self._executor.map(fit_share, shares), strict=True):
-                jobs.renew(job, groups_done=(done := done + len(share.keys)))
+                jobs.note_progress(job, done := done + len(share.keys), total)
                 yield ModelVersion.FromString(result)
 
         version = join_shares(spec, fitted(), span.until)

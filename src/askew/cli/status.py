@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from askew.cli.alert_status import alerter_lines
 from askew.cli.kafka_status import kafka_lines
+from askew.cli.replica_status import replica_lines
 from askew.client.connection import Connection
 from askew.data.enums import word
 from askew.data.time import SECOND, WEEK, format_duration
@@ -62,6 +63,7 @@ def _ingest(link: Connection) -> Iterator[str]:
     ]:
         yield f"Rows left out since it started: {', '.join(others)}"
     yield from kafka_lines(status.kafka)
+    yield from replica_lines(status.replicas)
 
 
 def false_alarms_to_expect(link: Connection) -> Iterator[str]:
@@ -109,6 +111,7 @@ def _detector(link: Connection) -> Iterator[str]:
         yield status.problem
     elif status.offset and lag > _NOTICEABLE_LAG:
         yield f"Catching up: {format_duration(lag // SECOND * SECOND)} behind"
+    yield from replica_lines(status.replicas)
     yield from map(monitor_line, status.monitors)
     yield from map(rule_line, status.rules)
 

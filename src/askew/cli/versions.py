@@ -1,6 +1,7 @@
 """`askew models`, `rollout` and `backtest`."""
 
 import json as json_text
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,9 +11,10 @@ import typer
 from askew.cli.common import Address, Json, connect, say, show
 from askew.cli.comparisons import backtest_lines, outcome_lines, short_time, verdict_text
 from askew.cli.monitors import Monitor
+from askew.errors import Unavailable
 
 if TYPE_CHECKING:
-    from askew.client import Rollout, Version
+    from askew.client import Client, Rollout, Version
 
 Number = Annotated[int, typer.Argument(metavar="VERSION")]
 Hold = Annotated[
@@ -131,8 +133,9 @@ def status(monitor: Monitor, json: Json = False, address: Address = None) -> Non
 
     with connect(address) as client:
         found = client.rollout(monitor)
+        replicas = [] if json else _replica_lines(client, monitor)
     verdicts = (f"  Version {one.version}, {one.stage}: {verdict_text(one)}" for one in found.verdicts)
-    show(to_json(found) if json else "\n".join([_standing(found), *verdicts]))
+    show(to_json(found) if json else "\n".join([_standing(found), *verdicts, *replicas]))
 
 
 @rollout.command()
@@ -170,6 +173,17 @@ def backtest(
     with connect(address) as client:
         found = client.backtest(monitor, version, since=since)
     show(to_json(found) if json else "\n".join(backtest_lines(found)))
+
+
+def _replica_lines(client: "Client", name: str) -> list[str]:
+    from askew.cli.replica_status import version_lines
+    from askew.v1.detector_pb2 import GetDetectorStatusRequest
+
+    link = client.connection
+    with suppress(Unavailable), link.peers["detector"].errors():
+        answer = link.detector.GetDetectorStatus(GetDetectorStatusRequest(), timeout=2)
+        return list(version_lines(answer.replicas, name))
+    return []
 
 
 def _standing(found: "Rollout") -> str:

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from functools import cached_property
 from os import PathLike
@@ -17,7 +18,7 @@ from askew.client.connection import Connection
 from askew.client.jobs import JobCalls
 from askew.client.results import Feedback, Finding, Judgement, RefusedRowsWarning, WriteResult
 from askew.client.sources import SourceCalls
-from askew.client.versions import actor
+from askew.client.versions import POLL_SECONDS, actor
 from askew.data.enums import number_of
 from askew.data.time import parse_time, stamp
 from askew.errors import InvalidInput, NotFound, NotReady, Unavailable
@@ -34,6 +35,7 @@ When = str | date
 
 # The first rule on a machine waits for its kernels to be compiled.
 _RULE_SECONDS = 180
+_MONITOR_SECONDS = 10
 
 
 @checked
@@ -127,7 +129,7 @@ class Client(AlertCalls, BufferCalls, JobCalls, SourceCalls):
     def apply(self, path: str | PathLike[str]) -> dict[str, list[str]]:
         """Put an askew.yml in force, and say which monitors and rules were added, changed, removed and unchanged.
 
-        Unless the detector is down, its rules judge whatever is written after this returns.
+        Unless the detector is down, its rules and new monitors judge whatever is written after this returns.
         """
         from askew.specs.load import load_config
 
@@ -144,7 +146,16 @@ class Client(AlertCalls, BufferCalls, JobCalls, SourceCalls):
             number = [one.version for one in self.history(name) if one.kind == "apply"][-1]
             if number and self._await_live(name, number, _RULE_SECONDS).state == "pending":
                 break
+        self._await_monitors({spec.name for spec in config.monitors}.intersection(reply.added))
         return _by_change(reply)
+
+    def _await_monitors(self, names: set[str]) -> None:
+        link, deadline = self.connection, time.monotonic() + _MONITOR_SECONDS
+        with suppress(Unavailable), link.peers["detector"].errors():
+            while names and (left := deadline - time.monotonic()) > 0:
+                status = link.detector.GetDetectorStatus(detector_pb2.GetDetectorStatusRequest(), timeout=left)
+                if names := names - {one.name for one in status.monitors}:
+                    time.sleep(POLL_SECONDS)
 
     def preview(self, path: str | PathLike[str]) -> Preview:
         """Say what `apply` would change, and backtest the monitors and rules that it would add or change."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -28,6 +29,16 @@ class Executor(Protocol):
 
     def rest(self) -> None:
         """Give up the workers until the next `map`. Any thread may call it, and a `map` in hand then fails."""
+
+
+def new_executor() -> Executor:
+    if not (address := os.environ.get("ASKEW_DASK_ADDRESS")):
+        return LocalExecutor()
+    if find_spec("distributed") is None:
+        raise InvalidInput("ASKEW_DASK_ADDRESS needs more packages. In Askew's folder, run: pip install '.[cluster]'")
+    from askew.training.dask_executor import DaskExecutor
+
+    return DaskExecutor(address)
 
 
 class LocalExecutor:
