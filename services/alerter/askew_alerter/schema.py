@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from askew.runtime.database import Serial
+from askew.runtime.database import Migration, Serial
 from askew.v1 import alerter_pb2 as pb
 
 FIRING, MATCH = pb.ALERT_STATE_FIRING, pb.ALERT_STATE_MATCH
@@ -135,6 +135,9 @@ def unindexed(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
     return column.concat("") if isinstance(column.type, sa.Text) else column + 0
 
 
-def create(connection: sa.Connection) -> None:
+def _create(connection: sa.Connection) -> None:
     _TABLES.create_all(connection)
     connection.execute(STATE.insert().values(routing=b""))
+
+
+MIGRATIONS: list[Migration] = [_create]

@@ -10,7 +10,7 @@ from askew.runtime.database import Database, Place
 from askew.specs import complete_routing
 from askew.v1.config_pb2 import Config
 from askew_alerter.router import Router
-from askew_alerter.schema import STATE, create
+from askew_alerter.schema import MIGRATIONS, STATE
 
 Item = TypeVar("Item")
 
@@ -21,7 +21,7 @@ _VALUES_AT_ONCE = 5000
 
 class Store(Database):
     def __init__(self, place: Place, clock: Callable[[], int]) -> None:
-        super().__init__(place, [create])
+        super().__init__(place, MIGRATIONS)
         self.clock = clock
         with self.read() as connection:
             state = connection.execute(STATE.select()).one()

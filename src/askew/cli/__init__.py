@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from askew.cli import alerts, data, detect, feedback, forecast, jobs, monitors, rules, services, sources, versions
+from askew.cli import alerts, data, detect, feedback, forecast, jobs, monitors, move, rules, services, sources, versions
 from askew.cli.common import say
 from askew.errors import AskewError
 
@@ -36,6 +36,7 @@ for command in (
 app.command("test")(rules.run_tests)
 app.command("import")(data.import_)
 app.add_typer(sources.commands)
+app.add_typer(move.commands)
 app.add_typer(alerts.commands)
 app.add_typer(jobs.jobs, name="jobs")
 app.add_typer(versions.models, name="models")

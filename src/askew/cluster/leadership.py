@@ -59,6 +59,7 @@ class Leadership:
     def contend(self, set_ready: Callable[[bool], None]) -> None:
         postgres = self._postgres
         try:
+            postgres.require_whole()
             # The server ends the session of a process that has frozen, and that frees its lock.
             with postgres.errors(), postgres.connect(f"idle_session_timeout = '{LEASE_SECONDS}s'") as session:
                 self._trouble = self._between_terms

@@ -86,6 +86,24 @@ class Postgres:
             connection.execute(insert(self._facts).values(name=name, value=proposal).on_conflict_do_nothing())
             return int(connection.execute(sa.select(self._facts.c.value).filter_by(name=name)).scalar_one())
 
+    def begin_receiving(self, origin: int) -> None:
+        """Keep replicas out while the data folder that has this number, which is not 0, is moved in."""
+        if self.fact("origin", origin) != origin or self._is_whole():
+            raise InvalidInput(f"The cluster {self.name} is in use already. Choose a new ASKEW_CLUSTER_NAME.")
+
+    def end_receiving(self) -> None:
+        self.fact("whole", 1)
+
+    def require_whole(self) -> None:
+        if self.fact("origin", 0) and not self._is_whole():
+            raise Unavailable(
+                "A data folder is being moved into the cluster. If `askew move` has failed, run it again."
+            )
+
+    def _is_whole(self) -> bool:
+        with self.errors(), self.readers.connect() as connection:
+            return connection.execute(self._facts.select().filter_by(name="whole")).first() is not None
+
     def store(self, name: str, claim: "Claim | None" = None, *, in_turn: bool = True) -> "Schema":
         """Without `in_turn`, writers that hold different claims do not wait for each other."""
         self._make(schema := f"{self.name}_{name}")

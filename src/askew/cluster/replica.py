@@ -50,6 +50,7 @@ class Replica(ABC, Generic[Held]):
 
         def enter() -> None:
             try:
+                self.postgres.require_whole()
                 self.board = Board(self.jetstream, self._name, self.address)
                 self.board.look()
                 self._prepare()

@@ -1,0 +1,98 @@
+"""The same input gives the same findings as the embedded form, whatever dies on the way."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from askew.v1.detector_pb2 import GetDetectorStatusRequest
+from askew.v1.ingest_pb2 import GetIngestStatusRequest
+from tests.cluster import workload
+from tests.cluster.workload import Workload, judged, stored, told
+from tests.support.replicas import Replicas
+from tests.support.stack import Stack, eventually
+
+
+class Trial:
+    def __init__(self, replicas, story):
+        self.replicas, self.story, self.window = replicas, story, story.HISTORY
+        self.client = replicas.client(0, retry_seconds=90)
+        self.link = self.client.connection
+
+    def apply(self, text):
+        (path := self.replicas.folder / "askew.yml").write_text(text)
+        self.client.apply(path)
+
+    def send(self, count):
+        for self.window in range(self.window, self.window + count):
+            self.story.send(self.client, self.window)
+            time.sleep(0.05)
+        self.window += 1
+
+    def through(self, fault):
+        """Cause a fault while rows are being written, and go on until all of them have been judged."""
+        with ThreadPoolExecutor() as threads:
+            sending = threads.submit(self.send, 12)
+            time.sleep(0.2)
+            fault()
+            sending.result()
+        self.catch_up()
+
+    def catch_up(self):
+        offset = self.link.call("ingest", self.link.ingest.GetIngestStatus, GetIngestStatusRequest()).last_offset
+        eventually(lambda: not (now := self.status()).problem and now.offset >= offset and not self.warming(now))
+
+    def status(self):
+        return self.link.call("detector", self.link.detector.GetDetectorStatus, GetDetectorStatusRequest())
+
+    def shards(self):
+        return [[(one.name, one.shards) for one in replica.shards] for replica in self.status().replicas]
+
+    @staticmethod
+    def warming(status):
+        return any(rule.warming for rule in status.rules)
+
+
+@pytest.mark.timeout(600)
+def test_faults_change_no_finding_and_lose_no_row(backends, tmp_path):
+    story, cluster = Workload(), backends.cluster(partitions=workload.PARTITIONS, shard_groups=workload.SHARD_GROUPS)
+    with Stack(tmp_path) as embedded:
+        story.prepare(embedded.start())
+        for window in range(story.HISTORY, story.END):
+            story.send(embedded.client, window)
+        embedded.catch_up()
+        expected = told(embedded.client), stored(embedded.client), judged(embedded.client)
+    assert {name for name, *_ in expected[0]} == {
+        "cpu",
+        "disk",
+        "fleet",
+        "fullness",
+        "takeover",
+        "outlier",
+        "full_again",
+    }
+
+    with Replicas(backends, cluster, tmp_path, ASKEW_DASK_ADDRESS=backends.start_dask()) as replicas:
+        replicas.start(("ingest", 0), ("ingest", 1), ("modeler", 0), ("detector", 0), ("detector", 1), ("alerter", 0))
+        trial = Trial(replicas, story)
+        story.prepare(trial)
+        trial.send(16)
+        eventually(lambda: all({("disk", 2), ("takeover", 2)} <= set(own) for own in trial.shards()))
+
+        leader = backends.leader_of(f"{cluster.name}-log-0")
+        trial.through(leader.stop)
+        leader.start()
+        trial.through(lambda: replicas.kill("detector", 1))
+        trial.through(lambda: replicas.start(("detector", 2)))
+        eventually(lambda: all(trial.shards()))
+        trial.through(lambda: replicas.pause("detector", 2))
+        trial.through(lambda: replicas.resume("detector", 2))
+        trial.through(lambda: (backends.stop_postgres(), backends.start_postgres()))
+        trial.through(lambda: replicas.kill("ingest", 1))
+
+        assert trial.window == story.END
+        assert eventually(lambda: told(trial.client)) == expected[0]
+        assert eventually(lambda: stored(trial.client)) == expected[1]
+        assert eventually(lambda: judged(trial.client)) == expected[2]
+        assert ("outlier", 1) in sum(trial.shards(), [])
+        assert "Traceback" not in replicas.logs()

@@ -1,0 +1,72 @@
+"""The services as a cluster: in this process, or as processes that can be killed and paused."""
+
+import signal
+import sys
+from contextlib import ExitStack
+
+from askew.client import Client
+from askew.demo.receivers import LOOPBACK, free_ports
+from askew.runtime.rpc import Peer
+from askew.runtime.settings import PORT_COUNT, SERVICES, address_of
+from tests.support.backends import Process
+from tests.support.processes import environment
+from tests.support.stack import Stack, eventually
+
+
+class ClusterStack(Stack):
+    """One replica of each service. Several of these can share a cluster."""
+
+    def __init__(self, folder, cluster):
+        super().__init__(folder)
+        self.cluster = cluster
+
+    def start(self, *names, **settings):
+        super().start(*names, cluster=self.cluster, **settings)
+        for name in names or SERVICES:
+            if name in SERVICES and (name != "detector" or "ingest" in self._services):
+                eventually(lambda name=name: self.link.peers[name].require_ready() is None)
+        return self
+
+
+class Replicas(ExitStack):
+    """Replica 0 of each service shares a block of ports, and so does replica 1, and so on."""
+
+    MOST = 4
+
+    def __init__(self, backends, cluster, folder, **variables):
+        super().__init__()
+        first = free_ports(self.MOST * PORT_COUNT)
+        self.bases = [f"{LOOPBACK}:{first + PORT_COUNT * number}" for number in range(self.MOST)]
+        self.folder, self.processes = folder, {}
+        lists = {f"ASKEW_{name.upper()}_ADDRESS": ",".join(self.addresses(name)) for name in SERVICES}
+        quiet = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GRPC_VERBOSITY": "ERROR"}
+        self.variables = environment(**backends.environment(cluster), **lists, **quiet, **variables)
+
+    def addresses(self, name):
+        return [address_of(name, base) for base in self.bases]
+
+    def client(self, number=0, **options):
+        return self.enter_context(Client(self.bases[number], **options))
+
+    def start(self, *replicas):
+        for name, number in replicas:
+            command = [sys.executable, "-m", f"askew_{name}", "--folder", self.folder / "unused"]
+            command += ["--listen", self.addresses(name)[number]]
+            self.processes[name, number] = Process(command, self.folder / f"{name}{number}.log", env=self.variables)
+            self.callback(self.processes[name, number].stop)
+        for name, number in replicas:
+            peer = Peer(name, self.bases[number])
+            eventually(lambda peer=peer: peer.require_ready() is None, 240)
+            peer.close()
+
+    def kill(self, name, number):
+        self.processes[name, number].stop()
+
+    def pause(self, name, number):
+        self.processes[name, number].process.send_signal(signal.SIGSTOP)
+
+    def resume(self, name, number):
+        self.processes[name, number].process.send_signal(signal.SIGCONT)
+
+    def logs(self):
+        return "".join(path.read_text() for path in sorted(self.folder.glob("*.log")))
