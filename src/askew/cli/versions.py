@@ -198,7 +198,7 @@ def _standing(found: "Rollout") -> str:
         guard = ", and a flood brings it back" * found.guarded
         sentences.append(f"Version {found.companion} stays warm until {short_time(found.warm_until)}{guard}.")
     elif is_trial:
-        share = f", with a share of {100 * found.share:g}%" if found.share else ""
+        share = f", for {100 * found.share:g}% of the groups or actors" if found.share else ""
         sentences.append(f"Version {found.companion} is its {found.role}{share}. A rollback ends that.")
     if found.candidate:
         passed = any(one.stage == "shadow" and one.outcome == "pass" for one in found.verdicts)
