@@ -2,6 +2,7 @@
 "use strict";
 
 const { randomUUID } = require("node:crypto");
+const fs = require("node:fs");
 const path = require("node:path");
 const { promisify } = require("node:util");
 const grpc = require("@grpc/grpc-js");
@@ -25,21 +26,43 @@ const retryPolicy = {
   retryableStatusCodes: ["UNAVAILABLE"],
 };
 
+// The same settings as Askew's own clients take: see docs/security.md.
+const { env } = process;
+const read = (file) => (file ? fs.readFileSync(file) : null);
+const token = String(env.ASKEW_TOKEN || read(env.ASKEW_TOKEN_FILE) || "").trim();
+const usesTls = env.ASKEW_TLS === "on" || env.ASKEW_TLS_CA_FILE || env.ASKEW_TLS_CERT_FILE || env.ASKEW_TLS_NAME;
+
+function credentials(address) {
+  if (usesTls) {
+    return grpc.credentials.createSsl(...["CA", "KEY", "CERT"].map((part) => read(env[`ASKEW_TLS_${part}_FILE`])));
+  }
+  if (token && env.ASKEW_TLS !== "off" && !/^(localhost|127(\.\d+){3}|\[::1\]):\d+$/.test(address)) {
+    throw new Error(`The token would go to ${address} in the clear. Set ASKEW_TLS_CA_FILE, or ASKEW_TLS=off.`);
+  }
+  return grpc.credentials.createInsecure();
+}
+
 // The services are on ports in a row: ingest, modeler, detector, alerter.
 function connect(Service, position) {
-  const address = (process.env.ASKEW_ADDRESS || "127.0.0.1:7700").replace(/\d+$/, (port) => Number(port) + position);
-  return new Service(address, grpc.credentials.createInsecure(), {
+  const address = (env.ASKEW_ADDRESS || "127.0.0.1:7700").replace(/\d+$/, (port) => Number(port) + position);
+  return new Service(address, credentials(address), {
     "grpc.service_config": JSON.stringify({ methodConfig: [{ name: [{}], retryPolicy }] }),
     "grpc.enable_http_proxy": 0,
+    ...(env.ASKEW_TLS_NAME && { "grpc.ssl_target_name_override": env.ASKEW_TLS_NAME }),
   });
 }
 
-const limits = () => ({ deadline: Date.now() + 60_000 });
+function callOptions() {
+  const metadata = new grpc.Metadata();
+  if (token) metadata.set("authorization", `Bearer ${token}`);
+  return [metadata, { deadline: Date.now() + 60_000 }];
+}
+
 const nanoseconds = (milliseconds) => String(BigInt(milliseconds) * 1_000_000n);
 const timestamp = (milliseconds) => ({ seconds: Math.floor(milliseconds / 1000), nanos: (milliseconds % 1000) * 1e6 });
 
 async function write(ingest, method, request) {
-  const reply = await promisify(ingest[method]).call(ingest, request, limits());
+  const reply = await promisify(ingest[method]).call(ingest, request, ...callOptions());
   console.log(`${method}: ${reply.stored} stored, ${reply.repeated} repeated`);
   // A refused row does not fail the call, and sending it again will not help.
   for (const refusal of reply.refusals) console.error(`Refused rows ${refusal.rows}: ${refusal.message}`);
@@ -82,7 +105,7 @@ async function writeEvents(ingest) {
 async function main() {
   const ingest = connect(IngestService, 0);
   const detector = connect(DetectorService, 2);
-  const watch = detector.WatchFindings({ monitor: "takeover" }, limits());
+  const watch = detector.WatchFindings({ monitor: "takeover" }, ...callOptions());
   try {
     const replies = watch[Symbol.asyncIterator]();
     // The first reply comes at once. No finding made after it is missed.

@@ -1,5 +1,6 @@
 """`askew serve`, `status` and `demo`."""
 
+import os
 import signal
 import time
 from pathlib import Path
@@ -20,7 +21,9 @@ def serve(
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Apply this askew.yml at the start.")] = None,
     data: Annotated[Path, typer.Option(metavar="DIR", help="Where everything is stored.")] = Path("askew-data"),
     port: Annotated[int, typer.Option(min=1, max=65530, help="Ingest's port. The others follow it.")] = 7700,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Beyond loopback, see `askew tokens`.")
+    ] = "127.0.0.1",
     only: Only = None,
 ) -> None:
     """Run the services and the console, and restart any that dies."""
@@ -33,8 +36,6 @@ def serve(
     Settings(folder=data, listen="")
     if config:
         load_config(config)
-    if host not in ("localhost", "::1", "[::1]") and not host.startswith("127."):
-        say(f"Listening on {host}. Calls are not authenticated, so let only trusted machines reach it.")
     set_up_logs("serve")
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -47,6 +48,8 @@ def serve(
                 say(f"Askew is ready at {supervisor.address}, with its data in {data}. Stop it with Ctrl-C.")
                 if not only or CONSOLE in only:
                     say(f"The console is at {supervisor.console_url}")
+                if supervisor.gate.tokens:
+                    say("Every call needs a token. Clients take theirs from ASKEW_TOKEN.")
                 announced = True
             time.sleep(0.1)
 
@@ -70,6 +73,27 @@ def status(only: Only = None, address: Address = None) -> None:
         raise Unavailable(problems[0])
 
 
+def tokens(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file, or - for standard output.")],
+) -> None:
+    """Write a fresh token for each role to a file that only you can read."""
+    from askew.runtime.tokens import Role, new_token
+
+    text = "\n".join(f"{role.variable}={new_token(role)}" for role in Role)
+    if str(file) == "-":
+        return show(text)
+    try:
+        with open(file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+            print(text, file=out)
+    except FileExistsError:
+        raise InvalidInput(f"{file} exists, and is left as it is. Choose another name, or - to print them.") from None
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {file}: {error.strerror}.") from None
+    return say(
+        f"Wrote {file}. Set ASKEW_SECRETS_FILE to it for `askew serve`, and give each client one as ASKEW_TOKEN."
+    )
+
+
 def demo(
     stay: Annotated[bool, typer.Option("--stay", help="Then go on sending data, with the console up.")] = False,
 ) -> None:
@@ -78,6 +102,9 @@ def demo(
 
     from askew.demo import run_demo
 
+    # Those are for a real install, whose cluster, topics and credentials are none of the demo's business.
+    for name in [name for name in os.environ if name.startswith("ASKEW_")]:
+        del os.environ[name]
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     run_demo(say, show, stay=stay)
 

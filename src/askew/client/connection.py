@@ -11,6 +11,7 @@ from askew.client.limits import INTEREST, checked_seconds, seconds_left
 from askew.errors import InvalidInput, Unavailable
 from askew.runtime import telemetry
 from askew.runtime.rpc import CALL_SECONDS, Peer
+from askew.runtime.security import Credentials
 from askew.runtime.settings import SERVICES
 from askew.v1.alerter_pb2_grpc import AlerterServiceStub
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
@@ -27,13 +28,20 @@ _SLACK_SECONDS = 0.005
 
 
 class Connection:
-    def __init__(self, address: str | None, retry_seconds: float, timeout: float = CALL_SECONDS) -> None:
+    def __init__(
+        self,
+        address: str | None,
+        retry_seconds: float,
+        timeout: float = CALL_SECONDS,
+        credentials: Credentials | None = None,
+    ) -> None:
         self._retry_seconds = checked_seconds("`retry_seconds`", retry_seconds)
         self._timeout = checked_seconds("`timeout`", timeout)
         self.is_closed = False
         # What must be done while the channels are still open.
         self.before_close: set[Callable[[], object]] = set()
-        self.peers = {name: Peer(name, address) for name in SERVICES}
+        credentials = credentials or Credentials.of_user()
+        self.peers = {name: Peer(name, address, credentials=credentials) for name in SERVICES}
         self.ingest = IngestServiceStub(self.peers["ingest"].channel)
         self.modeler = ModelerServiceStub(self.peers["modeler"].channel)
         self.detector = DetectorServiceStub(self.peers["detector"].channel)

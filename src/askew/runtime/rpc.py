@@ -1,10 +1,10 @@
 """The one place where gRPC servers and channels are made, and where errors cross between processes."""
 
-import logging
+import re
 import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import grpc
@@ -12,12 +12,11 @@ from grpc.experimental import ChannelOptions
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from askew.errors import AskewError, InvalidInput, LostPlace, NotFound, NotReady, Unavailable
-from askew.runtime import telemetry
+from askew.errors import AskewError, InvalidInput, Unavailable
 from askew.runtime.cluster_settings import is_replica
+from askew.runtime.interceptors import CODES, OWN_ERROR, Bearer, Reception
+from askew.runtime.security import Credentials, Gate
 from askew.runtime.settings import address_of, split_address
-
-log = logging.getLogger(__name__)
 
 LARGEST_MESSAGE = 64 << 20
 CALL_SECONDS = 30.0
@@ -48,29 +47,41 @@ _CHANNEL_OPTIONS = [
 ]
 # Between replicas: soon enough that the callers of a frozen one turn to another as its leases end.
 _WATCHFUL = {"grpc.keepalive_time_ms": 3_000, "grpc.keepalive_timeout_ms": 5_000, "grpc.http2.ping_timeout_ms": 5_000}
-_CODES: dict[type[AskewError], grpc.StatusCode] = {
-    InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,
-    NotFound: grpc.StatusCode.NOT_FOUND,
-    NotReady: grpc.StatusCode.FAILED_PRECONDITION,
-    LostPlace: grpc.StatusCode.OUT_OF_RANGE,
-    Unavailable: grpc.StatusCode.UNAVAILABLE,
-}
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
-# Marks a status whose message was written for people, unlike those that gRPC makes itself.
-_OWN_ERROR = ("askew-error", "1")
-_LONGEST_DETAIL = 600
-# Other calls are mostly polls, and get a span only within a caller's trace.
-_ALWAYS_TRACED = ("/WriteSamples", "/WriteEvents", "/Export")
+_REFUSED = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+# gRPC has one code for every failure to connect, so only its words tell them apart.
+_TLS_ADVICE = {
+    r"(?i)hostname verification|peer name": "Its certificate is for another name. Set ASKEW_TLS_NAME to that.",
+    r"CERTIFICATE_VERIFY_FAILED": "Its certificate has expired, or its authority is not the one in ASKEW_TLS_CA_FILE.",
+    r"WRONG_VERSION_NUMBER": "It does not speak TLS. Unset the ASKEW_TLS settings here, or set them there.",
+}
+_HUNG_UP = r"(?i)failed to connect.*(socket closed|reset by peer|broken pipe|end of tcp stream|alert)"
 
 
 class Peer:
     """A channel to one service."""
 
-    def __init__(self, service: str, base: str | None = None, *, own_address: str | None = None) -> None:
-        """Given several addresses, it uses the first that answers."""
+    def __init__(
+        self,
+        service: str,
+        base: str | None = None,
+        *,
+        own_address: str | None = None,
+        credentials: Credentials | None = None,
+    ) -> None:
+        """Given several addresses, it uses the first that answers. By default it calls as a service."""
         self.service, self.address = service, own_address or address_of(service, base)
+        self._credentials = credentials = credentials or Credentials.of_service()
+        credentials.require_safe(self.address)
+        target = "ipv4:" * ("," in self.address) + self.address
         options = dict(_CHANNEL_OPTIONS) | (_WATCHFUL if is_replica() else {})
-        self.channel = grpc.insecure_channel("ipv4:" * ("," in self.address) + self.address, list(options.items()))
+        if tls := credentials.tls:
+            options |= {"grpc.ssl_target_name_override": tls.name} if tls.name else {}
+            self.channel = grpc.secure_channel(target, tls.channel_credentials(), list(options.items()))
+        else:
+            self.channel = grpc.insecure_channel(target, list(options.items()))
+        if credentials.token:
+            self.channel = grpc.intercept_channel(self.channel, Bearer(credentials.token))
 
     def close(self) -> None:
         self.channel.close()
@@ -92,33 +103,51 @@ class Peer:
 
     def _translate(self, error: grpc.RpcError, no_answer: str) -> AskewError:
         code, detail = error.code(), error.details()
-        if any(tuple(item) == _OWN_ERROR for item in error.trailing_metadata() or ()):  # type: ignore[arg-type]
-            return next((kind for kind in _CODES if _CODES[kind] == code), AskewError)(detail)
         where = f"the {self.service} service at {self.address}"
+        if code in _REFUSED and self._credentials.is_service:
+            # Work must wait while tokens are being changed, and this service's own caller is not at fault.
+            return Unavailable(f"This service's token is refused by {where}. Give both the same ASKEW_SERVICE_TOKENS.")
+        if any(tuple(item) == OWN_ERROR for item in error.trailing_metadata() or ()):  # type: ignore[arg-type]
+            return next((kind for kind in CODES if CODES[kind] == code), AskewError)(detail)
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
             return Unavailable(f"No answer came in time from {where}. It may be overloaded, or out of reach.")
         if code in _NO_ANSWER:
             advice = no_answer or "Start it with `askew serve`, or set --address or ASKEW_ADDRESS."
-            return Unavailable(f"Cannot reach {where}. {advice}")
+            return Unavailable(f"Cannot reach {where}. {self._tls_advice(detail or '') or advice}")
         if code == grpc.StatusCode.UNIMPLEMENTED:
             return Unavailable(f"Something else answers in place of {where}. The address must be that of ingest.")
         return AskewError(f"The call to {where} failed with {code.name}: {detail}")
+
+    def _tls_advice(self, detail: str) -> str:
+        if advice := next((advice for words, advice in _TLS_ADVICE.items() if re.search(words, detail)), ""):
+            return advice
+        if not re.search(_HUNG_UP, detail):
+            return ""
+        if self._credentials.tls:
+            return "It hung up. If it asks for a client's certificate, set ASKEW_TLS_CERT_FILE and ASKEW_TLS_KEY_FILE."
+        return "It hung up. If it speaks TLS, set ASKEW_TLS_CA_FILE, or ASKEW_TLS=on."
 
 
 class Server:
     """A server for one service, with health checks and reflection. It reports itself ready once told to."""
 
     def __init__(self, listen: str, full_name: str, register: Callable[[grpc.Server], None]) -> None:
+        gate = Gate(listen)
         require_free(listen)
         self._names = ("", full_name)
-        self._server = grpc.server(ThreadPoolExecutor(_THREADS), interceptors=[_Errors()], options=_SERVER_OPTIONS)
+        self._server = grpc.server(
+            ThreadPoolExecutor(_THREADS), interceptors=[Reception(gate.tokens)], options=_SERVER_OPTIONS
+        )
         self._health = health.HealthServicer()
         self.set_ready(False)
         register(self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection([full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
         try:
-            self._server.add_insecure_port(listen)
+            if gate.tls:
+                self._server.add_secure_port(listen, gate.tls.server_credentials())
+            else:
+                self._server.add_insecure_port(listen)
         except RuntimeError:
             raise InvalidInput(f"Cannot listen on {listen}. Choose another --port or --host.") from None
         self._server.start()
@@ -147,51 +176,3 @@ def listening_socket(listen: str) -> socket.socket:
         raise InvalidInput(
             f"Cannot listen on {listen}: {cause}. Stop what uses it, or choose another --port."
         ) from None
-
-
-class _Errors(grpc.ServerInterceptor):
-    def intercept_service(self, continuation: Any, handler_call_details: grpc.HandlerCallDetails) -> Any:
-        handler, method = continuation(handler_call_details), handler_call_details.method
-        if handler is None or method.startswith("/grpc."):
-            return handler
-
-        def unary(request: Any, context: grpc.ServicerContext) -> Any:
-            with _reported(method, context, _span(handler_call_details)):
-                return (handler.unary_unary or handler.stream_unary)(request, context)
-
-        def stream(request: Any, context: grpc.ServicerContext) -> Any:
-            with _reported(method, context, nullcontext()):
-                yield from (handler.unary_stream or handler.stream_stream)(request, context)
-
-        takes = "stream" if handler.request_streaming else "unary"
-        gives, wrapped = ("stream", stream) if handler.response_streaming else ("unary", unary)
-        return handler._replace(**{f"{takes}_{gives}": wrapped})
-
-
-def _span(call: grpc.HandlerCallDetails) -> AbstractContextManager[object]:
-    parents = [str(value) for key, value in call.invocation_metadata if key == "traceparent"]
-    if not (parents or call.method.endswith(_ALWAYS_TRACED)):
-        return nullcontext()
-    name = call.method.removeprefix("/")
-    return telemetry.span(name, {"rpc.system.name": "grpc", "rpc.method": name}, parents=parents[:1], kind="server")
-
-
-@contextmanager
-def _reported(method: str, context: grpc.ServicerContext, span: AbstractContextManager[object]) -> Iterator[None]:
-    try:
-        with span:
-            try:
-                yield
-            except Exception as error:
-                # Inside the span, so that the line has its trace id.
-                if not isinstance(error, AskewError):
-                    log.exception("%s failed", method)
-                raise
-    except AskewError as error:
-        code, detail = _CODES.get(type(error), grpc.StatusCode.INVALID_ARGUMENT), str(error)
-    except Exception as error:
-        code, detail = grpc.StatusCode.INTERNAL, f"Askew hit a fault of its own ({type(error).__name__}). See its log."
-    else:
-        return
-    context.set_trailing_metadata((_OWN_ERROR,))
-    context.abort(code, detail[:_LONGEST_DETAIL])

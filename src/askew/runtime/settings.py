@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from askew.data.secrets import secret
 from askew.data.time import parse_duration
 from askew.errors import InvalidInput
 from askew.runtime.cluster_settings import Cluster, cluster_from_environment
@@ -62,7 +63,7 @@ class Settings:
     score_retention: int = field(default_factory=lambda: _duration("ASKEW_SCORE_RETENTION", "30d"))
     finding_retention: int = field(default_factory=lambda: _duration("ASKEW_FINDING_RETENTION", "400d"))
     # JSON, which ingest reads.
-    beacons: str = field(default_factory=lambda: os.environ.get("ASKEW_BEACONS", ""))
-    kafka: str = field(default_factory=lambda: os.environ.get("ASKEW_KAFKA", ""), repr=False)
+    beacons: str = field(default_factory=lambda: secret("ASKEW_BEACONS"), repr=False)
+    kafka: str = field(default_factory=lambda: secret("ASKEW_KAFKA"), repr=False)
     # The names, with commas between, by which the console may be reached besides localhost and IP addresses.
     console_hosts: str = field(default_factory=lambda: os.environ.get("ASKEW_CONSOLE_HOSTS", ""))

@@ -12,6 +12,7 @@ from typing import IO
 
 from askew.errors import AskewError, InvalidInput, Unavailable
 from askew.runtime.rpc import Peer, require_free
+from askew.runtime.security import Gate
 from askew.runtime.settings import CONSOLE, PROCESSES, address_of, http_address
 from askew.runtime.web import WebPeer
 
@@ -105,7 +106,11 @@ class Supervisor:
         """Run the services in `only`, which find the others through the environment; or else all."""
         host = f"[{host}]" if ":" in host and not host.startswith("[") else host
         self.address = f"{_ANY_INTERFACE.get(host, host)}:{port}"
-        self.console_url = f"http://{address_of(CONSOLE, self.address)}"
+        self.gate = Gate(f"{host}:{port}")
+        if tls := self.gate.tls:
+            tls.require_self_trust(_ANY_INTERFACE.get(host, host))
+        named = f"{tls.name}:{port}" if tls and tls.name else self.address
+        self.console_url = f"{'https' if tls else 'http'}://{address_of(CONSOLE, named)}"
         self._children = []
         for name in dict.fromkeys(only or PROCESSES):
             listen = address_of(name, f"{host}:{port}")

@@ -12,6 +12,7 @@ import numpy as np
 
 from askew.data.time import MINUTE, SECOND
 from askew.errors import InvalidInput
+from askew.runtime.tokens import digest
 from askew.v1.ingest_pb2 import WriteEventsRequest
 from askew_ingest.protocols.exchange import Refused, Reply, Request, Store, require_at_most
 from askew_ingest.protocols.plain_json import outcome, read_rows, readable_json
@@ -84,7 +85,8 @@ class Beacon:
         raise Refused(HTTPStatus.TOO_MANY_REQUESTS, f"This beacon takes {self._per_second} events a second.")
 
 
-def beacons_by_key(store: Store, setting: str) -> dict[str, Beacon]:
+def beacons_by_key(store: Store, setting: str) -> dict[bytes, Beacon]:
+    """By digest, so that the time a look-up takes says nothing of a key."""
     try:
         beacons = [Beacon(store, stream, **options) for stream, options in json.loads(setting or "{}").items()]
     except (json.JSONDecodeError, AttributeError, TypeError):
@@ -92,7 +94,7 @@ def beacons_by_key(store: Store, setting: str) -> dict[str, Beacon]:
             "ASKEW_BEACONS must be a JSON object that gives each stream `key`, `origins`, `fields` and, "
             "optionally, `per_second`."
         ) from None
-    if len(by_key := {beacon.key: beacon for beacon in beacons}) < len(beacons):
+    if len(by_key := {digest(beacon.key): beacon for beacon in beacons}) < len(beacons):
         raise InvalidInput("ASKEW_BEACONS: each stream needs a key of its own.")
     return by_key
 

@@ -58,6 +58,7 @@ class Request:
         # WSGI hands bytes over as Latin-1.
         self.path: str = environ["PATH_INFO"].encode("latin-1").decode(errors="replace")
         self.origin: str | None = environ.get("HTTP_ORIGIN")
+        self.authorization: str = environ.get("HTTP_AUTHORIZATION", "")
         self.encoding: str = environ.get("HTTP_CONTENT_ENCODING", "").lower()
         self.content_type = Message()
         self.content_type["Content-Type"] = environ.get("CONTENT_TYPE", "")

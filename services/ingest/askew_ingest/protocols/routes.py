@@ -11,6 +11,7 @@ import grpc
 
 from askew.data.wire import as_field
 from askew.errors import AskewError, Unavailable
+from askew.runtime.tokens import PermissionDenied, Role, Tokens, Unauthenticated, digest
 from askew_ingest.protocols import plain_json
 from askew_ingest.protocols.beacons import beacons_by_key
 from askew_ingest.protocols.exchange import PROTOBUF, Refused, Reply, Request, Store
@@ -22,13 +23,19 @@ log = logging.getLogger(__name__)
 
 _EVENTS, _BEACONS = "/v1/events/", "/v1/beacons/"
 _STATUS_MESSAGE = 2
+_STATUSES = {
+    # The one status that both Prometheus and OTLP exporters retry by default.
+    Unavailable: HTTPStatus.SERVICE_UNAVAILABLE,
+    Unauthenticated: HTTPStatus.UNAUTHORIZED,
+    PermissionDenied: HTTPStatus.FORBIDDEN,
+}
 
 
 class Routes:
     """The WSGI application of ingest's HTTP port, and OTLP's calls for its gRPC port."""
 
     def __init__(self, store: Store, beacons: str) -> None:
-        self._store, self._beacons = store, beacons_by_key(store, beacons)
+        self._store, self._beacons, self._tokens = store, beacons_by_key(store, beacons), Tokens()
         self._handlers: dict[str, Callable[[Request], Reply]] = {
             "/v1/samples": partial(plain_json.write_samples, store),
             "/api/v1/write": lambda request: self._remote_write(request),
@@ -49,6 +56,8 @@ class Routes:
         except Exception as error:
             reply = _report(request, *_explain(request, error))
         headers = {"X-Content-Type-Options": "nosniff", "Allow": "POST", **reply.headers}
+        if reply.status is HTTPStatus.UNAUTHORIZED:
+            headers["WWW-Authenticate"] = "Bearer"
         start_response(f"{reply.status.value} {reply.status.phrase}", list(headers.items()))
         return [reply.body]
 
@@ -70,7 +79,7 @@ class Routes:
 
     def _answer(self, request: Request) -> Reply:
         if request.path.startswith(_BEACONS):
-            if beacon := self._beacons.get(request.path.removeprefix(_BEACONS)):
+            if beacon := self._beacons.get(digest(request.path.removeprefix(_BEACONS))):
                 return beacon(request)
             raise Refused(HTTPStatus.NOT_FOUND, "No beacon has this key. See ASKEW_BEACONS.")
         # Browsers name the page's origin in every POST, even where its host name has been pointed at this machine.
@@ -78,6 +87,7 @@ class Routes:
             raise Refused(
                 HTTPStatus.FORBIDDEN, "The request has an Origin header, and a web page may write only to a beacon."
             )
+        self._tokens.require(request.authorization, Role.WRITE)
         handler = self._handlers.get(request.path)
         if request.path.startswith(_EVENTS):
             handler = partial(plain_json.write_events, self._store, request.path.removeprefix(_EVENTS))
@@ -97,10 +107,9 @@ def _report(request: Request, status: HTTPStatus, message: str) -> Reply:
 def _explain(request: Request, error: Exception) -> tuple[HTTPStatus, str]:
     if isinstance(error, Refused):
         return error.status, str(error)
-    if isinstance(error, Unavailable):
-        # The one status that both Prometheus and OTLP exporters retry by default.
-        return HTTPStatus.SERVICE_UNAVAILABLE, str(error)
     if isinstance(error, AskewError):
-        return HTTPStatus.BAD_REQUEST, str(error)
-    log.error("A request to %r failed", request.path, exc_info=error)
+        return next((_STATUSES[kind] for kind in _STATUSES if isinstance(error, kind)), HTTPStatus.BAD_REQUEST), str(
+            error
+        )
+    log.error("A request to %r failed", _BEACONS if request.path.startswith(_BEACONS) else request.path, exc_info=error)
     return HTTPStatus.INTERNAL_SERVER_ERROR, f"Askew hit a fault of its own ({type(error).__name__}). See its log."
