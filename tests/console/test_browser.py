@@ -147,9 +147,8 @@ def test_a_version_is_compared_promoted_and_rolled_back(shop, page):
     for opener, confirmation, live in (("Promote…", "Promote", 2), ("Roll back to 1…", "Roll back", 1)):
         page.get_by_role("button", name=opener).click()
         page.get_by_role("button", name=confirmation, exact=True).click()
-        eventually(lambda live=live: shop.client.version("cpu_vs_orders", live).state == "live")
-        page.reload()
         expect(page.locator("#pair h2").first).to_have_text(f"Version {live} Live")
+        assert shop.client.version("cpu_vs_orders", live).state == "live"
 
     page.goto(f"/incidents/{shop.incident(host='web-02').incident}")
     page.get_by_role("button", name="Real", exact=True).click()

@@ -154,6 +154,28 @@ def test_a_backtest_shows_what_the_client_finds(shop, web):
     assert counts == [len(found.gained), len(found.lost), len(found.same)] != [0, 0, 0]
 
 
+def test_a_changed_rule_shows_what_it_gains_and_goes_from_shadow_to_canary_and_back(shop, web):
+    url, changed = "/monitors/frozen_page", shop.stack.folder / "changed.yml"
+    changed.write_text((shop.stack.folder / "askew.yml").read_text().replace("> 9000", "> 5000"))
+    shop.client.shadow_changes(changed)
+    assert re.search(r"when timers_load > 9000 .* when timers_load > 5000", text_of(web.get(f"{url}/versions")))
+    for window in range(shop.NOW + 1, shop.NOW + 4):
+        slow = {"timestamp": [shop.time(window)], "timers_load": [6000]}
+        shop.client.write_events("beacons", slow, complete_until=shop.time(window + 1))
+    eventually(lambda: re.search(r"Gained [1-3] .* Lost 0", text_of(web.get(f"{url}/versions/trial"))), 30)
+
+    web.post(f"{url}/versions/2/canary", data={"percent": 25})
+    assert (shop.client.rollout("frozen_page").role, shop.client.rollout("frozen_page").share) == ("canary", 0.25)
+    seen = re.search(r'name="seen" value="(.*?)"', web.get(f"{url}/versions").text)[1]
+    assert [web.post(f"{url}/rollback", data={"seen": seen}).status_code for _ in range(2)] == [303, 409]
+    assert shop.client.rollout("frozen_page").companion is None
+
+
+def test_a_training_that_fails_says_why(web):
+    assert web.post("/monitors/disk_use/train").status_code == 303
+    eventually(lambda: "The last training failed." in text_of(web.get("/monitors/disk_use/versions")), 30)
+
+
 @pytest.mark.parametrize(
     ("request_line", "status", "cause"),
     [

@@ -1,4 +1,4 @@
-// Keeps a page live, shows times in the reader's zone, and adds keys. Every page and form works without it.
+// Keeps a page live, loads its slow parts, shows times in the reader's zone, and adds keys. Forms work without it.
 "use strict";
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
