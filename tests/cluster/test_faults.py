@@ -8,7 +8,7 @@ import pytest
 from askew.v1.detector_pb2 import GetDetectorStatusRequest
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from tests.cluster import workload
-from tests.cluster.workload import Workload, judged, stored, told
+from tests.cluster.workload import Workload, assert_alike, judged, stored, told
 from tests.support.replicas import Replicas
 from tests.support.stack import Stack, eventually
 
@@ -24,10 +24,10 @@ class Trial:
         self.client.apply(path)
 
     def send(self, count):
-        for self.window in range(self.window, self.window + count):
+        for _ in range(count):
             self.story.send(self.client, self.window)
+            self.window += 1
             time.sleep(0.05)
-        self.window += 1
 
     def through(self, fault):
         """Cause a fault while rows are being written, and go on until all of them have been judged."""
@@ -93,6 +93,6 @@ def test_faults_change_no_finding_and_lose_no_row(backends, tmp_path):
         assert trial.window == story.END
         assert eventually(lambda: told(trial.client)) == expected[0]
         assert eventually(lambda: stored(trial.client)) == expected[1]
-        assert eventually(lambda: judged(trial.client)) == expected[2]
-        assert ("outlier", 1) in sum(trial.shards(), [])
+        assert_alike(eventually(lambda: judged(trial.client)), expected[2])
+        assert any(("outlier", 1) in own for own in trial.shards())
         assert "Traceback" not in replicas.logs()

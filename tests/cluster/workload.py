@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from polars.testing import assert_frame_equal
 
 from askew.cluster.partitions import partition_of
 from askew.data.tables import time_column
@@ -96,5 +97,10 @@ def stored(client):
 
 
 def judged(client):
-    scores = [pl.concat(client.read_scores(name)) for name in ("cpu", "disk", "fleet", "fullness")]
-    return [frame.with_columns(pl.col(pl.Float64).round(3)).sort(pl.all()).rows() for frame in scores]
+    return [pl.concat(client.read_scores(name)).sort(pl.all()) for name in ("cpu", "disk", "fleet", "fullness")]
+
+
+def assert_alike(scores, others):
+    """Bands are stored to seven digits, and have more while they wait in memory."""
+    for one, other in zip(scores, others, strict=True):
+        assert_frame_equal(one, other, rel_tol=1e-6, abs_tol=1e-3)
