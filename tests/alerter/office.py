@@ -45,14 +45,14 @@ def finding(host="web-b", kind="opened", *, name="cpu", severity="critical", sco
 
 
 class Office:
-    def __init__(self, folder, peers=None):
-        self._folder, self.now = folder, MONDAY
+    def __init__(self, folder, peers=None, place=None):
+        self._folder, self._place, self.now = folder, place or folder / "alerts.db", MONDAY
         self._peers = peers or f"{LOOPBACK}:{free_ports(4)}"
         self._open()
 
     def _open(self):
         self._couriers = []
-        self.store = Store(self._folder / "alerts.db", lambda: self.now)
+        self.store = Store(self._place, lambda: self.now)
         self.alerter = Alerter(self.store, self._peers, self._couriers.append)
         self.alerter.apply(self.store.router.config)
 

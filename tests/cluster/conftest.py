@@ -1,5 +1,9 @@
+from contextlib import closing
+
 import pytest
 
+from askew.cluster.jetstream import JetStream
+from askew.cluster.postgres import Postgres
 from tests.support.backends import Backends
 
 
@@ -7,3 +11,20 @@ from tests.support.backends import Backends
 def backends():
     with Backends() as running:
         yield running
+
+
+@pytest.fixture
+def cluster(backends):
+    return backends.cluster(partitions=3)
+
+
+@pytest.fixture
+def postgres(cluster):
+    with closing(Postgres(cluster)) as connected:
+        yield connected
+
+
+@pytest.fixture
+def jetstream(cluster):
+    with closing(JetStream(cluster)) as connected:
+        yield connected

@@ -12,10 +12,9 @@ from google.protobuf.message_factory import GetMessageClass
 
 from askew.errors import Unavailable
 from askew.runtime import telemetry
+from askew.runtime.interceptors import FOR_PIECE
 from askew.runtime.rpc import CALL_SECONDS, Peer
 
-# Marks a call that must be answered where it arrives. Its value says which piece of work is meant.
-_FOR_PIECE = "askew-piece"
 WHOLE_REPLICA = "replica"
 _LONGEST_CALL_SECONDS = 7 * 24 * 3600
 
@@ -23,7 +22,7 @@ _LONGEST_CALL_SECONDS = 7 * 24 * 3600
 def piece_meant(context: grpc.ServicerContext | None) -> str | None:
     """Say which piece a call is for, if another replica has passed it on."""
     metadata = context.invocation_metadata() if context else ()
-    return next((str(value) for key, value in metadata if key == _FOR_PIECE), None)
+    return next((str(value) for key, value in metadata if key == FOR_PIECE), None)
 
 
 class Switchboard:
@@ -63,7 +62,7 @@ class Remotes:
 
 class _Remote:
     def __init__(self, peer: Peer, service: ServiceDescriptor, piece: str) -> None:
-        self._peer, self._service, self._metadata = peer, service, [(_FOR_PIECE, piece)]
+        self._peer, self._service, self._metadata = peer, service, [(FOR_PIECE, piece)]
 
     def __getattr__(self, name: str) -> Callable[[Any, grpc.ServicerContext | None], Any]:
         method = self._service.methods_by_name[name]

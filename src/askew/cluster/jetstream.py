@@ -1,6 +1,7 @@
 """NATS JetStream for threads: sequences of messages, keys and objects, each changed only by compare-and-set."""
 
 import asyncio
+import hashlib
 import io
 import threading
 import time
@@ -224,14 +225,19 @@ class Objects:
         return self._run(put, seconds=_OBJECT_SECONDS)
 
     def get(self, name: str) -> bytes:
+        """The client's own `get` uses a consumer, which may be placed on a server that is behind or dead, and hang."""
+
         async def read(js: JetStreamContext) -> bytes:
-            bucket, data = self._bucket(js), io.BytesIO()
-            size = (await bucket.get_info(name)).size or 0
-            # A consumer whose server dies is silent, so the wait must suit the size.
-            await asyncio.wait_for(bucket.get(name, data), 2 * _REPLY_SECONDS + size / 5e6)
+            info, data, start = await self._bucket(js).get_info(name), io.BytesIO(), 1
+            for _ in range(info.chunks or 0):
+                chunk = await js.get_msg(f"OBJ_{self._name}", start, f"$O.{self._name}.C.{info.nuid}", next=True)
+                data.write(chunk.data or b"")
+                start = (chunk.seq or 0) + 1
+            if info.digest != f"SHA-256={urlsafe_b64encode(hashlib.sha256(data.getbuffer()).digest()).decode()}":
+                raise errors.DigestMismatchError
             return data.getvalue()
 
-        return self._run(read, seconds=10 * _OBJECT_SECONDS)
+        return self._run(read, seconds=_OBJECT_SECONDS)
 
     def remove(self, names: Collection[str]) -> None:
         """What cannot be removed now is left for `sweep`."""

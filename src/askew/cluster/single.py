@@ -7,6 +7,7 @@ from typing import Any
 import grpc
 from google.protobuf.descriptor import ServiceDescriptor
 
+from askew.errors import InvalidInput
 from askew.runtime.service import Service
 
 
@@ -21,6 +22,9 @@ def serve_from_one(
         servicer = assemble(service)
         service.serve(calls.full_name, partial(register, servicer)).set_ready(True)
         return servicer
+    if service.settings.config:
+        # A replica that started again with an old file would undo what has been applied since.
+        raise InvalidInput("A cluster's replicas take no --config. Start them without, and run `askew apply`.")
     from askew.cluster.leadership import Leadership
 
     leadership = Leadership(service, cluster, calls.name.removesuffix("Service").lower(), calls, assemble)

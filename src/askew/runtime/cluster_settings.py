@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 
+from askew.data.secrets import secret
 from askew.errors import InvalidInput
 
 MOST_PARTITIONS = 64
@@ -27,11 +28,11 @@ class Cluster:
 
 
 def is_replica() -> bool:
-    return bool(os.environ.get("ASKEW_NATS_URL"))
+    return bool(secret("ASKEW_NATS_URL"))
 
 
 def cluster_from_environment() -> Cluster | None:
-    nats, postgres = os.environ.get("ASKEW_NATS_URL", ""), os.environ.get("ASKEW_POSTGRES_URL", "")
+    nats, postgres = secret("ASKEW_NATS_URL"), secret("ASKEW_POSTGRES_URL")
     if not (nats or postgres):
         return None
     if not (nats and postgres):
