@@ -8,6 +8,7 @@ from askew.client.batches import Moment, Scalar
 from askew.client.buffer import MAX_BYTES, ROWS, SECONDS, Buffer, Counts
 from askew.client.client import Client
 from askew.runtime.rpc import CALL_SECONDS
+from askew.runtime.tls import Tls
 
 
 class AsyncBuffer:
@@ -45,8 +46,16 @@ class AsyncBuffer:
 class AsyncClient:
     """Every call of Client, to be awaited. Those that give iterators there are for `async for` here."""
 
-    def __init__(self, address: str | None = None, *, retry_seconds: float = 10, timeout: float = CALL_SECONDS) -> None:
-        self.blocking = Client(address, retry_seconds=retry_seconds, timeout=timeout)
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        tls: Tls | bool | None = None,
+        retry_seconds: float = 10,
+        timeout: float = CALL_SECONDS,
+    ) -> None:
+        self.blocking = Client(address, token=token, tls=tls, retry_seconds=retry_seconds, timeout=timeout)
 
     async def __aenter__(self) -> Self:
         return self

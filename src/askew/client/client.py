@@ -23,6 +23,8 @@ from askew.data.enums import number_of
 from askew.data.time import parse_time, stamp
 from askew.errors import InvalidInput, NotFound, NotReady, Unavailable
 from askew.runtime.rpc import CALL_SECONDS
+from askew.runtime.security import Credentials
+from askew.runtime.tls import Tls
 from askew.v1 import detector_pb2, feedback_pb2, ingest_pb2, modeler_pb2
 
 if TYPE_CHECKING:
@@ -43,10 +45,19 @@ class Client(AlertCalls, BufferCalls, JobCalls, SourceCalls):
     """`address` is ingest's, and the other services are on the next ports. Threads may share a client.
 
     A call that finds its service down or overloaded is repeated for `retry_seconds`, then raises Unavailable.
+    Without `token` and `tls`, ASKEW_TOKEN and the ASKEW_TLS settings count.
     """
 
-    def __init__(self, address: str | None = None, *, retry_seconds: float = 10, timeout: float = CALL_SECONDS) -> None:
-        self.connection = Connection(address, retry_seconds, timeout)
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        tls: Tls | bool | None = None,
+        retry_seconds: float = 10,
+        timeout: float = CALL_SECONDS,
+    ) -> None:
+        self.connection = Connection(address, retry_seconds, timeout, Credentials.of_user(token, tls))
 
     def __enter__(self) -> Self:
         return self
