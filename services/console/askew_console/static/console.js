@@ -19,9 +19,11 @@ function repeat(work, firstPause = LIVE_EVERY_MS) {
 // Gives null if the console cannot be reached, and says so.
 async function request(url, headers = {}) {
   const reply = await fetch(url, {headers, signal: AbortSignal.timeout(30000)})
-    .then(async (one) => ({ok: one.ok, text: await one.text()}))
+    .then(async (one) => ({ok: one.ok, status: one.status, text: await one.text()}))
     .catch(() => null);
   document.getElementById("offline").hidden = reply !== null;
+  // The session has ended, and the page's own address will ask for a token.
+  if (reply?.status === 401) location.reload();
   return reply;
 }
 
