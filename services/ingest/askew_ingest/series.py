@@ -1,24 +1,34 @@
-"""Gives each series a handle, once and for good."""
+"""Gives each series a handle, once and for good, while there is a place for it."""
 
-import sys
+import os
+import re
 import threading
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import sqlalchemy as sa
 
-from askew.data.samples import RESERVED_LABELS, Catalog
+from askew.data.arrays import Ints
+from askew.data.samples import RESERVED_LABELS, Catalog, Labels
+from askew.data.state import Growing
+from askew.data.time import MINUTE
 from askew.data.wire import fill
+from askew.errors import InvalidInput
 from askew.runtime.database import Database
 from askew.v1.ingest_pb2 import ListSeriesRequest, ListSeriesResponse
 from askew.v1.samples_pb2 import Series
+from askew_ingest.digests import Digests, digest_of
 from askew_ingest.schema import SERIES
 
 LONGEST_NAME = 255
 LONGEST_LABEL_VALUE = 1024
 MOST_LABELS = 32
-_LISTED_AT_ONCE = 1000
-
-Identity = tuple[str, ...]  # the metric, then the name and value of each label
+MOST_SERIES = 5_000_000
+IDLE_MINUTES = 20
+# Handles have 32 bits on the wire.
+_LAST_HANDLE = (1 << 31) - 1
+_LISTED_AT_ONCE, _BYTES_LISTED_AT_ONCE = 1000, 1 << 20
+_LOADED_AT_ONCE = 10_000
 
 
 def is_name(text: str) -> bool:
@@ -38,64 +48,98 @@ def problem_with(series: Series) -> str | None:
     return None
 
 
-def _identity(metric: str, labels: Sequence[tuple[str, str]]) -> Identity:
-    return (
-        sys.intern(metric),
-        *(text for name, value in sorted(labels) if value for text in (sys.intern(name), value)),
-    )
-
-
 class SeriesRegistry:
-    """Replicas may share its store. Each learns of the others' series when it meets one."""
+    """Replicas may share its store. Each learns of the others' series when it meets one, and before it adds any.
+
+    A series holds a place until it has been idle for a while. It keeps its handle, and is never turned away.
+    """
 
     def __init__(self, database: Database) -> None:
         self.catalog, self.store_id = Catalog(), database.id
-        self._database, self._lock = database, threading.Lock()
-        self._handles: dict[Identity, int] = {}
+        self.most = _most_series()
+        self._database, self._lock, self._digests = database, threading.Lock(), Digests()
+        # By handle: the minute in which it was last written to, or learned of. Those from before the start have 0.
+        self._heard = Growing(np.int32, [0])
+        self._minute = self._counted_minute = self._active = 0
         self.catch_up()
 
     def catch_up(self) -> None:
         with self._lock, self._database.read() as connection:
             self._load(connection)
 
-    def register(self, series: Sequence[Series]) -> list[int]:
-        """Return handles that are already durable."""
-        identities = [_identity(one.metric, list(one.labels.items())) for one in series]
+    def hear(self, handles: Ints, now: int) -> None:
+        self._minute = now // MINUTE
+        self._heard.values[handles] = self._minute
+
+    def register(self, series: Sequence[Series], now: int) -> Ints:
+        """Return handles that are already durable, and 0 where there is no place."""
+        labels = [_labels(one.labels) for one in series]
+        digests = [digest_of(one.metric, own) for one, own in zip(series, labels, strict=True)]
         with self._lock:
-            if new := [identity for identity in dict.fromkeys(identities) if identity not in self._handles]:
-                with self._database.write() as connection:
-                    self._load(connection)
-                    new = [identity for identity in new if identity not in self._handles]
-                    rows = [
-                        {"handle": handle, "metric": identity[0], "labels": _labels(identity)}
-                        for handle, identity in enumerate(new, len(self._handles) + 1)
-                    ]
-                    if rows:
-                        connection.execute(SERIES.insert(), rows)
-                self._remember(new)
-            return [self._handles[identity] for identity in identities]
+            self._minute = now // MINUTE
+            if (handles := self._digests.find(digests)).all():
+                return handles
+            with self._database.write() as connection:
+                if self._load(connection):
+                    handles = self._digests.find(digests)
+                unknown = {digests[row]: row for row in np.flatnonzero(handles == 0).tolist()}
+                new = list(unknown)[: self._room(len(unknown))]
+                added = [(series[unknown[digest]].metric, labels[unknown[digest]]) for digest in new]
+                rows = [
+                    {"handle": handle, "metric": metric, "labels": own}
+                    for handle, (metric, own) in enumerate(added, len(self._digests) + 1)
+                ]
+                if rows:
+                    connection.execute(SERIES.insert(), rows)
+            self._remember(new, added)
+            return self._digests.find(digests)
 
     def listing(self, request: ListSeriesRequest) -> Iterator[ListSeriesResponse]:
         self.catch_up()
         catalog = self.catalog
         handles = catalog.handles_of(request.metric or None, request.after_handle)
-        for first in range(0, len(handles), _LISTED_AT_ONCE):
-            page, reply = handles[first : first + _LISTED_AT_ONCE], ListSeriesResponse()
-            fill(reply.table, handles=page)
-            for number, position in zip(*(column.tolist() for column in catalog.places(page)), strict=True):
+        while len(handles):
+            reply, size = ListSeriesResponse(), 0
+            places = (column.tolist() for column in catalog.places(handles[:_LISTED_AT_ONCE]))
+            for number, position in zip(*places, strict=True):
                 name = catalog.metrics[number]
-                reply.table.series.add(metric=name, labels=catalog.labels[name][position])
+                labels = catalog.labels[name][position]
+                reply.table.series.add(metric=name, labels=labels)
+                if (size := size + sum(map(len, (*labels, *labels.values())))) >= _BYTES_LISTED_AT_ONCE:
+                    break
+            page, handles = np.split(handles, [len(reply.table.series)])
+            fill(reply.table, handles=page)
             yield reply
 
-    def _load(self, connection: sa.Connection) -> None:
-        rows = connection.execute(SERIES.select().where(SERIES.c.handle > len(self._handles)).order_by(SERIES.c.handle))
-        if identities := [_identity(row.metric, row.labels.items()) for row in rows]:
-            self._remember(identities)
+    def _room(self, wanted: int) -> int:
+        if len(self._digests) + wanted <= self.most:
+            return wanted
+        if self._counted_minute != self._minute:
+            active = np.count_nonzero(self._heard.values[1:] >= self._minute - IDLE_MINUTES)
+            self._counted_minute, self._active = self._minute, int(active)
+        return max(min(self.most - self._active, _LAST_HANDLE - len(self._digests)), 0)
 
-    def _remember(self, identities: Sequence[Identity]) -> None:
-        self.catalog.extend((identity[0], _labels(identity)) for identity in identities)
-        self._handles.update({identity: handle for handle, identity in enumerate(identities, len(self._handles) + 1)})
+    def _load(self, connection: sa.Connection) -> bool:
+        """Say whether there were any."""
+        known, query = len(self._digests), SERIES.select().order_by(SERIES.c.handle).limit(_LOADED_AT_ONCE)
+        while rows := connection.execute(query.where(SERIES.c.handle > len(self._digests))).all():
+            series = [(row.metric, _labels(row.labels)) for row in rows]
+            self._remember([digest_of(*one) for one in series], series)
+        return len(self._digests) > known
+
+    def _remember(self, digests: Sequence[bytes], series: Sequence[tuple[str, Labels]]) -> None:
+        self._heard.extend(np.full(len(series), self._minute))
+        self._active += len(series)
+        self.catalog.extend(series)
+        self._digests.extend(digests)
 
 
-def _labels(identity: Identity) -> dict[str, str]:
-    return dict(zip(identity[1::2], identity[2::2], strict=True))
+def _labels(given: Labels) -> Labels:
+    return {name: given[name] for name in sorted(given) if given[name]}
+
+
+def _most_series() -> int:
+    text = os.environ.get("ASKEW_MAX_SERIES") or str(MOST_SERIES)
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise InvalidInput(f"ASKEW_MAX_SERIES must be a whole number from 1 to 999,999,999, and is {text!r}.")
+    return int(text)

@@ -13,7 +13,7 @@ from askew.errors import InvalidInput, LostPlace
 from askew.runtime import telemetry
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.ingest_pb2 import LogEntry, WriteSamplesRequest, WriteSamplesResponse
-from askew_ingest.series import SeriesRegistry, problem_with
+from askew_ingest.series import IDLE_MINUTES, SeriesRegistry, problem_with
 
 MOST_ROWS = 1_000_000
 CLOCK_TOLERANCE = 10 * MINUTE
@@ -83,12 +83,19 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, now: int) -
     reply = WriteSamplesResponse(store_id=registry.store_id)
     screen = Screen(reply, len(samples))
     if request.new_series:
-        handles, problems = _register(request, registry)
+        handles, problems = _register(request, registry, now)
         fill(reply, handles=handles)
         for problem, positions in problems.items():
             screen(pb.REFUSAL_REASON_INVALID_SERIES, problem, np.isin(samples.series, -1 - np.array(positions)))
         spelt_out = samples.series < 0
         samples.series[spelt_out] = handles[-1 - samples.series[spelt_out]]
+        screen(
+            pb.REFUSAL_REASON_TOO_MANY_SERIES,
+            f"The series is new, and {registry.most:,} others were written to in the last {IDLE_MINUTES} minutes. "
+            "Drop a label with many values, which `askew describe` shows, or raise ASKEW_MAX_SERIES.",
+            samples.series == 0,
+        )
+    registry.hear(samples.series, now)
     screen(
         pb.REFUSAL_REASON_NOT_FINITE,
         "The value is missing, NaN or infinite. Leave such rows out: a gap is judged as no data.",
@@ -127,11 +134,11 @@ def _check_request(request: WriteSamplesRequest, samples: Samples, registry: Ser
         raise InvalidInput("`complete_metrics` needs `complete_until`.")
 
 
-def _register(request: WriteSamplesRequest, registry: SeriesRegistry) -> tuple[Ints, dict[str, list[int]]]:
+def _register(request: WriteSamplesRequest, registry: SeriesRegistry, now: int) -> tuple[Ints, dict[str, list[int]]]:
     sound: list[int] = []
     problems: defaultdict[str, list[int]] = defaultdict(list)
     for position, series in enumerate(request.new_series):
         (problems[problem] if (problem := problem_with(series)) else sound).append(position)
     handles = np.zeros(len(request.new_series), np.int64)
-    handles[sound] = registry.register([request.new_series[position] for position in sound])
+    handles[sound] = registry.register([request.new_series[position] for position in sound], now)
     return handles, problems

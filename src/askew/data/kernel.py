@@ -1,7 +1,6 @@
 """Compiled loops: one decorator, and one cache on disk."""
 
 import hashlib
-import os
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -13,6 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from askew.data.arrays import CACHE_LINE
+from askew.data.cache import cache_home
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,8 +29,7 @@ def cache_folder() -> Path:
         # Kernels also take in the constants that stand beside their records.
         if b"@kernel" in source or path.name == "records.py":
             digest.update(source)
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
-    return home / "askew" / f"kernels-{digest.hexdigest()[:16]}"
+    return cache_home() / f"kernels-{digest.hexdigest()[:16]}"
 
 
 def kernel(function: Function) -> Function:

@@ -9,7 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from askew.data.arrays import Array, Floats, Ints
+from askew.data.label_lists import LabelList
 from askew.data.selector import NAME_LABEL, SeriesSelector, is_selector, sole_name
+from askew.data.state import Growing
 from askew.data.wire import fill
 from askew.errors import InvalidInput
 from askew.v1 import samples_pb2
@@ -20,9 +22,19 @@ RESERVED_LABELS = ("timestamp", "metric", "value")
 _SELECTIONS_KEPT = 4096
 
 
-def with_free_names(labels: Labels) -> dict[str, str]:
-    """Rename another system's labels where their names are taken."""
-    return {f"exported_{name}" if name in RESERVED_LABELS else name: text for name, text in labels.items()}
+def with_free_names(labels: Mapping[str, Any], taken: Iterable[str] = RESERVED_LABELS) -> dict[str, Any]:
+    """Rename another system's labels where their names are taken.
+
+    >>> with_free_names({"value": "a", "exported_value": "b"})
+    {'exported_value': 'b', 'exported_exported_value': 'a'}
+    """
+    free = dict(labels)
+    for name in filter(free.__contains__, taken):
+        other = name
+        while other in free:
+            other = f"exported_{other}"
+        free[other] = free.pop(name)
+    return free
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,41 +101,40 @@ class Catalog:
     """Series by handle. Within its metric, each has a position that follows the order of the handles."""
 
     def __init__(self) -> None:
-        self.labels: dict[str, list[Labels]] = {}
+        self.labels: dict[str, LabelList] = {}
         self.metrics: list[str] = []
         self.metric_numbers: dict[str, int] = {}
-        self._places: dict[str, Array] = {"metric": np.zeros(1, np.int32), "position": np.zeros(1, np.int64)}
+        self._numbers, self._positions = Growing(np.int32, [0]), Growing(np.int64, [0])
         self._selection = lru_cache(_SELECTIONS_KEPT)(partial(Selection, self))
         self._wanted: Collection[str] = ()
         self._selections: dict[str | None, dict[str, Selection]] = {}
 
     @property
     def last_handle(self) -> int:
-        return len(self._places["metric"]) - 1
+        return len(self._numbers) - 1
 
     def extend(self, series: Iterable[tuple[str, Labels]]) -> None:
         """Give the next handles to these metrics and labels."""
-        places = []
+        numbers, positions = [], []
         for metric, labels in series:
             if metric not in self.labels:
-                self.labels[metric] = []
+                self.labels[metric] = LabelList()
                 self.metric_numbers[metric] = len(self.metrics)
                 self.metrics.append(metric)
-            places.append((self.metric_numbers[metric], len(self.labels[metric])))
+            numbers.append(self.metric_numbers[metric])
+            positions.append(len(self.labels[metric]))
             self.labels[metric].append(labels)
-        # Replaced in one step, because readers take no lock.
-        self._places = {
-            name: np.concatenate([known, np.array([place[column] for place in places], known.dtype)])
-            for column, (name, known) in enumerate(self._places.items())
-        }
+        # Readers take no lock, so what tells them of the new handles comes last.
+        self._positions.extend(positions)
+        self._numbers.extend(numbers)
 
     def places(self, handles: Ints) -> tuple[Array, Array]:
         """Return each handle's metric, as a position in `metrics`, and its position within that metric."""
-        return self._places["metric"][handles], self._places["position"][handles]
+        return self._numbers.values[handles], self._positions.values[handles]
 
     @property
     def metric_by_handle(self) -> Array:
-        return self._places["metric"]
+        return self._numbers.values
 
     def handles_of(self, selector: str | None, after: int = 0) -> Ints:
         """List the handles above `after` of a metric or selector, or of all."""
@@ -131,7 +142,7 @@ class Catalog:
             handles = self._selection(selector).refresh()
             return handles[handles > after]
         first = max(after, 0) + 1
-        numbers = self._places["metric"][first:]
+        numbers = self._numbers.values[first:]
         return first + np.flatnonzero(
             numbers >= 0 if selector is None else numbers == self.metric_numbers.get(selector, -1)
         )
@@ -185,14 +196,14 @@ class Selection(Sequence[Labels]):
     def __init__(self, catalog: Catalog, text: str) -> None:
         self.selector = SeriesSelector.parse(text)
         self._catalog, self._names_them, self._lock = catalog, sole_name(text) is None, threading.Lock()
-        self._handles: Ints = np.empty(0, np.int64)
+        self._handles = Growing(np.int64)
         self._last_handle = 0
 
     def __len__(self) -> int:
         return len(self._handles)
 
     def __getitem__(self, position: Any) -> Any:
-        number, place = self._catalog.places(self._handles[position])
+        number, place = self._catalog.places(self._handles.values[position])
         name = self._catalog.metrics[number]
         labels = self._catalog.labels[name][place]
         return {**labels, NAME_LABEL: name} if self._names_them else labels
@@ -201,9 +212,9 @@ class Selection(Sequence[Labels]):
         """Look at the series that are new since last time, and return all handles."""
         with self._lock:
             if self._last_handle < (last := self._catalog.last_handle):
-                taken = self._taken(np.arange(self._last_handle + 1, last + 1))
-                self._handles, self._last_handle = np.concatenate([self._handles, taken]), last
-            return self._handles
+                self._handles.extend(self._taken(np.arange(self._last_handle + 1, last + 1)))
+                self._last_handle = last
+            return self._handles.values
 
     def pick(self, samples: Samples) -> Samples:
         """Keep the rows of these series, with positions in place of handles."""

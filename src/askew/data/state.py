@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from askew.data.arrays import CACHE_LINE, Array, Records
+from askew.data.arrays import CACHE_LINE, Array, Ints, Records
 
 _WORTH_FREEING = 16 << 20
 
@@ -54,6 +55,13 @@ class Table:
         else:
             self.rows = self._buffer = rows
 
+    def keep(self, places: Ints) -> None:
+        """Keep the rows at these rising places. Those beyond its end, which it has yet to grow to, are passed over."""
+        self.replace(self.rows[places[: np.searchsorted(places, len(self))]])
+
+    def reset(self, rows: Array) -> None:
+        self.rows[rows] = Table(self.rows.dtype, 1, **self._defaults).rows
+
     def save(self, name: str, length: int | None = None) -> dict[str, Array]:
         """Copy the rows. The copy is one block of memory, so that the caller is held up as briefly as can be."""
         copy = self.rows[:length].view(np.uint8).copy().view(self.rows.dtype)
@@ -65,6 +73,25 @@ class Table:
             if (column := saved.get(f"{name}.{field}")) is not None:
                 self.grow(len(column))
                 self.rows[field][: len(column)] = column
+
+
+class Growing:
+    """An array that grows at its end. `values` is replaced in one step, so other threads may read it meanwhile."""
+
+    def __init__(self, dtype: DTypeLike, values: ArrayLike = ()) -> None:
+        self.values: Array = np.array(values, dtype)
+        self._buffer = self.values
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def extend(self, values: ArrayLike) -> None:
+        new, known = np.asarray(values, self._buffer.dtype), len(self.values)
+        if (end := known + len(new)) > len(self._buffer):
+            self._buffer = np.zeros(max(end, known + known // 2), self._buffer.dtype)
+            self._buffer[:known] = self.values
+        self._buffer[known:end] = new
+        self.values = self._buffer[:end]
 
 
 def save_tables(prefix: str, tables: Mapping[str, Table]) -> dict[str, Array]:

@@ -28,7 +28,7 @@ from askew.v1.spec_pb2 import DriverSpec
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
-_COUNTS_FROM_ONE = ("times", "min_count", "max_actors", "max_partials", "max_waiting")
+_COUNTS_FROM_ONE = ("times", "min_count", "max_groups", "max_actors", "max_partials", "max_waiting")
 
 
 def load_config(path: Path, *, routing: bool = True) -> Config:

@@ -40,6 +40,8 @@ class _RefusalReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Refusal
     """The series has another value at that time."""
     REFUSAL_REASON_INVALID_FIELD: _RefusalReason.ValueType  # 6
     """An event lacks its key, or has a text that is too long."""
+    REFUSAL_REASON_TOO_MANY_SERIES: _RefusalReason.ValueType  # 7
+    """The series is new, and every place is held by one that is not idle. It may be taken later."""
 
 class RefusalReason(_RefusalReason, metaclass=_RefusalReasonEnumTypeWrapper): ...
 
@@ -52,6 +54,8 @@ REFUSAL_REASON_CONFLICT: RefusalReason.ValueType  # 5
 """The series has another value at that time."""
 REFUSAL_REASON_INVALID_FIELD: RefusalReason.ValueType  # 6
 """An event lacks its key, or has a text that is too long."""
+REFUSAL_REASON_TOO_MANY_SERIES: RefusalReason.ValueType  # 7
+"""The series is new, and every place is held by one that is not idle. It may be taken later."""
 Global___RefusalReason: _TypeAlias = RefusalReason  # noqa: Y015
 
 class _MetricType:

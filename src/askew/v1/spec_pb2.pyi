@@ -351,6 +351,7 @@ class MonitorSpec(_message.Message):
     MIN_SAMPLES_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     ROLLOUT_FIELD_NUMBER: _builtins.int
+    MAX_GROUPS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     metric: _builtins.str
     """A name, or a selector such as http_*{env="prod",host!="db-*"}. Several names are judged apart, under the label
@@ -389,6 +390,8 @@ class MonitorSpec(_message.Message):
     """An SQL formula over the names of `inputs`."""
     min_samples: _builtins.int
     """A window with fewer rows than this is neither judged nor learned from."""
+    max_groups: _builtins.int
+    """The most groups that it, or one of its inputs or drivers, holds at once. Absent: 2,000,000."""
     @_builtins.property
     def by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Series that agree on these labels, or events that agree on these fields, form a group. Each is judged apart."""
@@ -525,10 +528,11 @@ class MonitorSpec(_message.Message):
         min_samples: _builtins.int = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         rollout: _rollout_pb2.RolloutPolicy | None = ...,
+        max_groups: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "below", b"below", "clear_above", b"clear_above", "clear_below", b"clear_below", "driver_wait", b"driver_wait", "false_alarm_every", b"false_alarm_every", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "idle", b"idle", "lateness", b"lateness", "max_lag", b"max_lag", "min_history", b"min_history", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "resolve_after", b"resolve_after", "retrain", b"retrain", "rollout", b"rollout", "stall_hold", b"stall_hold", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "across", b"across", "aggregate", b"aggregate", "below", b"below", "by", b"by", "checks", b"checks", "clear_above", b"clear_above", "clear_below", b"clear_below", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "events", b"events", "false_alarm_every", b"false_alarm_every", "field", b"field", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "holidays", b"holidays", "idle", b"idle", "inputs", b"inputs", "labels", b"labels", "lateness", b"lateness", "max_lag", b"max_lag", "metric", b"metric", "metrics", b"metrics", "min_effect", b"min_effect", "min_history", b"min_history", "min_relative_effect", b"min_relative_effect", "min_samples", b"min_samples", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "no_data_severity", b"no_data_severity", "resolve_after", b"resolve_after", "retrain", b"retrain", "rollout", b"rollout", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "value", b"value", "warm_up", b"warm_up", "where", b"where", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_above", b"_above", "_below", b"_below", "_clear_above", b"_clear_above", "_clear_below", b"_clear_below", "above", b"above", "across", b"across", "aggregate", b"aggregate", "below", b"below", "by", b"by", "checks", b"checks", "clear_above", b"clear_above", "clear_below", b"clear_below", "close", b"close", "direction", b"direction", "driver_wait", b"driver_wait", "drivers", b"drivers", "events", b"events", "false_alarm_every", b"false_alarm_every", "field", b"field", "forecast", b"forecast", "forget_after", b"forget_after", "history", b"history", "holidays", b"holidays", "idle", b"idle", "inputs", b"inputs", "labels", b"labels", "lateness", b"lateness", "max_groups", b"max_groups", "max_lag", b"max_lag", "metric", b"metric", "metrics", b"metrics", "min_effect", b"min_effect", "min_history", b"min_history", "min_relative_effect", b"min_relative_effect", "min_samples", b"min_samples", "model", b"model", "name", b"name", "new_normal_after", b"new_normal_after", "no_data_after", b"no_data_after", "no_data_severity", b"no_data_severity", "resolve_after", b"resolve_after", "retrain", b"retrain", "rollout", b"rollout", "stall_hold", b"stall_hold", "stall_severity", b"stall_severity", "timezone", b"timezone", "value", b"value", "warm_up", b"warm_up", "where", b"where", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__above: _TypeAlias = _typing.Literal["above"]  # noqa: Y015
     _WhichOneofArgType__above: _TypeAlias = _typing.Literal["_above", b"_above"]  # noqa: Y015

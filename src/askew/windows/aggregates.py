@@ -182,7 +182,8 @@ def _take_group(
     rules: Record, edges: Ints, group: Record, series: Records, cells: Records, window: int, movers: Records, row: int
 ) -> float:
     combined, present, member = np.nan, 0, group.first_series
-    tells_movers = len(movers) > 0 and series[member].next_in_group >= 0
+    start = window_start(edges, window)
+    tells_movers = len(movers) > 0 and member >= 0 and series[member].next_in_group >= 0
     while member >= 0:
         lane = series[member]
         member = lane.next_in_group
@@ -190,6 +191,8 @@ def _take_group(
             value = _take_rate(group, lane, cells, window_start(edges, window + 1))
         else:
             value = _take_cell(rules.aggregate, group, lane, cells, window)
+            if not np.isnan(value):
+                lane.counter_time = start
         if tells_movers:
             # A series that is missing takes its part out of a sum.
             note_move(lane, 0.0 if np.isnan(value) and rules.across == ACROSS_SUM else value, movers[row])

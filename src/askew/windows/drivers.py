@@ -105,6 +105,22 @@ class Driver:
         sources, targets = self.input.groups.rows, self._target.groups.rows
         _trim(self._kept.rows, self._cells.rows, sources, targets, self._links.rows, self._lags, keep_since)
 
+    def spare(self, targets: Ints) -> Flags:
+        """Flag the driver's spare groups that none of these groups of the target is linked to."""
+        spare, links = self.input.spare(), self._links.rows["group"][targets]
+        spare[links[links >= 0]] = False
+        return spare
+
+    def drop(self, spare: Flags) -> None:
+        """Call `relink` once the target has dropped its own."""
+        _free(self._kept.rows, self._cells.rows, spare)
+        self._kept.keep(kept := np.flatnonzero(~spare))
+        self.input.keep(kept)
+
+    def relink(self) -> None:
+        self._links, self._targets, self._linked_groups = Table(_LINK, group=-1), {}, 0
+        self._link()
+
     def save(self, prefix: str) -> dict[str, Array]:
         return self.input.save(prefix) | save_tables(prefix, self._tables)
 
@@ -181,6 +197,13 @@ def _keep(
         insert(cells, lane, seek(cells, lane, windows[row]), windows[row], values[row], now)
         if len(counts):
             kept_counts[lane.cursor].rows = 0 if np.isnan(counts[row]) else counts[row]
+
+
+@kernel
+def _free(kept: Records, cells: Records, spare: Flags) -> None:
+    for number in range(len(kept)):
+        while spare[number] and kept[number].head != NONE:
+            drop_first(cells, kept[number])
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Events as samples: a group, a time and a value for each."""
 
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -37,12 +38,14 @@ class EventReader:
         # Events by the field that they lacked, or had in a form that could not be read.
         self.missing: Counter[str] = Counter()
         self.mistyped: Counter[str] = Counter()
+        # The events of the last reading whose group found no room.
+        self.left_out = 0
 
     def confine(self, keys: Sequence[Key]) -> None:
         """Start no groups but these, and those that lack a label and so may serve them."""
         self._wanted = _hash_keys(keys)
 
-    def read(self, events: Events, times: Ints) -> Samples:
+    def read(self, events: Events, times: Ints, room: int = sys.maxsize) -> Samples:
         """Give the events that belong to a group, whose number is their `series`. New groups are added to the keys."""
         frame, present = events.frame, set(events.frame.columns)
         every = Rows(frame, self._timezone)
@@ -70,9 +73,14 @@ class EventReader:
         strangers = np.flatnonzero(starters & (groups < 0))
         if self._wanted is not None:
             strangers = strangers[np.isin(hashes[strangers], self._wanted) | partial[strangers]]
-        if len(strangers):
-            groups = self._start_groups(labels, hashes, strangers)
+        if len(strangers) and room:
+            groups = self._start_groups(labels, hashes, strangers, room)
+        self.left_out = int(np.count_nonzero(groups[strangers] < 0))
         return Samples(groups, times, values)[groups >= 0]
+
+    def keep(self, kept: Ints) -> None:
+        stays = np.isin(self._groups, kept)
+        self._hashes, self._groups = self._hashes[stays], np.searchsorted(kept, self._groups[stays])
 
     def save(self, prefix: str) -> dict[str, Array]:
         return {f"{prefix}.bad_fields": pack_json([self.missing, self.mistyped])}
@@ -90,9 +98,9 @@ class EventReader:
             return rows.numbers(self._field)
         return codes_of(rows.texts(self._field))
 
-    def _start_groups(self, labels: list[pl.Series], hashes: Array, starters: Ints) -> Ints:
+    def _start_groups(self, labels: list[pl.Series], hashes: Array, starters: Ints, room: int) -> Ints:
         """Add the groups of these rows, in order of first appearance, and give every row's group anew."""
-        firsts, known = np.sort(starters[np.unique(hashes[starters], return_index=True)[1]]), len(self._keys)
+        firsts, known = np.sort(starters[np.unique(hashes[starters], return_index=True)[1]])[:room], len(self._keys)
         is_first = pl.Series(np.bincount(firsts, minlength=len(hashes)) > 0)
         columns = [column.filter(is_first).to_list() for column in labels]
         for key in zip(*columns, strict=True) if labels else [()]:

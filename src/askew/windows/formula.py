@@ -4,7 +4,7 @@ Each input keeps its own clocks. A window exists once any input has closed it, a
 would for drivers.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -29,7 +29,7 @@ from askew.windows.grid import Grid
 from askew.windows.groups import is_formula_group
 from askew.windows.input import Input
 from askew.windows.open import OpenWindows
-from askew.windows.records import rules_for
+from askew.windows.records import LOWEST, rules_for
 
 
 class Formula(OpenWindows):
@@ -81,6 +81,26 @@ class Formula(OpenWindows):
     def hides(self, windows: Ints, groups: Ints | None = None) -> Flags:
         return np.asarray(np.any([operand.input.hides(windows) for operand in self.operands.values()], axis=0))
 
+    def spare(self) -> Flags:
+        return self._also_in_inputs(super().spare(), Input.spare)
+
+    def silent(self) -> Flags:
+        return self._also_in_inputs(super().silent(), Input.silent)
+
+    def retire_early(self, count: int) -> Ints:
+        """The inputs close its windows, so theirs retire along with its groups, and never alone."""
+        chosen = super().retire_early(count)
+        for name, operand in self.operands.items():
+            operand.input.groups.rows["last_filled"][np.isin(self._twins[name].rows["group"], chosen)] = LOWEST
+        return chosen
+
+    def keep(self, kept: Ints) -> None:
+        """Call this once the inputs have dropped their own."""
+        self._keep_groups(kept, pooled=True)
+        for table in self._twins.values():
+            table.keep(kept[:0])
+        self._adopt_groups()
+
     def save(self, prefix: str) -> dict[str, Array]:
         saved = super().save(prefix)
         for position, operand in enumerate(self.operands.values()):
@@ -91,6 +111,12 @@ class Formula(OpenWindows):
         super().load(prefix, saved)
         for position, operand in enumerate(self.operands.values()):
             operand.load(f"{prefix}.input{position}", saved)
+
+    def _also_in_inputs(self, flags: Flags, of_input: Callable[[Input], Flags]) -> Flags:
+        for name, operand in self.operands.items():
+            twins = self._twins[name].rows["group"][~of_input(operand.input)]
+            flags[twins[twins >= 0]] = False
+        return flags
 
     def _close_with(self, twins: Table, closed: Windows) -> None:
         assert closed.counts is not None

@@ -1,12 +1,14 @@
 """Dense numbers for the groups of one input."""
 
 import json
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from askew.data.arrays import Array
+from askew.data.arrays import Array, Ints
 from askew.data.samples import Labels
+from askew.data.state import Growing
 
 # The values of a monitor's `by` labels, with "" for a label that is absent.
 Key = tuple[str, ...]
@@ -26,6 +28,8 @@ def is_formula_group(key: Key, inputs: Iterable[Container[Key]]) -> bool:
 
 
 class GroupKeys:
+    """A list of `keys` only grows at its end. Dropping some makes another."""
+
     def __init__(self) -> None:
         self.keys: list[Key] = []
         self.numbers: dict[Key, int] = {}
@@ -43,10 +47,31 @@ class GroupKeys:
             self._encoded += json.dumps(key).encode() + b","
         return self.numbers[key]
 
+    def keep(self, kept: Ints) -> None:
+        self._hold([self.keys[number] for number in kept.tolist()])
+        self._encoded = bytearray(json.dumps(self.keys)[1:-1].encode() + b"," * bool(self.keys))
+
     def save(self) -> Array:
         return np.frombuffer(bytes(self._encoded), np.uint8)
 
     def load(self, saved: Array) -> None:
         self._encoded = bytearray(saved)
-        self.keys = [tuple(key) for key in json.loads(b"[" + self._encoded[:-1] + b"]")]
-        self.numbers = {key: number for number, key in enumerate(self.keys)}
+        self._hold([tuple(key) for key in json.loads(b"[" + self._encoded[:-1] + b"]")])
+
+    def _hold(self, keys: list[Key]) -> None:
+        self.keys, self.numbers = keys, {key: number for number, key in enumerate(keys)}
+
+
+class ByGroup:
+    """Something that follows from a group's key, worked out once for each list of keys."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self._keys: Sequence[Key] = ()
+        self._known = Growing(dtype)
+
+    def of(self, keys: Sequence[Key], work_out: Callable[[Sequence[Key]], ArrayLike]) -> Array:
+        if keys is not self._keys:
+            self._keys, self._known = keys, Growing(self._known.values.dtype)
+        if new := keys[len(self._known) :]:
+            self._known.extend(work_out(new))
+        return self._known.values

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from askew.data.arrays import Array, Floats, Ints, Record, Records
+from askew.data.arrays import Array, Flags, Floats, Ints, Record, Records
 from askew.data.kernel import kernel
 from askew.data.samples import Labels, Samples
 from askew.data.state import Table, load_tables, record_type, save_tables
@@ -46,14 +46,32 @@ class Histograms:
         self._tables = {"buckets": self._buckets, "groups": self._groups, "readings": self._readings}
         self._shares = Table(_SHARE)
 
-    def place(self, positions: Sequence[int], labels: Sequence[Labels], group_by_position: Array) -> None:
+    def place(self, positions: Sequence[int], labels: Mapping[int, Labels], group_by_position: Array) -> None:
         """Take in new series."""
+        changed = np.unique(group_by_position[positions]).astype(np.int64)
         self._buckets.grow(len(group_by_position))
-        self._groups.grow(int(group_by_position.max()) + 1)
-        buckets = self._buckets.rows
+        self._groups.grow(int(changed[-1]) + 1)
+        buckets, linked = self._buckets.rows, np.empty(len(self._buckets), np.int64)
         buckets[["histogram", "low", "high"]][positions] = [_describe(labels[position]) for position in positions]
-        changed = np.isin(group_by_position, group_by_position[positions])
-        members = np.flatnonzero(changed & ~np.isnan(buckets["high"]))
+        count = _list_buckets(self._groups.rows, buckets, changed, linked)
+        self._link(np.sort(np.concatenate([linked[:count], positions])), group_by_position)
+
+    def silent_since(self, time: int, series_count: int) -> Flags:
+        self._buckets.grow(series_count)
+        buckets = self._buckets.rows
+        return np.asarray(~np.isnan(buckets["high"]) & (buckets["head"] == NONE) & (buckets["counter_time"] < time))
+
+    def keep(self, groups: Ints, gone: Flags, group_by_position: Array) -> None:
+        """Keep these groups, and the series that are not gone."""
+        self._buckets.reset(gone)
+        self._groups.keep(groups)
+        self._groups.rows["first"] = _END
+        self._link(np.arange(len(self._buckets)), group_by_position)
+
+    def _link(self, members: Ints, group_by_position: Array) -> None:
+        """The members are all the series of their groups."""
+        buckets = self._buckets.rows
+        members = members[~np.isnan(buckets["high"][members])]
         groups, own = group_by_position[members], buckets[members]
         order = np.lexsort((own["low"], -own["high"], own["histogram"], groups))
         members, groups = members[order], groups[order]
@@ -85,6 +103,16 @@ def _describe(labels: Labels) -> tuple[int, float, float]:
     except ValueError:
         return histogram, math.nan, math.nan
     return histogram, low, math.nan if low > high else high
+
+
+@kernel
+def _list_buckets(own_groups: Records, buckets: Records, groups: Ints, out: Ints) -> int:
+    count = 0
+    for group in groups:
+        at = own_groups[group].first
+        while at != _END:
+            out[count], count, at = at, count + 1, buckets[at].next
+    return count
 
 
 @kernel

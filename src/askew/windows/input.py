@@ -21,7 +21,8 @@ from askew.windows.histograms import Histograms
 from askew.windows.lanes import NONE
 from askew.windows.names import Names
 from askew.windows.open import OpenWindows
-from askew.windows.records import rules_for
+from askew.windows.places import Places, is_worth_dropping
+from askew.windows.records import LOWEST, rules_for
 from askew.windows.sketches import Sketches
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from askew.windows.events import EventReader
 
 _NO_CELLS = np.zeros(0, np.int64)
+# In place of a series' group.
+_UNGROUPED, _TURNED_AWAY = -1, -2
 
 
 class Input(OpenWindows):
@@ -39,7 +42,9 @@ class Input(OpenWindows):
         feed = Feed(self.metric, rules, monitor.stall_hold.ToNanoseconds(), self.source.name)
         super().__init__(list(monitor.by), grid, rules, feed, counted=counted)
         self._by_clock, self._may_be_silent = monitor.close == CLOSE_CLOCK, may_be_silent(spec)
-        self._pooled = is_pooled(spec)
+        self._pooled, self._forget_after = is_pooled(spec), monitor.forget_after.ToNanoseconds()
+        self.places = Places(monitor, feed.state)
+        self._tables["places"] = self.places.table
         # By position in the metric: the series' group. A series with a lane of its own has it there.
         self._placed, self._placed_count = self._series, 0
         if self._pooled:
@@ -115,6 +120,38 @@ class Input(OpenWindows):
                 self._histograms.settle(self._grid.edges, *windows)
         return super().piece_sizes()
 
+    @property
+    def size(self) -> int:
+        return max(len(self.keys), self._placed_count)
+
+    def spare(self) -> Flags:
+        spare = super().spare()
+        if self.rules["own"] or self.places.is_nearly_full(len(spare)):
+            return spare
+        # A driver's groups sleep after each window.
+        return np.asarray(spare & (self.groups.rows["newest"] < self._horizon))
+
+    def is_worth_pruning(self, spare: Flags) -> bool:
+        forgotten = int(np.count_nonzero(self._forgotten()))
+        return self.places.is_worth_dropping(spare) or is_worth_dropping(forgotten, self._placed_count)
+
+    def keep(self, kept: Ints) -> None:
+        """Drop the other groups, and the series that are forgotten. Either starts afresh if it sends again."""
+        gone, group = self._forgotten(), self._placed.rows["group"]
+        numbers, placed = self._keep_groups(kept, pooled=self._pooled), group >= 0
+        group[placed] = numbers[group[placed]]
+        gone |= placed & (group < 0)
+        if not self._pooled:
+            self._unlink(gone)
+        self._placed.reset(gone)
+        self._recount_placed()
+        if self._histograms:
+            self._histograms.keep(kept, gone, group)
+        if not self._pooled:
+            self._series.rows["name"] = self.members.keep(self._series.rows["name"])
+        for part in filter(None, (self._names, self.reader)):
+            part.keep(kept)
+
     def save(self, prefix: str) -> dict[str, Array]:
         saved = super().save(prefix)
         for part in (self._sketches, self._histograms, self._names, self.reader):
@@ -123,10 +160,37 @@ class Input(OpenWindows):
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
         super().load(prefix, saved)
-        self._placed_count = int(np.count_nonzero(self._placed.rows["group"] >= 0))
+        self._recount_placed()
         for part in (self._sketches, self._histograms, self._names, self.reader):
             if part:
                 part.load(prefix, saved)
+
+    @property
+    def _horizon(self) -> int:
+        return max(int(min(self.feed.state["newest"], self.feed.state["now"])) - self._forget_after, LOWEST)
+
+    def _forgotten(self) -> Flags:
+        """Flag the series that have long been silent. Each window of their group would still have to visit them."""
+        if self._histograms:
+            return self._histograms.silent_since(self._horizon, len(self._placed))
+        if self._pooled:
+            return np.zeros(len(self._placed), np.bool_)
+        series = self._series.rows
+        return np.asarray((series["group"] >= 0) & (series["head"] == NONE) & (series["counter_time"] < self._horizon))
+
+    def _unlink(self, gone: Flags) -> None:
+        following, first = self._series.rows["next_in_group"], self.groups.rows["first_series"]
+        # The -1 that ends a list finds the extra flag.
+        gone = np.append(gone, False)
+        while (skips := gone[following]).any():
+            following[skips] = following[following[skips]]
+        first[gone[first]] = following[first[gone[first]]]
+
+    def _recount_placed(self) -> None:
+        """Those that were turned away get another try."""
+        group = self._placed.rows["group"]
+        group[group == _TURNED_AWAY] = _UNGROUPED
+        self._placed_count = int(np.count_nonzero(group >= 0))
 
     def _stall_hides(self, groups: Ints, windows: Ints) -> Flags:
         assert self._names is not None
@@ -136,9 +200,11 @@ class Input(OpenWindows):
         samples = rows.samples
         if self._placed_count < len(rows.labels):
             self._placed.grow(len(rows.labels))
-            ungrouped = self._placed.rows["group"][samples.series] < 0
-            if ungrouped.any():
-                self._group(rows, samples.series[ungrouped])
+            group = self._placed.rows["group"]
+            if (groups := group[samples.series]).min(initial=0) < 0:
+                self._group(rows, samples.series[groups == _UNGROUPED])
+                samples = samples[group[samples.series] >= 0]
+                self.places.leave_out(len(rows.samples) - len(samples))
         lanes = self._placed.rows["group"][samples.series].astype(np.int64) if self._pooled else samples.series
         late, taken_by = self._accept(lanes, samples.times, samples.values)
         if self._histograms:
@@ -149,7 +215,9 @@ class Input(OpenWindows):
         assert self.reader is not None
         state, times = self.feed.state, events.times
         state["oldest"], state["newest"] = min(state["oldest"], times.min()), max(state["newest"], times.max())
-        rows = self.reader.read(events, times)
+        rows = self.reader.read(events, times, self.places.room(len(self.keys)))
+        if self.reader.left_out:
+            self.places.leave_out(self.reader.left_out)
         self._start_groups(pooled=True)
         late, _ = self._accept(rows.series, rows.times, rows.values)
         self.feed.count(int(np.count_nonzero(~np.isnan(rows.values))), late)
@@ -164,22 +232,28 @@ class Input(OpenWindows):
         return late, taken_by
 
     def _group(self, rows: MetricSamples, positions: Ints) -> None:
+        distinct, first_rows = np.unique(positions, return_index=True)
+        labels = {position: rows.labels[position] for position in distinct.tolist()}
+        new, numbers, most = [], [], len(self.keys) + self.places.room(len(self.keys))
         # In order of first appearance, so that sums across series round alike at any batch size.
-        first_rows = np.full(len(rows.labels), len(positions))
-        first_rows[positions[::-1]] = np.arange(len(positions))[::-1]
-        new = positions[np.sort(first_rows[first_rows < len(positions)])].tolist()
-        numbers = [self.keys.number(key_of(self._by, rows.labels[position])) for position in new]
+        for position in distinct[np.argsort(first_rows)].tolist():
+            if (key := key_of(self._by, labels[position])) in self.keys.numbers or len(self.keys) < most:
+                new.append(position)
+                numbers.append(self.keys.number(key))
+        self._placed.rows["group"][distinct] = _TURNED_AWAY
+        if not new:
+            return
         self._start_groups(pooled=self._pooled)
         if self._names:
             self._names.adopt_groups()
         self._placed.rows["group"][new] = numbers
         self._placed_count += len(new)
         if self._histograms:
-            self._histograms.place(new, rows.labels, self._placed.rows["group"])
+            self._histograms.place(new, labels, self._placed.rows["group"])
         if self._pooled:
             return
         series = self._series.rows
-        series["name"][new] = [self.members.add(rows.labels[position]) for position in new]
+        series["name"][new] = [self.members.add(labels[position]) for position in new]
         first_series, next_in_group = self.groups.rows["first_series"], series["next_in_group"]
         for position, number in zip(new, numbers, strict=True):
             next_in_group[position], first_series[number] = first_series[number], position

@@ -45,6 +45,14 @@ class MemberNames:
             for name, size in ranked[ranked["reach"] > _NOTABLE * ranked["reach"][0]].tolist():
                 yield json.loads(self._lines[name : self._lines.index(b"\n", name)]), size if rose else -size
 
+    def keep(self, places: Array) -> Array:
+        """Drop all others, and return the new places of these."""
+        old, self._lines, new = self._lines, bytearray(_UNLABELLED), np.zeros_like(places)
+        for row in np.flatnonzero(places).tolist():
+            new[row], place = len(self._lines), int(places[row])
+            self._lines += old[place : old.index(b"\n", place) + 1]
+        return new
+
     def save(self) -> Array:
         return np.frombuffer(bytes(self._lines), np.uint8)
 

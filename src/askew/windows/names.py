@@ -81,6 +81,9 @@ class Names:
         names, owners = self._names.rows, self._of_group.rows["name"][groups]
         return np.asarray((starts < names["blind_end"][owners]) & (ends > names["blind_start"][owners]))
 
+    def keep(self, groups: Ints) -> None:
+        self._of_group.keep(groups)
+
     def save(self, prefix: str) -> dict[str, Array]:
         return save_tables(prefix, self._tables) | {f"{prefix}.name_keys": self._keys.save()}
 

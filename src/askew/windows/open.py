@@ -56,6 +56,36 @@ class OpenWindows:
         """Say which windows a stall, or ingest's downtime, may have emptied: for their groups, or for all."""
         return self.feed.hides(self._grid.starts(windows), self._grid.starts(windows + 1))
 
+    def spare(self) -> Flags:
+        """Flag the groups that are retired, and have nothing open."""
+        groups = self.groups.rows
+        return np.asarray(~groups["awake"] & ~groups["queued"] & (groups["cell_count"] == 0))
+
+    def silent(self) -> Flags:
+        return np.asarray(self.groups.rows["cell_count"] == 0)
+
+    def retire_early(self, count: int) -> Ints:
+        """Have so many groups be spare. Those silent longest retire with their next window, if that is empty too."""
+        groups, count = self.groups.rows, max(count - int(np.count_nonzero(self.spare())), 0)
+        idle = np.flatnonzero(self.silent() & groups["awake"] & (groups["reported"] > groups["last_filled"] + 1))
+        chosen = idle[np.argsort(groups["last_filled"][idle], kind="stable")[:count]]
+        groups["last_filled"][chosen] = LOWEST
+        return chosen
+
+    def _keep_groups(self, kept: Ints, *, pooled: bool) -> Ints:
+        """Drop the others, which must be spare. Return the new number of each, or -1."""
+        numbers = np.full(len(self.groups), -1)
+        numbers[kept] = np.arange(len(kept))
+        queued = self.queue.rows["group"][: self.feed.state["queue_length"]]
+        queued[:] = numbers[queued]
+        self.queue.keep(np.arange(len(kept)))
+        self.groups.keep(kept)
+        self.keys.keep(kept)
+        if pooled:
+            self._series.keep(kept)
+            self.groups.rows["first_series"] = self._series.rows["group"] = np.arange(len(kept))
+        return numbers
+
     def save(self, prefix: str) -> dict[str, Array]:
         return save_tables(prefix, self._tables) | {
             f"{prefix}.keys": self.keys.save(),

@@ -91,7 +91,7 @@ SERIES = record_type(
     **MEMBER_FIELDS,
     group=np.int32,
     next_in_group=np.int32,
-    counter_time=np.int64,
+    counter_time=np.int64,  # of its last reading or, unless it is a counter, the start of its last window with a value
     counter_value=np.float64,
 )
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from askew.data.arrays import Flags
 from askew.data.samples import MetricSamples
+from askew.data.state import Growing
 from askew.windows.groups import Key, key_of
 from askew.windows.hashing import hash_rows
 
@@ -16,7 +17,7 @@ class Shard:
     def __init__(self, name: str, number: int, count: int) -> None:
         self.name, self.number, self.count = name, number, count
         # By metric and `by`, for each series.
-        self._needed: dict[tuple[str, ...], Flags] = {}
+        self._needed: dict[tuple[str, ...], Growing] = {}
 
     def has_rows(self, labels: Sequence[pl.Series], length: int) -> Flags:
         if not length:
@@ -28,9 +29,9 @@ class Shard:
 
     def narrow(self, metric: str, by: Sequence[str], rows: MetricSamples) -> MetricSamples:
         """A series that lacks one of the labels may be a driver or an input of any group, so every shard keeps it."""
-        needed = self._needed.get((metric, *by), np.zeros(0, np.bool_))
+        if (needed := self._needed.get((metric, *by))) is None:
+            needed = self._needed[metric, *by] = Growing(np.bool_)
         if len(needed) < len(rows.labels):
             keys: list[Key] = [key_of(by, rows.labels[position]) for position in range(len(needed), len(rows.labels))]
-            new = self.has(keys) | np.array([not all(key) for key in keys])
-            self._needed[metric, *by] = needed = np.concatenate([needed, new])
-        return replace(rows, samples=rows.samples[np.flatnonzero(needed[rows.samples.series])])
+            needed.extend(self.has(keys) | np.array([not all(key) for key in keys]))
+        return replace(rows, samples=rows.samples[np.flatnonzero(needed.values[rows.samples.series])])

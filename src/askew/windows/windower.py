@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from askew.data.arrays import Array
+import numpy as np
+
+from askew.data.arrays import Array, Ints
 from askew.specs.inputs import PERCENTILES
 from askew.v1.spec_pb2 import AGGREGATE_MEAN, MonitorSpec
 from askew.windows.batch import Batch
@@ -12,7 +14,7 @@ from askew.windows.closed import Notice, Windows
 from askew.windows.drivers import Driver
 from askew.windows.grid import Grid
 from askew.windows.input import Input
-from askew.windows.open import OpenWindows
+from askew.windows.places import FEWEST_WORTH_DROPPING
 
 if TYPE_CHECKING:
     from askew.windows.formula import Formula
@@ -27,7 +29,7 @@ class Windower:
     def __init__(self, spec: MonitorSpec, lags: int | None = None) -> None:
         self.grid = grid = Grid(spec)
         self._lags, self._min_samples = lags or lag_count(spec), spec.min_samples
-        self.target: OpenWindows
+        self.target: Input | Formula
         self._formula: Formula | None = None
         if spec.inputs:
             # Only a formula pays for loading polars.
@@ -71,6 +73,26 @@ class Windower:
                 yield self._finish(rows)
             if len(rows) < size:
                 return
+
+    def prune(self) -> Ints | None:
+        """Call this after a tick's `closed`. If groups were numbered anew, it gives the old numbers of those kept."""
+        inputs, target = self.inputs, self.target
+        if not inputs[0].places.is_due():
+            return None
+        if all(one.size < FEWEST_WORTH_DROPPING and not one.places.is_nearly_full(len(one.keys)) for one in inputs):
+            return None
+        if excess := max(one.places.review(len(one.keys)) for one in inputs if one.rules["own"]):
+            target.retire_early(excess)
+        kept = np.flatnonzero(~(spare := target.spare()))
+        spares = [joined.spare(kept) for joined in self._joined]
+        if not any(map(Input.is_worth_pruning, inputs, spares if self._formula else [spare, *spares])):
+            return None
+        for joined, own in zip(self._joined, spares, strict=True):
+            joined.drop(own)
+        target.keep(kept)
+        for joined in self._joined:
+            joined.relink()
+        return kept
 
     def save(self) -> dict[str, Array]:
         saved = self.target.save("target")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
+from askew.data.samples import with_free_names
 from askew.data.time import LATEST
 from askew.errors import InvalidInput
 from askew.v1.ingest_pb2 import WriteEventsRequest
@@ -45,8 +46,7 @@ def _records(request: ExportLogsServiceRequest) -> Iterator[tuple[int, Row]]:
             scope = fields_of(logs.scope.attributes) | {"otel_scope_name": logs.scope.name}
             for record in logs.log_records:
                 attributes, own = resource | scope | fields_of(record.attributes), _own_fields(record)
-                for name in sorted(attributes.keys() & {"timestamp", *own}):
-                    attributes[f"exported_{name}"] = attributes.pop(name)
+                attributes = with_free_names(attributes, ("timestamp", *own))
                 yield record.time_unix_nano or record.observed_time_unix_nano, attributes | own
 
 

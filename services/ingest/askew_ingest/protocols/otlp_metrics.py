@@ -10,7 +10,7 @@ import numpy as np
 from opentelemetry.proto.metrics.v1.metrics_pb2 import NumberDataPoint
 
 from askew.data.arrays import Ints
-from askew.data.samples import Labels, Samples
+from askew.data.samples import Labels, Samples, with_free_names
 from askew.errors import InvalidInput
 from askew_ingest.protocols.exchange import Store, require_at_most
 from askew_ingest.protocols.known_series import KnownSeries, Spelling
@@ -100,8 +100,7 @@ def _distributions(points: Points, known: KnownSeries, refused: Counter[str]) ->
 
     def spell(row: int) -> tuple[str, Labels]:
         (metric, labels), (suffix, added) = points.spell(owners[row]), spell_part(parts[row].tolist())
-        kept = {f"exported_{name}" if name in added else name: text for name, text in labels.items()}
-        return metric and metric + suffix, kept | added
+        return metric and metric + suffix, with_free_names(labels, added) | added
 
     values = np.array([value for _, value in found], np.float64)
     return _Rows(Samples(keys, points.times[owners], values), owners, starts, spell)

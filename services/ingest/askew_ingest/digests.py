@@ -1,0 +1,49 @@
+"""Finds a series' handle by a digest of its name and labels, in 20 bytes a series."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from askew.data.arrays import Array, Ints
+from askew.data.samples import Labels
+
+# At this size no two series will ever share one.
+_SIZE = 16
+_FEW = 1 << 14
+
+
+def digest_of(metric: str, labels: Labels) -> bytes:
+    """The labels must be in order of name."""
+    return hashlib.blake2b(repr((metric, labels)).encode(), digest_size=_SIZE).digest()
+
+
+class Digests:
+    """Handles count from 1, in the order of `extend`. For one thread at a time."""
+
+    def __init__(self) -> None:
+        self._sorted: Array = np.zeros(0, f"S{_SIZE}")
+        self._handles: Array = np.zeros(0, np.int32)
+        self._recent: dict[bytes, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._sorted) + len(self._recent)
+
+    def find(self, digests: Sequence[bytes]) -> Ints:
+        """Give 0 for one that is not known."""
+        handles = np.array([self._recent.get(digest, 0) for digest in digests], np.int64)
+        if not len(self._sorted):
+            return handles
+        wanted = np.array(digests, self._sorted.dtype)
+        places = np.minimum(np.searchsorted(self._sorted, wanted), len(self._sorted) - 1)
+        return np.where(self._sorted[places] == wanted, self._handles[places], handles)
+
+    def extend(self, digests: Iterable[bytes]) -> None:
+        self._recent.update({digest: handle for handle, digest in enumerate(digests, len(self) + 1)})
+        # Merging only once they are a share of all keeps the work linear.
+        if len(self._recent) >= max(_FEW, len(self._sorted) // 16):
+            new = np.array(list(self._recent), self._sorted.dtype)
+            order = np.argsort(new)
+            places = np.searchsorted(self._sorted, new[order])
+            self._handles = np.insert(self._handles, places, len(self._sorted) + 1 + order)
+            self._sorted, self._recent = np.insert(self._sorted, places, new[order]), {}
