@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from askew.client.async_client import AsyncClient
     from askew.offline import detect
     from askew.offline.forecast import forecast
+    from askew.runtime.tls import Tls
+    from askew.runtime.tokens import PermissionDenied, Unauthenticated
 
 __all__ = [
     "AskewError",
@@ -19,6 +21,9 @@ __all__ = [
     "InvalidInput",
     "NotFound",
     "NotReady",
+    "PermissionDenied",
+    "Tls",
+    "Unauthenticated",
     "Unavailable",
     "deadline",
     "detect",
@@ -30,6 +35,9 @@ _HOMES = {
     "AsyncClient": "askew.client.async_client",
     "Client": "askew.client",
     "DeadlineExceeded": "askew.client",
+    "PermissionDenied": "askew.runtime.tokens",
+    "Tls": "askew.runtime.tls",
+    "Unauthenticated": "askew.runtime.tokens",
     "deadline": "askew.client",
     "detect": "askew.offline",
     "forecast": "askew.offline.forecast",

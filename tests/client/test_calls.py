@@ -14,6 +14,7 @@ import pytest
 
 import askew
 from askew import AskewError, AsyncClient, Client, DeadlineExceeded, InvalidInput, NotFound, Unavailable
+from askew.client import writing
 from askew_detector.finding_calls import MOST_WATCHERS
 from tests.support.stack import Stack, eventually
 
@@ -191,3 +192,18 @@ def test_the_error_names_the_argument(running):
     for options in ({"address": 7700}, {"retry_seconds": -1}, {"timeout": "5s"}):
         with pytest.raises(InvalidInput, match=f"`{min(options)}` must be"):
             Client(**options)
+
+
+def test_handles_are_remembered_as_series_trickle_in(tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "_SHORT_RUN", 1)
+    monkeypatch.setattr(writing, "_RUN_RATIO", 1)
+    with Stack(tmp_path) as stack:
+        registry = stack.start("ingest").servicers["ingest"]._registry
+        spelt, register = [], registry.register
+        monkeypatch.setattr(registry, "register", lambda series, now: spelt.extend(series) or register(series, now))
+        for count in range(1, 24):
+            frame = pl.DataFrame({"pod": range(count), "value": range(count)})
+            stack.client.write_samples(frame.with_columns(timestamp=1772442000 + count, metric=pl.lit("cpu")))
+        stored = stack.samples("cpu")
+    assert (len(spelt), len(stored)) == (23, 23 * 12)
+    assert (stored["pod"].cast(float) == stored["value"]).all()

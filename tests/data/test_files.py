@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 from askew.data.cells import to_labels, to_numbers, to_times
+from askew.data.columns import Choices, sample_roles
 from askew.data.files import READABLE, check_writable, read_table, write_table
 from askew.errors import InvalidInput, Unavailable
 
@@ -224,3 +225,8 @@ def test_one_odd_value_in_json_lines_leaves_every_value_as_written(tmp_path, odd
     path.write_text(f'{{"x": 20.5}}\n\n{{"x": {odd}}}\n', encoding="utf-8")
     table = read_table(path)
     assert (table["x"][0], table.row(1, named=True)) == ("20.5", fields)
+
+
+def test_a_wide_file_may_have_a_column_called_value():
+    table = pl.DataFrame({"timestamp": ["2026-03-02"], "value": [16], "temp": [0.24]})
+    assert sample_roles(table, Choices(wide=True)).values == ["value", "temp"]

@@ -12,8 +12,8 @@ import pytest
 from askew.data import lines, sorting
 from askew.data.columns import Choices
 from askew.data.files import Table, read_table, write_table
-from askew.data.frames import joined
 from askew.data.intake import Intake
+from askew.data.stacking import joined
 from askew.data.time import HOUR, MINUTE, SECOND, parse_time
 from askew.errors import InvalidInput
 from tests.data.test_files import CELLS, SAVED

@@ -67,3 +67,26 @@ def test_the_sheet_is_the_only_table_or_the_one_that_is_named(tmp_path):
         read_table(path, sheet="Aprl")
     with pytest.raises(InvalidInput, match=r"sheet 'Blank' .* has no header"):
         read_table(path, sheet="Blank")
+
+
+def test_an_error_reads_as_it_would_in_the_sheets_csv(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate([["date", "share", "load"], *(["2026-03-02", 0.1234567890123, 2] for _ in range(3))]):
+            sheet.write_row(at, 0, row)
+        sheet.write_formula("B3", "=1/0", value="#DIV/0!")
+        sheet.write_formula("C4", "=NA()", value="#N/A")
+    table = read_table(path)
+    assert table["share"].to_list() == ["0.1234567890123", "#DIV/0!", "0.1234567890123"]
+    assert to_numbers(table["load"]).to_list() == [2, 2, None]
+    with pytest.raises(InvalidInput, match="row 2: '#DIV/0!' is not a number"):
+        to_numbers(table["share"])
+
+
+def test_a_stray_cell_in_the_far_corner_is_refused_before_the_sheet_is_loaded(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["date", "load"])
+        sheet.write("XFD10000", 1)
+    with pytest.raises(InvalidInput, match="column XFD and row 10,000"):
+        read_table(path)

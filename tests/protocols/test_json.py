@@ -81,6 +81,11 @@ def test_a_faulty_body_is_refused_with_its_cause(stack, http):
         (b'{"metric": "cpu", "value": "high"}', 400, "not a JSON number"),
         (b'{"metric": "cpu", "value": 1, "timestamp": "soon"}', 400, "'soon'"),
         (b'{"metric": "cpu", "value": 1, "timestamp": [1]}', 400, "timestamp"),
+        (b'{"metric": "cpu", "value": 1, "timestamp": "03/04/2026"}', 400, "row 0, '03/04/2026' may have the day or"),
+        (b'{"metric": "cpu", "value": 1, "timestamp": "03/04/2026"}', 400, "month first. Write times like"),
+        (b'{"metric": "cpu", "value": 1, "time": "2026-03-02T09:00:00Z"}', 400, "'time' holds a time"),
+        (b'{"metric": "cpu", "value": 1, "Timestamp": 1772442000}', 400, "'Timestamp' holds a time"),
+        (b'{"metric": "cpu", "value": 1, "timestamp": {"$date": 1772442000000}}', 400, "holds a time"),
         (b'{"a_b": 1, "a": {"b": 2}}', 400, "two fields named 'a_b'"),
         (b'{"metric": "\xff"}', 400, "not UTF-8"),
         (b'{"metric": "\\ud800"}', 400, "not UTF-8"),
@@ -129,3 +134,13 @@ def test_a_taken_port_is_named(stack):
     address = http_address(stack.address)
     with socket.create_server(split_address(address)), pytest.raises(InvalidInput, match=f"listen on {address}"):
         stack.start("ingest")
+
+
+def test_an_event_whose_time_has_another_name_does_not_get_that_of_its_arrival(http):
+    assert "holds a time" in http.post("/v1/events/jobs", json={"@timestamp": ROW["timestamp"]}).text
+    assert http.post("/v1/events/jobs", json={"time": 0.25}).json()["stored"] == 1
+
+
+@pytest.mark.parametrize("until", ["2026-03-02T11:00:00+01:00", "2026-03-02T11:00+0100", "2026-03-02 10:00"])
+def test_the_plus_of_an_offset_needs_no_escape(http, until):
+    assert http.post(f"/v1/samples?complete_until={until}", json=ROW).status_code == 200

@@ -114,3 +114,9 @@ def test_the_command(stack):
     assert "ann, bo" in describe("logins").stdout
     assert "\\x1b[31m" in describe("a*b{").stdout
     assert "Did you mean 'logins'" in describe("login", status=2).stderr
+
+
+def test_a_metric_that_has_only_been_quiet_of_late_is_not_taken_for_a_constant(tmp_path):
+    with Stack(tmp_path) as stack:
+        stack.start("ingest").client.write_samples(rows("sales", np.arange(1000) == 300), backfill=True)
+        assert stack.client.describe_metric("sales").varies

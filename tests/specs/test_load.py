@@ -4,6 +4,7 @@ from askew.data.time import DAY
 from askew.errors import InvalidInput
 from askew.specs import complete_monitor
 from askew.specs.load import load_config
+from askew.specs.templates import check_template
 from askew.v1 import spec_pb2 as pb
 
 MONITOR = "monitors:\n  - name: cpu\n    metric: cpu_usage\n    window: 10s\n"
@@ -99,3 +100,33 @@ def test_a_bad_webhook_is_not_repeated(load, setting):
     with pytest.raises(InvalidInput) as error:
         load("receivers: [{name: chat, slack: {" + setting + "}}]")
     assert "T0PSECRET" not in str(error.value)
+
+
+def laughs(first, link, levels=12):
+    lines = [f"a{n}: &a{n} {link.format(', '.join([f'*a{n - 1}'] * 9))}" for n in range(1, levels)]
+    return "\n".join([f"a0: &a0 {first}", *lines, f"monitors: [*a{levels - 1}]"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (laughs("[x]", "[{}]"), "over 1,000,000 values"),
+        (laughs("{name: x}", "{{<<: [{}]}}"), "over 1,000,000 values"),
+        (laughs("x" * 30_000, "[{}]", 4), "or 16 MiB"),
+        ("monitors: &all [*all]", "an alias stands inside what it names"),
+        ("monitors: [&one {<<: *one}]", "an alias stands inside what it names"),
+        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(50)), "nested over 32 deep"),
+        ("monitors: " + "[" * 100_000, "nested over 32 deep"),
+        ("#" * ((16 << 20) + 1), "is over 16 MiB"),
+    ],
+    ids=lambda given: given[:12],
+)
+def test_a_file_that_is_too_large_or_deep_is_refused_unread(tmp_path, text, cause):
+    (tmp_path / "askew.yml").write_text(text)
+    with pytest.raises(InvalidInput, match=cause):
+        load_config(tmp_path / "askew.yml")
+
+
+def test_a_template_cannot_double_a_text_over_and_over():
+    with pytest.raises(InvalidInput, match="lists inside lists"):
+        check_template("{{ " + "[" * 12 + r"'\\'" + "]|lower" * 12 + " }}")

@@ -1,5 +1,7 @@
 """Drives the engine as the log would, with times in seconds from a Monday midnight."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -92,6 +94,24 @@ class Log:
             after_downtime,
             streams,
             [name for name in completed if name in self._streams],
+        )
+
+
+class SelectingLog(Log):
+    def __init__(self, *wanted):
+        super().__init__()
+        self._wanted = wanted
+
+    def batch(self, rows=(), **options):
+        batch = super().batch(rows, **options)
+        handles = self._catalog.handles_of
+        parts = [replace(one.samples, series=handles(name)[one.samples.series]) for name, one in batch.metrics.items()]
+        under = self._catalog.names_under(batch.complete_metrics, self._wanted)
+        return replace(
+            batch,
+            metrics=self._catalog.split(Samples.join(parts), self._wanted) if parts else {},
+            complete_metrics={*batch.complete_metrics, *under},
+            complete_names=under,
         )
 
 

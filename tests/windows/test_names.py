@@ -1,30 +1,9 @@
 """Under a selector of several names, each keeps what it would have as a monitor's only metric."""
 
-from dataclasses import replace
-
 import pytest
 
-from askew.data.samples import Samples
 from askew.v1.finding_pb2 import CAUSE_STALL
-from tests.support.timeline import Log, Watching, Windowing, seconds_of
-
-
-class SelectingLog(Log):
-    def __init__(self, *wanted):
-        super().__init__()
-        self._wanted = wanted
-
-    def batch(self, rows=(), **options):
-        batch = super().batch(rows, **options)
-        handles = self._catalog.handles_of
-        parts = [replace(one.samples, series=handles(name)[one.samples.series]) for name, one in batch.metrics.items()]
-        under = self._catalog.names_under(batch.complete_metrics, self._wanted)
-        return replace(
-            batch,
-            metrics=self._catalog.split(Samples.join(parts), self._wanted) if parts else {},
-            complete_metrics={*batch.complete_metrics, *under},
-            complete_names=under,
-        )
+from tests.support.timeline import SelectingLog, Watching, Windowing, seconds_of
 
 
 def selecting(metric="*", by=("metric", "host"), **keys):

@@ -1,7 +1,7 @@
 """Which metrics are stored, how much of each, and what they look like."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ _DETAILED_AT_ONCE = 500
 _BYTES_PER_PAGE = 1 << 20
 # A metric's type and interval are told from about this many of the newest samples, of this many of its series.
 _PROBE_SAMPLES, _PROBE_SERIES = 200, 8
+_SAMPLES_OF_A_STILL_METRIC = 10_000
 _COUNTER_ENDINGS = ("_total", ".total", "_count", "_sum")
 # With no such name, only this many rises tell a counter from a gauge that happens to be climbing.
 _RISES_OF_A_COUNTER = 20
@@ -93,13 +94,25 @@ class Inventory:
         return suggest(name or selector, sorted(stored))
 
     def _add_details(self, metrics: Sequence[tuple[_Metric, pb.MetricInfo]]) -> None:
+        for metric, info in metrics:
+            labels, (_, positions) = self._catalog.labels[info.name], self._catalog.places(metric.handles)
+            info.labels.extend(_label_infos(map(labels.__getitem__, positions.tolist())))
+        for info, samples in self._probes(metrics, lambda _: _PROBE_SAMPLES):
+            _characterise(info, samples)
+        # One that is mostly zero, such as a count of sales or crashes, may only have been quiet of late.
+        still = [one for one in metrics if not one[1].varies and _further(one[1].stored) > _PROBE_SAMPLES]
+        for info, samples in self._probes(still, _further) if still else ():
+            info.varies = bool(np.diff(samples.values)[samples.series[1:] == samples.series[:-1]].any())
+
+    def _probes(
+        self, metrics: Sequence[tuple[_Metric, pb.MetricInfo]], count: Callable[[pb.DescribeMetricResponse], int]
+    ) -> Iterator[tuple[pb.MetricInfo, Samples]]:
+        """Give about so many of the newest samples of a few series of each metric, by series and then time."""
         # Each read goes through all recent samples, so metrics that need a like span of time share one.
         latest = max(info.stored.newest.ToNanoseconds() for _, info in metrics)
         alike = defaultdict(list)
         for metric, info in metrics:
-            labels, (_, positions) = self._catalog.labels[info.name], self._catalog.places(metric.handles)
-            info.labels.extend(_label_infos([labels[position] for position in positions.tolist()]))
-            start = _probe_start(info.stored)
+            start = _probe_start(info.stored, count(info.stored))
             alike[(latest - start).bit_length()].append((start, self._probed(metric.handles), metric.number, info))
         for group in alike.values():
             starts = np.full(len(self._catalog.metrics), LATEST)
@@ -110,7 +123,7 @@ class Inventory:
             samples = samples[np.lexsort((samples.times, samples.series, numbers[samples.series]))]
             owners = numbers[samples.series]
             for _, _, number, info in group:
-                _characterise(info, samples[slice(*np.searchsorted(owners, [number, number + 1]).tolist())])
+                yield info, samples[slice(*np.searchsorted(owners, [number, number + 1]).tolist())]
 
     def _probed(self, handles: Ints) -> Ints:
         """Choose series that are still sending, from few enough blocks that reading them is quick."""
@@ -133,12 +146,16 @@ def _summed(extents: Records, series_count: int) -> pb.DescribeMetricResponse | 
     )
 
 
-def _probe_start(stored: pb.DescribeMetricResponse) -> int:
+def _further(stored: pb.DescribeMetricResponse) -> int:
+    return min(stored.sample_count, _SAMPLES_OF_A_STILL_METRIC) // stored.series_count
+
+
+def _probe_start(stored: pb.DescribeMetricResponse, count: int) -> int:
     oldest, newest = stored.oldest.ToNanoseconds(), stored.newest.ToNanoseconds()
-    return max(oldest, newest - (newest - oldest) * _PROBE_SAMPLES * stored.series_count // stored.sample_count)
+    return max(oldest, newest - (newest - oldest) * count * stored.series_count // stored.sample_count)
 
 
-def _label_infos(series: Sequence[Labels]) -> Iterator[pb.FieldInfo]:
+def _label_infos(series: Iterable[Labels]) -> Iterator[pb.FieldInfo]:
     values: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for (name, value), count in Counter(pair for labels in series for pair in labels.items()).items():
         values[name][value] = count

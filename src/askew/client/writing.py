@@ -20,6 +20,7 @@ from askew.v1.ingest_pb2 import WriteSamplesRequest, WriteSamplesResponse
 _ROWS_PER_WRITE, _FEW_ROWS = 100_000, 500
 _BYTES_PER_WRITE = 1 << 25
 _MOST_HANDLES_KEPT = 2_000_000
+_SHORT_RUN, _RUN_RATIO = 20_000, 8
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class _Known:
     hashes: Array
     names: pl.DataFrame
     handles: Ints
+
+    def __len__(self) -> int:
+        return len(self.handles)
 
     def look_up(self, names: pl.DataFrame, hashes: Array) -> Ints:
         """Return each row's handle, or 0."""
@@ -50,7 +54,8 @@ def rows_per_write(names: pl.DataFrame) -> int:
 class SampleWriter:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._known: dict[tuple[str, ...], _Known] = {}
+        # By the frame's columns. Each run is several times as long as the next, so adding series copies few others.
+        self._known: dict[tuple[str, ...], list[_Known]] = {}
 
     def write(self, frame: Any, *, backfill: bool, complete_until: int | None, timezone: str) -> WriteResult:
         if backfill and complete_until is not None:
@@ -90,9 +95,12 @@ class SampleWriter:
         """`each` picks every row's name."""
         request, columns = WriteSamplesRequest(), tuple(names.columns)
         request.CopyFrom(blank)
-        known, hashes = self._known.get(columns), names.hash_rows().to_numpy()
-        series = known.look_up(names, hashes) if known else np.zeros(len(names), np.int64)
-        request.store_id = known.store_id if known else ""
+        known, hashes = self._known.get(columns, []), names.hash_rows().to_numpy()
+        series = np.zeros(len(names), np.int64)
+        for run in known:
+            if (series := series + (series == 0) * run.look_up(names, hashes)).all():
+                break
+        request.store_id = known[0].store_id if known else ""
         new = np.flatnonzero(series == 0)
         if len(new):
             numbers, examples = number_rows(names[new])
@@ -104,7 +112,7 @@ class SampleWriter:
         try:
             reply = self._connection.call("ingest", self._connection.ingest.WriteSamples, request)
         except LostPlace:
-            if known is None:
+            if not known:
                 raise
             self._known.clear()
             return self._send(blank, names, rows, each)
@@ -113,9 +121,12 @@ class SampleWriter:
             self._remember(_Known(reply.store_id, hashes[new[given]], names[new[given]], handles[given]), known)
         return reply
 
-    def _remember(self, new: _Known, old: _Known | None) -> None:
-        parts = [old, new] if old and old.store_id == new.store_id and len(old.handles) < _MOST_HANDLES_KEPT else [new]
+    def _remember(self, new: _Known, old: list[_Known]) -> None:
+        are_of_use = old and old[0].store_id == new.store_id and sum(map(len, old)) < _MOST_HANDLES_KEPT
+        runs, parts = list(old) if are_of_use else [], [new]
+        while runs and len(runs[-1]) <= max(_SHORT_RUN, _RUN_RATIO * sum(map(len, parts))):
+            parts.insert(0, runs.pop())
         hashes = np.concatenate([part.hashes for part in parts])
         order = np.argsort(hashes, kind="stable")
         names, handles = pl.concat([part.names for part in parts]), np.concatenate([part.handles for part in parts])
-        self._known[tuple(names.columns)] = _Known(new.store_id, hashes[order], names[order], handles[order])
+        self._known[tuple(names.columns)] = [*runs, _Known(new.store_id, hashes[order], names[order], handles[order])]

@@ -141,7 +141,7 @@ def sample_roles(table: pl.DataFrame, choices: Choices) -> Roles:
         raise InvalidInput("Each of several --value columns is its own metric, so there can be no other metric name.")
     if choices.metric and metric:
         raise InvalidInput(f"The file has a column {metric!r}. Leave out --metric, or add --ignore {metric}.")
-    if not (choices.metric or metric) and values[0].lower() in _VALUE_NAMES:
+    if not (choices.metric or metric) and len(values) == 1 and values[0].lower() in _VALUE_NAMES:
         raise InvalidInput("The file has no column 'metric'. Name the metric with --metric NAME.")
     labels = [name for name in others if name not in values]
     if clashes := [name for name in labels if name in RESERVED_LABELS]:

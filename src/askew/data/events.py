@@ -3,7 +3,6 @@
 A value is its text. A column of numbers is only a cheaper way to hold it, so 7, 7.0 and "7" are one value.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,13 +14,12 @@ import polars as pl
 from askew.data.arrays import Array, Ints
 from askew.data.cells import to_text
 from askew.data.fields import check_field_name
+from askew.data.stacking import fits_doubles, joined
 from askew.data.tables import time_column
 from askew.data.wire import fill
 from askew.errors import InvalidInput
 from askew.v1 import events_pb2
 
-# Up to here a double holds every integer.
-_EXACT = 1 << 53
 # Python splits a shorter text before polars has made its plan.
 _WORTH_A_QUERY = 30_000
 _SPLIT = pl.first().str.split("\0").explode()
@@ -63,18 +61,7 @@ class Events:
     def join(cls, parts: Sequence[Self]) -> Self:
         if len(parts) <= 1:
             return parts[0] if parts else cls.of(np.empty(0, np.int64))
-        columns = defaultdict(list)
-        for part in parts:
-            for field in part.fields:
-                columns[field.name].append(field)
-        mixed = {name for name, fields in columns.items() if not _all_of_a_kind(fields)}
-        frames = [
-            part.frame.with_columns(to_text(field) for field in part.fields if field.name in mixed)
-            if mixed
-            else part.frame
-            for part in parts
-        ]
-        return cls(pl.concat(frames, how="diagonal_relaxed", rechunk=False))
+        return cls(joined([part.frame for part in parts]))
 
     def in_order(self) -> Self:
         """Sort by time, keeping ties in order."""
@@ -95,14 +82,14 @@ class Events:
             field = into.fields.add(name=column.name)
             if column.dtype == pl.Int64 and not column.has_nulls():
                 fill(field, integers=column.to_numpy())
-            elif _fits_doubles(column):
+            elif fits_doubles(column):
                 fill(field, numbers=column.cast(pl.Float64).to_numpy())
             else:
                 texts = to_text(column).fill_null("")
                 distinct = texts.unique(maintain_order=True)
-                joined = distinct.str.join("\0")[0] + "\0"
-                if joined.count("\0") == len(distinct):
-                    field.joined_texts = joined
+                packed = distinct.str.join("\0")[0] + "\0"
+                if packed.count("\0") == len(distinct):
+                    field.joined_texts = packed
                 else:
                     field.texts.extend(distinct.to_list())
                 if len(distinct) < len(texts):
@@ -114,10 +101,10 @@ def decode_field(field: events_pb2.Field) -> pl.Series:
         return pl.Series(field.name, np.asarray(field.integers, np.int64))
     if field.numbers:
         return pl.Series(field.name, np.asarray(field.numbers), nan_to_null=True)
-    if len(joined := field.joined_texts) > _WORTH_A_QUERY:
-        texts = pl.Series(field.name, [joined[:-1]], pl.String).to_frame().select(_SPLIT).to_series()
+    if len(packed := field.joined_texts) > _WORTH_A_QUERY:
+        texts = pl.Series(field.name, [packed[:-1]], pl.String).to_frame().select(_SPLIT).to_series()
     else:
-        texts = pl.Series(field.name, joined.split("\0")[:-1] or field.texts[:], pl.String)
+        texts = pl.Series(field.name, packed.split("\0")[:-1] or field.texts[:], pl.String)
     texts = _without_empty(texts)
     return texts[np.asarray(field.codes).view(np.uint32)] if field.codes else texts
 
@@ -125,14 +112,6 @@ def decode_field(field: events_pb2.Field) -> pl.Series:
 def _without_empty(texts: pl.Series) -> pl.Series:
     empty = texts == ""
     return texts.set(empty.fill_null(False), None) if empty.any() else texts
-
-
-def _fits_doubles(column: pl.Series) -> bool:
-    return column.dtype == pl.Float64 or (column.dtype == pl.Int64 and column.is_between(-_EXACT, _EXACT).all())
-
-
-def _all_of_a_kind(columns: Sequence[pl.Series]) -> bool:
-    return len({column.dtype for column in columns}) == 1 or all(map(_fits_doubles, columns))
 
 
 def _flattened(column: pl.Series) -> Iterator[pl.Series]:

@@ -17,10 +17,11 @@ from typing import IO, Any
 import polars as pl
 
 from askew.data.delimited import delimited_pieces
-from askew.data.frames import joined, unnested
+from askew.data.frames import unnested
 from askew.data.json_lines import parse_json_lines
 from askew.data.lines import line_blocks
 from askew.data.saving import check_writable, write_table
+from askew.data.stacking import joined
 from askew.errors import AskewError, InvalidInput
 
 __all__ = ["READABLE", "Table", "check_writable", "read_table", "write_table"]

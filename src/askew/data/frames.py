@@ -1,7 +1,7 @@
 """Frames from callers, and back in the kind that they gave. Neither way needs pyarrow."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -12,7 +12,6 @@ import numpy as np
 import polars as pl
 
 from askew.data.arrays import Array
-from askew.data.cells import to_text
 from askew.data.events import Events
 from askew.errors import InvalidInput, suggest
 
@@ -60,25 +59,6 @@ def find_column(frame: pl.DataFrame, names: Sequence[str]) -> str | None:
         if found:
             return found[0]
     return None
-
-
-def joined(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Stack the pieces of a table. A column whose types no one type holds exactly becomes text."""
-    schema = frames[0].schema
-    if all(frame.schema == schema for frame in frames[1:]):
-        return pl.concat(frames) if len(frames) > 1 else frames[0]
-    parts = defaultdict(list)
-    for column in (column for frame in frames for column in frame if column.dtype != pl.Null):
-        parts[column.name].append(column)
-    mixed = {
-        name for name, own in parts.items() if len({one.dtype for one in own}) > 1 and not all(map(_is_exact, own))
-    }
-    alike = (pl.DataFrame([to_text(one) if one.name in mixed else one for one in frame]) for frame in frames)
-    return pl.concat(alike, how="diagonal_relaxed")
-
-
-def _is_exact(column: pl.Series) -> bool:
-    return column.dtype == pl.Float64 or (column.dtype == pl.Int64 and column.is_between(-(2**53), 2**53).all())
 
 
 def unnested(table: pl.DataFrame) -> pl.DataFrame:

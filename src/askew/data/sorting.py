@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
-from askew.data.frames import joined
 from askew.data.spool import Place, Spool
+from askew.data.stacking import joined
 
 _MERGED_AT_ONCE = 16
 _BLOCKS_PER_PIECE = 4

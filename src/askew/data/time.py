@@ -26,6 +26,7 @@ LATEST = 5_680_281_600 * SECOND
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"y": YEAR, "mo": MONTH, "w": WEEK, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND}
+_LONGEST_TEXT = 100
 _PART = re.compile(r"(\d+(?:\.\d+)?) ?(mo|ms|[ywdhms]) ?")
 
 
@@ -37,9 +38,10 @@ def parse_duration(text: str) -> int:
     """
     if text == "never":
         return NEVER
-    if not re.fullmatch(f"(?:{_PART.pattern})+", text):
+    if len(text) > _LONGEST_TEXT or not re.fullmatch(f"(?:{_PART.pattern})+", text):
         raise InvalidInput(
-            f"{text!r} is not a duration. Write a number and a unit, such as 10s, 5m, 1h, 91d, 1w or 1y."
+            f"{text[:_LONGEST_TEXT]!r} is not a duration. "
+            "Write a number and a unit, such as 10s, 5m, 1h, 91d, 1w or 1y."
         )
     duration = int(sum(Decimal(number) * _UNITS[unit] for number, unit in _PART.findall(text)))
     if duration > NEVER:

@@ -117,14 +117,17 @@ class Backfill:
 
     def _store(self, selector: SeriesSelector, page: Sequence[Mapping[str, Any]], start: int, end: int) -> None:
         names, labels, points, tally = [], [], [], self.tally
-        for series in page:
-            own = {**self.added_labels, **series["metric"]}
-            name, own = own.pop("__name__"), with_free_names(own)
-            if selector.takes_labels(own):
-                tally.left_out["native histogram"] += len(series.get("histograms", ()))
-                names.append(name)
-                labels.append(own)
-                points.append(np.array(series.get("values", ()), np.float64).reshape(-1, 2))
+        try:
+            for series in page:
+                own = {**self.added_labels, **series["metric"]}
+                name, own = own.pop("__name__"), with_free_names(own)
+                if selector.takes_labels(own):
+                    tally.left_out["native histogram"] += len(series.get("histograms", ()))
+                    names.append(name)
+                    labels.append(own)
+                    points.append(np.array(series.get("values", ()), np.float64).reshape(-1, 2))
+        except (KeyError, TypeError, ValueError):
+            raise InvalidInput(f"{self._prometheus.url} gave series in another form than the query API's.") from None
         if not points:
             return
         (seconds, values), owners = np.concatenate(points).T, np.arange(len(points)).repeat(list(map(len, points)))

@@ -11,10 +11,11 @@ from typing import Any
 import httpx
 from ruamel.yaml import YAML
 
+from askew.data.hosts import is_loopback
 from askew.data.patterns import choices_of
+from askew.data.secrets import secret
 from askew.data.selector import NAME_LABEL, LabelMatcher, SeriesSelector
 from askew.errors import InvalidInput, Unavailable
-from askew.specs.receivers import is_loopback
 
 LARGEST_REPLY = 32 << 20
 _PAUSES = (1, 2, 4, 8, 15)  # seconds before each further try
@@ -45,7 +46,7 @@ class Prometheus:
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1/",
             headers={name: value for name, value in headers.items() if value},
-            auth=(user, os.environ.get("ASKEW_PROMETHEUS_PASSWORD", "")) if user else None,
+            auth=(user, secret("ASKEW_PROMETHEUS_PASSWORD")) if user else None,
             timeout=_TIMEOUT,
             trust_env=not is_loopback(base.host),
         )
@@ -163,7 +164,7 @@ def _checked(url: str) -> httpx.URL:
 
 
 def _header(variable: str) -> str:
-    value = os.environ.get(variable, "").strip()
+    value = secret(variable).strip()
     if not (value.isascii() and value.isprintable()):
         raise InvalidInput(f"{variable} may hold only printable ASCII characters.")
     return value

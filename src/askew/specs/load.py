@@ -1,6 +1,5 @@
 """Reading askew.yml. The messages under `Config` decide which keys exist."""
 
-import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,13 +9,13 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from askew.data.enums import number_of
+from askew.data.secrets import secret
 from askew.data.time import parse_duration
 from askew.errors import InvalidInput, suggest
+from askew.specs.documents import compose
 from askew.specs.inputs import SPELLINGS
 from askew.specs.monitors import complete_monitors
 from askew.specs.problems import SpecError, Where, inside
@@ -44,7 +43,7 @@ def load_config(path: Path, *, routing: bool = True) -> Config:
 @contextmanager
 def read_file(path: Path, into: Message, only: Collection[str] | None = None) -> Iterator[None]:
     """Fill a message from YAML. Errors, also those of the block that checks it, give the file, the line and the key."""
-    root = _compose(path)
+    root = compose(path)
     if root is None:
         hint = "To remove every monitor, write `monitors: []`." if isinstance(into, Config) else "Add to it first."
         raise InvalidInput(f"{path} is empty. {hint}")
@@ -96,29 +95,16 @@ def assign(message: Message, key: str, text: str) -> None:
         setattr(message, key, value)
 
 
-def _compose(path: Path) -> Node | None:
-    # Nodes keep each value as written, and its line: `NO` stays Norway and `007` keeps its zeros.
-    try:
-        root: Node | None = YAML(typ="safe", pure=True).compose(path.read_bytes())
-    except OSError as error:
-        raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
-    except MarkedYAMLError as error:
-        raise InvalidInput(f"{path}:{error.problem_mark.line + 1}: this is not valid YAML: {error.problem}.") from None
-    except (YAMLError, RecursionError):
-        raise InvalidInput(f"{path} is not YAML text. Save it as UTF-8.") from None
-    return root
-
-
-def _entries(node: Node, depth: int = 0) -> Mapping[str, tuple[Node, Node]]:
+def _entries(node: Node) -> Mapping[str, tuple[Node, Node]]:
     """Return a mapping's key and value nodes by key, with `<<` merges resolved."""
-    if not isinstance(node, MappingNode) or depth > 8:
+    if not isinstance(node, MappingNode):
         raise InvalidInput("should be a set of `key: value` pairs.")
     merged: dict[str, tuple[Node, Node]] = {}
     own: dict[str, tuple[Node, Node]] = {}
     for key, value in node.value:
         if key.tag == _MERGE:
             for source in reversed(value.value) if isinstance(value, SequenceNode) else [value]:
-                merged |= _entries(source, depth + 1)
+                merged |= _entries(source)
         elif not isinstance(key, ScalarNode):
             raise InvalidInput("has a key that is not plain text.")
         elif key.value in own:
@@ -190,9 +176,11 @@ def _expand(match: re.Match[str]) -> str:
     escaped, name = match.groups()
     if escaped:
         return match[0][1:]
-    if not os.environ.get(name):
-        raise InvalidInput(f"the environment variable {name} is not set. Export it, then run this again.")
-    return os.environ[name]
+    if not (value := secret(name)):
+        raise InvalidInput(
+            f"the environment variable {name} is not set. Export it, or {name}_FILE, then run this again."
+        )
+    return value
 
 
 def _line_of(node: Node, where: Where) -> int:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from google.protobuf.message import Message
 
+from askew.data.hosts import is_loopback
 from askew.data.time import MINUTE, NEVER, SECOND, WEEK, format_duration, zone_named
 from askew.specs.problems import SpecError, inside, require, require_known_enums, require_name
 from askew.v1 import receiver_pb2 as pb
@@ -59,10 +60,6 @@ def complete_duration(message: Message, key: str, default: int, least: int, most
         duration.FromNanoseconds(default)
     bounds = f"at least {format_duration(least)}" + f" and at most {format_duration(most)}" * (most < NEVER)
     require(least <= duration.ToNanoseconds() <= most, key, f"must be {bounds}.")
-
-
-def is_loopback(host: str | None) -> bool:
-    return host in ("localhost", "::1") or bool(re.fullmatch(r"127(\.\d+){3}", host or ""))
 
 
 def require_url(text: str, key: str, *, carries_secret: bool = False) -> None:

@@ -25,6 +25,7 @@ _NODES = (
     *(nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not, nodes.Concat),
     *(nodes.Add, nodes.Sub, nodes.Mul, nodes.Div, nodes.Neg),
 )
+_LISTS = (nodes.List, nodes.Tuple)
 _FILTERS = (
     *("abs", "capitalize", "default", "dictsort", "float", "int", "length"),
     *("lower", "title", "trim", "truncate", "upper", "urlencode"),
@@ -83,6 +84,9 @@ def _check_tree(tree: nodes.Template) -> None:
             )
         if isinstance(node, nodes.For) and (node.recursive or node.find(nodes.For)):
             raise InvalidInput("may not have a loop inside a loop.")
+        # Each time that a list is written as text, its backslashes double.
+        if isinstance(node, _LISTS) and any(inner.find(_LISTS) for inner in node.find_all(_LISTS)):
+            raise InvalidInput("may not have lists inside lists more than two deep.")
         if isinstance(node, nodes.Filter) and node.name not in _SANDBOX.filters:
             raise InvalidInput(f"there is no filter {node.name!r}. {suggest(node.name, _SANDBOX.filters)}")
     for name in sorted(meta.find_undeclared_variables(tree) - VARIABLES.keys()):

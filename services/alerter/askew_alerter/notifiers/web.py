@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from askew.data.hosts import is_loopback
 from askew.data.time import SECOND
-from askew.specs.receivers import is_loopback
 from askew_alerter.notifiers.base import DeliveryError, Notifier
 
 # It would log every URL.

@@ -27,6 +27,10 @@ _TYPES = (JSON, "application/x-ndjson", "application/jsonl")
 _OPTIONS = ("backfill", "complete_until", "timezone")
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
+_TIME_NAME = re.compile(r"@?timestamp(?:_.*)?|(?:date)?time|ts", re.IGNORECASE)
+_TIME_TEXT = re.compile(r"\d{4}-\d\d-\d\d[T ]|\d{10}")
+# An offset's plus sign reads as a space in a URL.
+_LOST_PLUS = re.compile(r"(?<=[T ]\d\d:\d\d)(:[\d.]+)? (?=\d\d(?::?\d\d)?$)")
 _PLAIN, _TEXT = frozenset({str, int, float, bool}), frozenset({str})
 
 
@@ -72,6 +76,7 @@ def encode_samples(
         names = tuple(row.items())
         series.append(handles.get(names) or new.setdefault(names, -1 - len(new)))
     for labels in map(dict, new):
+        _refuse_misnamed_time(labels)
         into.new_series.add(metric=labels.pop("metric", ""), labels=labels)
     Samples(np.array(series, np.int64), times, np.array(values, np.float64)).encode(into.samples)
     return list(new)
@@ -132,6 +137,7 @@ def _timing(options: Mapping[str, str]) -> dict[str, Any]:
     if (backfill := options.get("backfill", "false")) not in ("", "true", "false"):
         raise InvalidInput("The option `backfill` must be true or false.")
     until = options.get("complete_until")
+    until = until and _LOST_PLUS.sub(r"\1+", until)
     return {
         "backfill": backfill != "false",
         "complete_until": None if until is None else stamp(parse_time(until, options.get("timezone", "UTC"))),
@@ -141,8 +147,19 @@ def _timing(options: Mapping[str, str]) -> dict[str, Any]:
 def _take_times(rows: Sequence[Row], options: Mapping[str, str], now: int) -> Ints:
     cells = [row.pop("timestamp", None) for row in rows]
     if all(cell is None for cell in cells):
+        _refuse_misnamed_time(rows[0] if rows else {})
         return np.full(len(rows), now)
     return read_times(cells, options.get("timezone", "UTC"))
+
+
+def _refuse_misnamed_time(row: Row) -> None:
+    """The row would get the time of its arrival, and as a label this would make a series of each sample."""
+    for name in filter(_TIME_NAME.fullmatch, row):
+        if _TIME_TEXT.match(text_of(row[name])):
+            raise InvalidInput(
+                f"{name[:60]!r} holds a time. If it is the row's own, call it `timestamp`, or name it in a Kafka "
+                "topic's `time`. If it is not, give it another name."
+            )
 
 
 def read_times(cells: Sequence[Any], timezone: str) -> Ints:
@@ -150,7 +167,15 @@ def read_times(cells: Sequence[Any], timezone: str) -> Ints:
     from askew.data.frames import to_polars
     from askew.data.timestamps import to_times
 
-    times = to_times(to_polars({"timestamp": cells}).to_series(), timezone)
+    try:
+        times = to_times(to_polars({"timestamp": cells}).to_series(), timezone)
+    except InvalidInput as error:
+        # Here rows count from 0, and there are no options of the command line.
+        fault = re.sub(
+            r"^Column 'timestamp', row (\d+):", lambda row: f"The time of row {int(row[1]) - 1},", str(error)
+        )
+        fault = re.sub(r"(?<=\.) [^.']* --\w[^']*$", " Write times like 2026-03-02T09:00:00Z.", fault)
+        raise InvalidInput(fault) from None
     # Beside rows that have a time, one without is a mistake, and time 0 has it refused.
     return times.fill_null(0).to_numpy()
 
