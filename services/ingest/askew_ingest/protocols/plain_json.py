@@ -172,7 +172,7 @@ def read_times(cells: Sequence[Any], timezone: str) -> Ints:
     except InvalidInput as error:
         # Here rows count from 0, and there are no options of the command line.
         fault = re.sub(
-            r"^Column 'timestamp', row (\d+):", lambda row: f"The time of row {int(row[1]) - 1},", str(error)
+            r"^Column 'timestamp', row (\d+):", lambda row: f"The `timestamp` of row {int(row[1]) - 1},", str(error)
         )
         fault = re.sub(r"(?<=\.) [^.']* --\w[^']*$", " Write times like 2026-03-02T09:00:00Z.", fault)
         raise InvalidInput(fault) from None
