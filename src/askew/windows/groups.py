@@ -1,6 +1,7 @@
 """Dense numbers for the groups of one input."""
 
 import json
+import threading
 from collections.abc import Callable, Container, Iterable, Sequence
 
 import numpy as np
@@ -67,11 +68,12 @@ class ByGroup:
 
     def __init__(self, dtype: DTypeLike) -> None:
         self._keys: Sequence[Key] = ()
-        self._known = Growing(dtype)
+        self._known, self._lock = Growing(dtype), threading.Lock()
 
     def of(self, keys: Sequence[Key], work_out: Callable[[Sequence[Key]], ArrayLike]) -> Array:
-        if keys is not self._keys:
-            self._keys, self._known = keys, Growing(self._known.values.dtype)
-        if new := keys[len(self._known) :]:
-            self._known.extend(work_out(new))
-        return self._known.values
+        with self._lock:
+            if keys is not self._keys:
+                self._keys, self._known = keys, Growing(self._known.values.dtype)
+            if new := keys[len(self._known) :]:
+                self._known.extend(work_out(new))
+            return self._known.values
