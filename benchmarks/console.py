@@ -31,6 +31,7 @@ monitors:
 """
 WINDOW, HISTORY, ROWS_PER_WRITE, REPEATS = 10 * SECOND, 400, 500_000, 9
 VALUES = "document.querySelector('.plot').data.find((trace) => trace.name === 'Value').y"
+SKETCHED = "() => document.querySelector('.plot > *') && performance.now()"
 DRAWN = "() => document.querySelector('.figures:not([aria-busy]) .plot') && performance.now()"
 
 
@@ -130,9 +131,10 @@ def month(hosts, windows):
         site.client.train("cpu")
         site.write(HISTORY, HISTORY + windows)
         site.settle()
-        page, loads, clicks = browser.new_page(base_url=site.url), [], []
+        page, sketches, loads, clicks = browser.new_page(base_url=site.url), [], [], []
         for _ in range(REPEATS + 1):
             page.goto("/monitors/cpu?l.host=host-0&last=30d", wait_until="commit")
+            sketches.append(page.wait_for_function(SKETCHED).json_value())
             loads.append(page.wait_for_function(DRAWN).json_value())
             for span in ("15m", "30d"):
                 began = page.evaluate(f"document.querySelector('[data-last=\"{span}\"]').click(), performance.now()")
@@ -141,7 +143,8 @@ def month(hosts, windows):
         kept = len(set(site.spikes.values()) & set(page.evaluate(VALUES)))
         what = f"{windows:,} windows, one of {hosts} series"
         report(f"{what}: from a click", clicks, f"; {kept} of {len(site.spikes)} spikes drawn")
-        report(f"{what}: from its address", loads[1:], f"; {loads[0]:,.0f} ms with an empty cache")
+        for stage, taken in (("first seen", sketches), ("zoomable", loads)):
+            report(f"{what}: {stage}", taken[1:], f"; {taken[0]:,.0f} ms with an empty cache")
 
 
 def run(hosts=100_000, month_hosts=32, month_windows=259_200):

@@ -2,6 +2,7 @@ import httpx
 import pytest
 
 from askew.demo.receivers import SlackInbox
+from tests.console.depot import BrokenInbox, Depot
 from tests.console.shop import Shop
 from tests.support.stack import Stack
 
@@ -18,6 +19,19 @@ def shop(tmp_path_factory):
 
 @pytest.fixture
 def web(shop):
-    """A client that says what a browser says on one of the console's own pages."""
-    with httpx.Client(base_url=shop.url, headers={"Origin": shop.url}, trust_env=False, timeout=120) as client:
+    with _own_page(shop.url) as client:
         yield client
+
+
+@pytest.fixture
+def depot(stack):
+    chat, pager = BrokenInbox(), BrokenInbox()
+    with chat.running(), pager.running():
+        depot = Depot(stack, chat, pager)
+        with _own_page(depot.url) as depot.web:
+            yield depot
+
+
+def _own_page(url):
+    """Give a client that says what a browser says on one of the console's own pages."""
+    return httpx.Client(base_url=url, headers={"Origin": url}, trust_env=False, timeout=120)

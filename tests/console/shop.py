@@ -1,5 +1,7 @@
 """A shop that has had a bad quarter of an hour, with something for each of the console's pages."""
 
+import html
+import re
 import time
 
 import numpy as np
@@ -31,6 +33,11 @@ receivers: [{name: on-call, slack: {webhook_url: "%(webhook)s"}}]
 routes: [{to: on-call, group_wait: 0s}]
 console_url: %(url)s
 """
+
+
+def text_of(reply, status=200):
+    assert reply.status_code == status, reply.text[-600:]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text)).split())
 
 
 class Shop:

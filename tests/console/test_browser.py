@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from contextlib import contextmanager
+from datetime import datetime
+from urllib.parse import parse_qsl, urlsplit
 
 import polars as pl
 import pytest
@@ -30,11 +31,19 @@ def browser():
         yield browser
 
 
-@contextmanager
-def visiting(browser, shop, **options):
-    """Give a page. No script on it may fail, break the policy or load anything from elsewhere."""
-    with browser.new_context(base_url=shop.url, **options) as context:
-        page, faults = context.new_page(), []
+@pytest.fixture(scope="module")
+def context(browser, shop):
+    """One for all, so that plotly is compiled once."""
+    with browser.new_context(base_url=shop.url, timezone_id="Asia/Kolkata") as context:
+        yield context
+
+
+@pytest.fixture
+def page(context, shop):
+    """No script on it may fail, break the policy or load anything from elsewhere."""
+    context.clear_cookies()
+    with context.new_page() as page:
+        faults = []
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
@@ -43,10 +52,9 @@ def visiting(browser, shop, **options):
         assert faults == []
 
 
-@pytest.fixture
-def page(browser, shop):
-    with visiting(browser, shop) as page:
-        yield page
+def updated(page):
+    """Run the page's update now, where waiting for it would take seconds."""
+    page.evaluate("refresh()")
 
 
 def drawn(page, count):
@@ -80,15 +88,53 @@ def test_a_series_is_zoomed_and_follows_new_windows(shop, page):
     page.mouse.up()
     zoomed = eventually(lambda: len(values := page.evaluate(VALUES)) < 100 and values)
     assert len(zoomed) > 50
-    page.reload()
-    assert drawn(page, len(zoomed)) == zoomed
+    # The address means the same to a reader in any zone.
+    start, end = (datetime.fromisoformat(dict(parse_qsl(urlsplit(page.url).query))[key]) for key in ("from", "to"))
+    stored = shop.stack.scores("cpu_vs_orders").filter(pl.col("timestamp").is_between(start, end, closed="left"))
+    assert stored.filter(host="web-02")["value"].to_list() == zoomed
+    page.get_by_role("link", name="web-09").click()
+    page.wait_for_url("**web-09**")
+    assert drawn(page, len(zoomed)) == stored.filter(host="web-09")["value"].to_list()
 
     page.get_by_role("button", name="15m").click()
     before = drawn(page, 91)
     shop.play(shop.played + 5)
     assert eventually(lambda: (values := page.evaluate(VALUES)) != before and values)[:-5] == before[5:]
     latest = shop.stack.scores("cpu_vs_orders").filter(host="web-05")["value"][-1]
-    expect(page.get_by_role("link", name="web-05")).to_contain_text(f"{latest:.3g}, expected")
+    expect(page.get_by_role("link", name="web-05")).to_contain_text(f"{latest:.1f}, expected")
+
+
+def test_a_series_is_sketched_where_plotly_will_draw_it(shop, page):
+    held = []
+    page.route("**/plotly.js", lambda route: held.append(route))
+    page.goto(f"{CPU}?l.host=web-02", wait_until="domcontentloaded")
+    pixels = """(canvas) => {
+      const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+      const red = data.findIndex((one, at) => at % 4 === 0 && one > 200 && data[at + 1] < 60 && data[at + 3] > 250) / 4;
+      const {x, y} = canvas.getBoundingClientRect();
+      return [x + red % canvas.width, y + Math.floor(red / canvas.width)];
+    }"""
+    sketched_peak = page.locator(".plot canvas").evaluate(pixels)
+    eventually(lambda: page.evaluate("true") and held)[0].continue_()
+    expect(page.locator(".figures")).not_to_have_attribute("aria-busy", "true")
+    tops = "(all) => all.map((one) => one.getBoundingClientRect()).map(({x, y, width}) => [x + width / 2, y])"
+    drawn_peak = min(page.locator(".plot .point").evaluate_all(tops), key=lambda point: point[1])
+    assert (sketched_peak, page.locator("canvas").count()) == (pytest.approx(drawn_peak, abs=3), 0)
+
+
+def test_an_update_waits_for_a_pointer_only_while_it_moves(shop, page):
+    page.goto("/silences")
+    first = shop.client.silence(monitor="first", lasts="1h")
+    updated(page)
+    page.get_by_role("button", name="End now").hover()
+    second = shop.client.silence(monitor="second", lasts="1h")
+    updated(page)
+    assert page.get_by_role("button", name="End now").count() == 1
+    page.evaluate("lastInput -= ATTENTION_MS")
+    updated(page)
+    assert page.get_by_role("button", name="End now").count() == 2
+    for silence in (first, second):
+        shop.client.remove_silence(silence.id)
 
 
 def test_markup_stays_text_in_the_page_and_in_the_chart(shop, page):
@@ -132,7 +178,8 @@ def test_an_incident_is_handled_by_keyboard_alone(shop, page):
     tab_to("Silence…")
     page.keyboard.press("Enter")
     expect(page.get_by_role("combobox", name="What")).to_be_focused()
-    for key in ("Tab", "Tab", "x", "Enter"):
+    # Five stops lead round the dialog, and never into the page beneath it.
+    for key in ("Tab",) * 5 + ("Tab", "Tab", "x", "Enter"):
         page.keyboard.press(key)
     expect(page.locator(".toast")).to_have_text("Silenced.")
     assert [(one.by, one.note) for one in shop.client.silences()] == [("on call", "x")]
@@ -164,28 +211,30 @@ def test_an_open_page_shows_a_service_going_and_coming(shop, page):
     for service, news in (("alerter", "The alerter service is down."), (CONSOLE, "The console does not answer.")):
         shop.stack.stop(service)
         try:
+            updated(page)
             expect(page.get_by_text(news)).to_be_visible()
         finally:
             shop.stack.start(service)
-    expect(page.locator(".notice:visible")).to_have_count(0)
+    eventually(lambda: updated(page) or not page.locator(".notice:visible").count())
     expect(page.get_by_role("link", name="web-09")).to_be_visible()
 
 
-def test_no_page_is_wider_than_a_phone_and_the_theme_can_be_chosen(browser, shop):
+def test_no_page_is_wider_than_a_phone_and_the_theme_can_be_chosen(shop, page):
     incidents = [shop.incident(host=MARKUP), shop.incident("takeover"), shop.incident("frozen_page")]
     paths = ["/", "/monitors", CPU, f"{CPU}/versions", "/monitors/takeover", "/silences", "/data/stream?name=logins"]
-    with visiting(browser, shop, viewport={"width": 360, "height": 700}, color_scheme="dark") as page:
-        for path in (*paths, *(f"/incidents/{one.incident}" for one in incidents), "/health"):
-            page.goto(path)
-            expect(page.locator("[aria-busy]")).to_have_count(0)
-            # A card clips what does not fit, so the page's own width would not tell.
-            edges = "(all) => all.filter((one) => one.getBoundingClientRect().right > 360).map((one) => one.outerHTML)"
-            assert page.locator("main :not(.plot *, svg *)").evaluate_all(edges) == [], path
-        expect(page.locator("body")).to_have_css("background-color", "rgb(13, 16, 23)")
-        page.get_by_role("button", name="Preferences").click()
-        page.get_by_label("Theme").select_option("light")
-        page.reload()
-        expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.emulate_media(color_scheme="dark")
+    for path in (*paths, *(f"/incidents/{one.incident}" for one in incidents), "/health"):
+        page.goto(path)
+        expect(page.locator("[aria-busy]")).to_have_count(0)
+        # A card clips what does not fit, so the page's own width would not tell.
+        edges = "(all) => all.filter((one) => one.getBoundingClientRect().right > 360).map((one) => one.outerHTML)"
+        assert page.locator("main :not(.plot *, svg *)").evaluate_all(edges) == [], path
+    expect(page.locator("body")).to_have_css("background-color", "rgb(13, 16, 23)")
+    page.get_by_role("button", name="Preferences").click()
+    page.get_by_label("Theme").select_option("light")
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
 
 
 def test_another_site_can_neither_act_nor_frame_nor_rebind(shop, elsewhere):
@@ -204,6 +253,20 @@ def test_another_site_can_neither_act_nor_frame_nor_rebind(shop, elsewhere):
         elsewhere.evaluate(f"{submit}.submit()", f"{shop.url}/incidents/{alert.incident}/close")
     assert (sent.value.status, shop.incident(host="web-05").state) == (403, alert.state)
     assert elsewhere.goto(re.sub(r"//[\d.]+", "//rebound.test", shop.url)).status == 421
+
+
+def test_focus_stays_on_its_own_resend_button_which_resends_only_that(browser, depot):
+    with browser.new_page(base_url=depot.url) as page:
+        eventually(lambda: page.goto("/health") and page.get_by_role("button", name="Resend").count() == 2)
+        page.get_by_role("button", name="Resend").last.focus()
+        depot.write(1)
+        updated(page)
+        depot.chat.is_broken = depot.pager.is_broken = False
+        page.keyboard.press("Enter")
+        expect(page.locator(".toast")).to_have_text("Queued to be sent again.")
+        eventually(lambda: depot.pager.messages)
+        expect(page.get_by_role("button", name="Resend")).to_have_count(1)
+        assert depot.chat.messages == []
 
 
 def test_a_real_beacon_arrives_from_an_allowed_origin(stack, elsewhere):

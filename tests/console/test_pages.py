@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import socket
+import threading
 from datetime import timedelta
 
 import httpx
@@ -13,20 +14,19 @@ import polars as pl
 import pytest
 from ruamel.yaml import YAML
 
+from askew.data.time import parse_time
 from askew.demo.receivers import LOOPBACK
 from askew.runtime.settings import CONSOLE, SERVICES, address_of, split_address
+from askew.training.executor import LocalExecutor
 from askew.v1.alerter_pb2 import ALERT_STATE_MATCH, RankAlertsRequest
-from tests.console.shop import MARKUP
+from askew_console.figures import steady_zone
+from tests.console.depot import SERIES
+from tests.console.shop import MARKUP, text_of
 from tests.support.processes import ROOT
 from tests.support.protocols import running_prometheus
 from tests.support.stack import eventually
 
 CPU = "/monitors/cpu_vs_orders"
-
-
-def text_of(reply, status=200):
-    assert reply.status_code == status, reply.text[-600:]
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text)).split())
 
 
 def test_every_link_leads_to_a_page_on_which_markup_is_text(shop, web):
@@ -93,6 +93,24 @@ def test_a_chart_holds_the_stored_windows_in_the_readers_zone(shop, web):
     assert added == pytest.approx(stored["expected"].to_list())
 
 
+@pytest.mark.parametrize("zone", ["Etc/Unknown", "+05:30", "localtime", "../x"])
+def test_a_browsers_unknown_zone_gets_a_chart_in_utc(web, zone):
+    assert web.get(f"{CPU}/chart", params={"l.host": "web-02", "zone": zone}).json()["zone"] == "UTC"
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "zone"),
+    [
+        ("2026-11-01T04:00Z", "2026-11-01T08:00Z", "UTC"),
+        ("2026-03-07", "2026-03-09", "UTC"),
+        ("2026-11-01T06:00Z", "2026-11-01T08:00Z", "America/New_York"),
+        ("2026-10-15", "2026-11-15", "America/New_York"),
+    ],
+)
+def test_a_short_stretch_in_which_the_clocks_change_is_drawn_in_utc(first, last, zone):
+    assert steady_zone("America/New_York", parse_time(first), parse_time(last)) == zone
+
+
 def test_a_chart_shows_a_fixed_limit_and_the_warm_up(web):
     (figure,) = web.get("/monitors/page_load/chart?l.country=DE").json()["figures"]
     traces = {trace["name"]: trace for trace in figure["data"]}
@@ -148,6 +166,39 @@ def test_a_silence_picks_only_its_own_series_however_it_is_named(shop, web):
     web.post("/silences/a2/remove")
 
 
+def test_a_series_that_lacks_a_label_is_drawn_listed_and_silenced_apart_from_those_that_have_it(depot):
+    web, pages = depot.web, [depot.page_of(*labels) for labels in SERIES]
+    for value, page in enumerate(pages, start=91):
+        (link,) = re.findall(r'href="(/monitors/full[^"]*)"', web.get(page).text)
+        series = web.get(html.unescape(link)).text
+        assert re.findall(r'href="(/incidents/\w+)"', series) == [page]
+        for text in (series, web.get(page).text):
+            (figure,) = web.get(html.unescape(re.search(r'data-chart="(.*?)"', text)[1])).json()["figures"]
+            assert next(trace["y"] for trace in figure["data"] if trace["name"] == "Value") == [value] * 4
+        web.post(f"{page}/silence", data={"lasts": "2h", "id": "same", "scope": "series"})
+        assert [one for one in pages if "Silenced by" in web.get(one).text] == [page]
+
+
+def test_a_failed_delivery_is_resent_from_its_incident(depot):
+    page = depot.page_of(*SERIES[0])
+    order = {"incident": page.rpartition("/")[2], "receiver": "chat"}
+    assert depot.web.get(page).text.count('action="/resend"') == 2
+    depot.chat.is_broken = depot.pager.is_broken = False
+    assert [depot.web.post("/resend", data=order).status_code for _ in range(2)] == [303, 409]
+    eventually(lambda: re.search(r"chat .* Sent pager .* Failed Resend", text_of(depot.web.get(page))))
+    assert ("sda" in json.dumps(depot.chat.messages), depot.pager.messages) == (True, [])
+
+
+def test_a_silence_says_when_it_has_not_begun_or_fits_no_monitor(shop, web):
+    later = shop.client.silence(monitor="cpu_*", start=shop.time(shop.END) + timedelta(days=3), lasts="1h")
+    mistyped = shop.client.silence(monitor="cpu", lasts="1h")
+    page = text_of(web.get("/silences"))
+    assert (re.findall(r"No monitor or rule fits (\S+)", page), page.count("starts in 3d")) == (["cpu."], 1)
+    assert "Silenced" not in text_of(web.get(f"/incidents/{shop.incident(host='web-05').incident}"))
+    for silence in (later, mistyped):
+        shop.client.remove_silence(silence.id)
+
+
 def test_a_backtest_shows_what_the_client_finds(shop, web):
     found, page = shop.client.backtest("cpu_vs_orders", 2), text_of(web.post(f"{CPU}/versions/2/backtest"))
     counts = [int(count) for count in re.findall(r"(?:Gained|Lost|The same) (\d+)", page)]
@@ -171,6 +222,22 @@ def test_a_changed_rule_shows_what_it_gains_and_goes_from_shadow_to_canary_and_b
     assert shop.client.rollout("frozen_page").companion is None
 
 
+def test_a_training_is_cancelled_from_its_notice(shop, web, monkeypatch):
+    cancelled, real_map = threading.Event(), LocalExecutor.map
+    monkeypatch.setattr(LocalExecutor, "map", lambda *arguments: cancelled.wait(60) and real_map(*arguments))
+    web.post(f"{CPU}/train")
+    eventually(lambda: "Training is running." in text_of(web.get(f"{CPU}/versions")))
+    (url,) = re.findall(r'action="(/jobs/\d+/cancel)"', web.get(f"{CPU}/versions").text)
+    assert web.post(url).status_code == 303
+    cancelled.set()
+    eventually(lambda: shop.client.jobs("cpu_vs_orders")[0].state == "cancelled")
+    assert (shop.client.jobs("cpu_vs_orders")[0].cancelled_by, len(shop.client.versions("cpu_vs_orders"))) == (
+        "console",
+        2,
+    )
+    assert "Training is" not in text_of(web.get(f"{CPU}/versions"))
+
+
 def test_a_training_that_fails_says_why(web):
     assert web.post("/monitors/disk_use/train").status_code == 303
     eventually(lambda: "The last training failed." in text_of(web.get("/monitors/disk_use/versions")), 30)
@@ -186,7 +253,7 @@ def test_a_training_that_fails_says_why(web):
         ("GET /monitors/cpu_vs_order", 404, "Did you mean 'cpu_vs_orders'"),
         (f"GET {CPU}/versions?with=x", 404, "no version 'x'"),
         (f"GET {CPU}/chart?l.hots=a", 400, "not grouped by 'hots'"),
-        (f"GET {CPU}/chart?zone=Mars", 400, "no time zone"),
+        (f"GET {CPU}/chart?from=2026-01-01&read_in=Mars", 400, "no time zone"),
         (f"GET {CPU}/chart?from=soon", 400, "not a time"),
         ("GET /data/metric?name=cpu*", 404, "no metric"),
         ("GET /assets/0/admission.py", 404, "no page"),
@@ -194,6 +261,8 @@ def test_a_training_that_fails_says_why(web):
         ("POST /silences lasts=2h&id=a", 400, "Say what to silence"),
         ("POST /silences lasts=long&id=a&monitor=x", 400, "not a duration"),
         ("POST /silences lasts=2h&id=a&labels=web", 400, "not a label"),
+        ("POST /silences lasts=2h&id=a&labels=host%3Da%0Ahost%3Db", 400, "given twice"),
+        ("POST /resend", 409, "Nothing of that has failed"),
         (f"POST {CPU}/versions/99/promote", 404, "no version 99"),
         (f"POST {CPU}/versions/2/canary percent=half", 400, "share"),
         (f"POST {CPU}/rollback seen=7+0+0", 409, "have changed"),
@@ -224,8 +293,9 @@ def test_an_action_from_another_origin_changes_nothing(shop, web, headers):
 
 
 @pytest.mark.parametrize("back", ["//other.test", "/\\other.test", "http://other.test", "/\t/other.test", "/?\r\nX: y"])
-def test_an_action_leads_back_only_into_the_console(web, back):
-    assert web.post("/resend", data={"back": back}).headers["location"] == "/?did=resend"
+def test_an_action_leads_back_only_into_the_console(shop, web, back):
+    silence = shop.client.silence(monitor="nothing", lasts="1m")
+    assert web.post(f"/silences/{silence.id}/remove", data={"back": back}).headers["location"] == "/?did=unsilence"
 
 
 def test_only_its_own_host_names_are_served(shop, web):
@@ -291,7 +361,8 @@ def test_prometheus_scrapes_the_latest_windows_and_answers_the_dashboards_querie
     shop.client.write_samples(rows, complete_until=shop.time(60))
     shop.stack.catch_up()
     latest = pl.concat(shop.client.read_scores("cpu_vs_orders")).filter(pl.col("timestamp") == pl.max("timestamp"))
-    with running_prometheus(tmp_path, config | {"global": {"scrape_interval": "1s"}}) as (_, url):
+    config["global"] = {"scrape_interval": "1s"}
+    with running_prometheus(tmp_path, config, "--scrape.discovery-reload-interval=100ms") as (_, url):
 
         def query(expression):
             reply = httpx.get(f"{url}/api/v1/query", params={"query": expression}, trust_env=False).json()
@@ -312,3 +383,7 @@ def test_prometheus_scrapes_the_latest_windows_and_answers_the_dashboards_querie
                 expression.replace("$monitor", "cpu_vs_orders").replace("$label", "host").replace("$series", "web-05")
             )
             assert query(chosen), expression
+        # No incidents are a zero only while the alerter can say so.
+        counts = [one.replace("$monitor", "disk_use") for one in expressions if "askew_open_incidents" in one]
+        assert [query(one) for one in counts] == [{None: 0}] * 2
+        assert [query(one.replace('"alerter"', '"absent"')) for one in counts] == [{}] * 2

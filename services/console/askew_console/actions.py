@@ -10,9 +10,10 @@ from askew.data.patterns import literal
 from askew.data.time import parse_duration, stamp
 from askew.errors import InvalidInput, NotReady
 from askew.v1 import alerter_pb2, feedback_pb2, modeler_pb2, rollout_pb2
-from askew.v1.finding_pb2 import CAUSE_ANOMALY, CAUSE_RULE, FINDING_KIND_MATCH, FINDING_KIND_RESOLVED
+from askew.v1.finding_pb2 import CAUSE_ANOMALY, CAUSE_RULE, FINDING_KIND_MATCH, FINDING_KIND_RESOLVED, Finding
 from askew.v1.routing_pb2 import Selector
 from askew_console.addresses import back
+from askew_console.catalog import read_catalog
 from askew_console.link import ask, client
 
 routes = Blueprint("actions", __name__)
@@ -59,7 +60,7 @@ def mark(id: str, kind: str) -> Response:
     feedback = feedback_pb2.Feedback(
         monitor=last.name,
         kind=feedback_pb2.FeedbackKind.ValueType(number_of(feedback_pb2.FeedbackKind.DESCRIPTOR, kind)),
-        labels=last.labels,
+        labels=_group_of(last),
         incident=last.incident,
         note=_note(),
         start=last.start,
@@ -78,7 +79,7 @@ def unmark(name: str, id: int) -> Response:
 @routes.post("/incidents/<id>/silence")
 def silence_incident(id: str) -> Response:
     last = _alert(id).record.findings[-1]
-    labels = {} if request.form.get("scope") == "monitor" else last.labels
+    labels = {} if request.form.get("scope") == "monitor" else _group_of(last)
     return _silence(Selector(names=[last.name], labels={name: literal(value) for name, value in labels.items()}))
 
 
@@ -90,7 +91,9 @@ def silence() -> Response:
         name, has_value, pattern = line.partition("=")
         if not (name and has_value):
             raise InvalidInput(f"{line!r} is not a label and its pattern. Write one on each line, such as host=web-*.")
-        match.labels[name.strip()] = pattern.strip()
+        if (name := name.strip()) in match.labels:
+            raise InvalidInput(f"The label {name!r} is given twice. For either of two values, write {name}=a|b.")
+        match.labels[name] = pattern.strip()
     if not match.ListFields():
         raise InvalidInput("Say what to silence: a monitor, or some labels. The monitor * stands for all.")
     return _silence(match)
@@ -104,7 +107,8 @@ def unsilence(id: str) -> Response:
 
 @routes.post("/resend")
 def resend() -> Response:
-    client().resend(request.form.get("incident", ""), receiver=request.form.get("receiver", ""))
+    if not client().resend(request.form.get("incident", ""), receiver=request.form.get("receiver", "")):
+        raise NotReady("Nothing of that has failed, or somebody has resent it already.")
     return _done("resend")
 
 
@@ -155,6 +159,11 @@ def _silence(match: Selector) -> Response:
 def _alert(id: str) -> alerter_pb2.Alert:
     alert: alerter_pb2.Alert = ask("alerter", "GetAlert", alerter_pb2.GetAlertRequest(id=id)).alert
     return alert
+
+
+def _group_of(finding: Finding) -> dict[str, str]:
+    entry = read_catalog().entries.get(finding.name)
+    return entry.group(finding.labels) if entry else dict(finding.labels)
 
 
 def _note() -> str:

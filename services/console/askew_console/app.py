@@ -12,7 +12,7 @@ from askew.errors import AskewError, NotFound, NotReady, Unavailable
 from askew_console import actions, addresses, assets, scrape
 from askew_console.admission import guard
 from askew_console.link import Link
-from askew_console.pages import data, health, incidents, monitors, versions
+from askew_console.pages import charts, data, health, incidents, monitors, silences, versions
 from askew_console.wording import FILTERS
 
 _STATUSES = {NotFound: 404, NotReady: 409, Unavailable: 503}
@@ -32,7 +32,7 @@ def make_app(link: Link, host_names: Iterable[str]) -> Flask:
         "news": actions.NEWS,
     }
     guard(app, host_names)
-    for module in (actions, assets, data, health, incidents, monitors, scrape, versions):
+    for module in (actions, assets, charts, data, health, incidents, monitors, scrape, silences, versions):
         app.register_blueprint(module.routes)
     app.register_error_handler(AskewError, lambda error: _failure(_STATUSES.get(type(error), 400), str(error)))
     app.register_error_handler(HTTPException, _refusal)

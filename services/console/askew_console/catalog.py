@@ -1,5 +1,7 @@
 """The monitors and rules, as the services that answer know them."""
 
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from askew.errors import NotFound, Unavailable, suggest
@@ -34,6 +36,10 @@ class Entry:
     @property
     def is_trained(self) -> bool:
         return isinstance(self.info, MonitorInfo) and is_trained(self.info.spec)
+
+    def group(self, labels: Mapping[str, str]) -> dict[str, str]:
+        """A finding leaves out its empty labels. Without them, it would also pick the series that have a value."""
+        return dict.fromkeys(self.info.spec.by if isinstance(self.info, MonitorInfo) else (), "") | dict(labels)
 
     @property
     def remarks(self) -> list[str]:
@@ -78,6 +84,11 @@ def read_catalog(*, with_counts: bool = False) -> Catalog:
             catalog.entries[one.name].critical += one.count * (one.severity == SEVERITY_CRITICAL)
             catalog.entries[one.name].warnings += one.count * (one.severity != SEVERITY_CRITICAL)
     return catalog
+
+
+def lag_of(detector: GetDetectorStatusResponse | None) -> int | None:
+    """None if the detector is down, or has judged nothing."""
+    return max(time.time_ns() - detector.arrival_time.ToNanoseconds(), 0) if detector and detector.offset else None
 
 
 def _infos() -> list[MonitorInfo | RuleInfo]:

@@ -13,18 +13,26 @@ from askew.charts.style import ANOMALY, one_line
 from askew.charts.thinning import runs
 from askew.data.arrays import Array
 from askew.data.tables import score_table
-from askew.data.time import MILLISECOND
+from askew.data.time import DAY, MILLISECOND, to_datetime, zone_named
 from askew.data.words import counted
 from askew.v1.detector_pb2 import Curve, Drawing, ReadScoresResponse
 from askew.v1.spec_pb2 import MonitorSpec
 
 STRETCHES = 1000
 _MOST_INPUTS = 6
+# In a longer stretch, an hour is a few pixels.
+_HOUR_SHOWS_WITHIN = 10 * DAY
 
 
 def columns_of(windows: ReadScoresResponse) -> dict[str, Array]:
     names = (field.name for field in windows.DESCRIPTOR.fields if field.name not in ("by", "group_labels"))
     return {name: np.asarray(getattr(windows, name)) for name in names}
+
+
+def steady_zone(zone: str, first: int, last: int) -> str:
+    """Give UTC where the clocks change, since plotly would draw one hour over another, or a line across none."""
+    early, late = (to_datetime(time, zone_named(zone)).utcoffset() for time in (first, last))
+    return "UTC" if early != late and last - first < _HOUR_SHOWS_WITHIN else zone
 
 
 def chart_of(drawing: Drawing, spec: MonitorSpec, timezone: str) -> dict[str, Any]:

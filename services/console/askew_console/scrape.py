@@ -1,7 +1,6 @@
 """Each group's latest window, in Prometheus' text format."""
 
 import re
-import time
 from collections.abc import Iterator, Sequence
 
 import polars as pl
@@ -11,6 +10,7 @@ from askew.data.time import SECOND
 from askew.errors import NotFound, Unavailable
 from askew.v1.alerter_pb2 import RankAlertsRequest
 from askew.v1.detector_pb2 import GetDetectorStatusRequest, RankGroupsRequest, ReadScoresResponse
+from askew_console.catalog import lag_of
 from askew_console.figures import columns_of
 from askew_console.link import ask, link, unless_down
 from askew_console.wording import said
@@ -45,9 +45,9 @@ def metrics() -> Response:
         for one in alerts.open:
             labels = f'monitor="{one.name}",state="{said(one, "state")}",severity="{said(one, "severity")}"'
             lines += [f"askew_open_incidents{{{labels}}} {one.count}\n"] * (not wanted or one.name in wanted)
-    if status and status.offset:
-        lag = max(time.time_ns() - status.arrival_time.ToNanoseconds(), 0) / SECOND
-        lines += [_heading("askew_lag_seconds", "How far the detector is behind ingest."), f"askew_lag_seconds {lag}\n"]
+    if (lag := lag_of(status)) is not None:
+        lines.append(_heading("askew_lag_seconds", "How far the detector is behind ingest."))
+        lines.append(f"askew_lag_seconds {lag / SECOND}\n")
     lines.append(_heading("askew_service_ready", "1 if the service is ready."))
     lines += [
         f'askew_service_ready{{service="{name}"}} {state == "ready":d}\n' for name, state in link().states.items()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from askew.data.cells import to_text
+from askew.data.cells import to_labels
 from askew.data.events import Events
 from askew.data.time import DAY, MINUTE, stamp
 from askew.expr import Node
@@ -82,13 +82,13 @@ def of_match(finding: Finding) -> Waterfall | None:
     return None
 
 
-def of_incident(finding: Finding, spec: MonitorSpec, end: int) -> Waterfall | None:
+def of_incident(group: Mapping[str, str], spec: MonitorSpec, start: int, end: int) -> Waterfall | None:
     """Set the group's events in the incident beside those before it, at the percentile that the monitor watches."""
-    start, share, where = finding.start.ToNanoseconds(), PERCENTILES.get(spec.aggregate, 0.5), condition_of(spec)
-    during = _of_group(_read(spec.events, start, end), finding.labels, where, spec.timezone)
+    share, where = PERCENTILES.get(spec.aggregate, 0.5), condition_of(spec)
+    during = _of_group(_read(spec.events, start, end), group, where, spec.timezone)
     if not (seen := _lengths(during, share)):
         return None
-    before = _of_group(_before(spec.events, start), finding.labels, where, spec.timezone)
+    before = _of_group(_before(spec.events, start), group, where, spec.timezone)
     measure = "Median" if share == 0.5 else f"p{100 * share:g}"
     return Waterfall(
         lay_out(seen, _lengths(before, share)),
@@ -121,7 +121,10 @@ def _read(stream: str, start: int, end: int) -> pl.DataFrame:
 
 def _of_group(events: pl.DataFrame, labels: Mapping[str, str], where: Node | None, timezone: str) -> pl.DataFrame:
     for name, value in labels.items():
-        events = events.filter(to_text(events[name]) == value) if name in events.columns else events.clear()
+        if name in events.columns:
+            events = events.filter(to_labels(events[name]) == value)
+        elif value:
+            events = events.clear()
     if where is None or events.is_empty():
         return events
     # It loads numba, which nothing else in the console needs.

@@ -15,6 +15,7 @@ from askew.charts.style import one_line
 from askew.data.enums import words
 from askew.data.time import DAY, HOUR, MINUTE, SECOND, format_duration, format_time, parse_time, to_datetime
 from askew.data.words import counted
+from askew.specs.selectors import describe
 
 When = Timestamp | datetime | int
 
@@ -41,14 +42,15 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def beside(value: float, low: float, high: float) -> str:
-    """Give enough digits to tell a value from the bounds of its band.
+    """Give every number beside one band the same decimals, and enough to tell it from the bounds.
 
-    >>> beside(1000000.25, 1000000.0, 1000000.5), beside(51.2345, 20, 30)
-    ('1,000,000.25', '51.2')
+    >>> beside(1000000.25, 1000000.0, 1000000.5), beside(51.2345, 20, 30), beside(33, 20, 30)
+    ('1,000,000.25', '51.2', '33.0')
     """
-    if not (0 < high - low < math.inf and 0 < abs(value) < math.inf):
-        return number(value)
-    return number(value, min(max(math.floor(math.log10(abs(value))) - math.floor(math.log10(high - low)) + 2, 3), 12))
+    if not (1e-7 < high - low < 1e15 and abs(value) < 1e15):
+        return number(value, 6)
+    decimals = max(0, 1 - math.floor(math.log10((high - low) / 5)))
+    return f"{round(value, decimals) + 0.0:,.{decimals}f}"
 
 
 def span(duration: int | Duration) -> str:
@@ -104,6 +106,7 @@ FILTERS = {
     "ago": ago,
     "beside": beside,
     "counted": counted,
+    "describe": describe,
     "gist": gist,
     "grouped": "{:,}".format,
     "moment": moment,

@@ -1,4 +1,4 @@
-"""The first page, the history, one incident, and the silences."""
+"""The first page, the history, and one incident."""
 
 import time
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ from flask import Blueprint, render_template, request
 
 from askew.data.time import DAY, MINUTE, SECOND, format_time
 from askew.errors import InvalidInput
-from askew.specs.selectors import Matcher, describe
+from askew.specs.selectors import Matcher
 from askew.v1 import alerter_pb2 as pb
 from askew.v1.feedback_pb2 import Feedback
-from askew.v1.finding_pb2 import CAUSE_RULE, FINDING_KIND_RESOLVED, Finding
+from askew.v1.finding_pb2 import CAUSE_RULE, CAUSE_SILENCE, FINDING_KIND_RESOLVED, Finding
 from askew.v1.modeler_pb2 import ListFeedbackRequest, MonitorInfo
 from askew.v1.spec_pb2 import SEVERITY_CRITICAL
 from askew_console import waterfall
@@ -62,16 +62,18 @@ def incident(id: str) -> str:
     alert: pb.Alert = ask("alerter", "GetAlert", pb.GetAlertRequest(id=id)).alert
     alarm, latest = latest_alarm(alert), alert.record.findings[-1]
     entry = read_catalog().entries.get(alarm.name)
-    silences = unless_down(ask, "alerter", "ListSilences", pb.ListSilencesRequest())
+    listed = unless_down(ask, "alerter", "ListSilences", pb.ListSilencesRequest())
+    begun = [one for one in listed.silences if nanos(one.start) <= time.time_ns()] if listed else []
     return render_template(
         "incident.html",
         alert=alert,
         alarm=alarm,
         entry=entry,
+        group=entry.group(alarm.labels) if entry else dict(alarm.labels),
         steps=steps_of(alarm.judgement),
         shown=_stretch_to_draw(alert, entry),
         mark=unless_down(_mark_of, alarm) if entry else None,
-        silences=[one for one in silences.silences if Matcher(one.match)(latest)] if silences else [],
+        silences=[one for one in begun if Matcher(one.match)(latest)],
         may_have_timers=_may_have_timers(alarm, entry),
     )
 
@@ -82,21 +84,11 @@ def timers(id: str) -> str:
     alarm, found = latest_alarm(alert), None
     if alarm.cause == CAUSE_RULE:
         found = waterfall.of_match(alarm)
-    elif isinstance(info := read_catalog().entry(alarm.name).info, MonitorInfo) and info.spec.events:
+    elif isinstance(info := (entry := read_catalog().entry(alarm.name)).info, MonitorInfo) and info.spec.events:
         latest = alert.record.findings[-1]
         end = latest.time.ToNanoseconds() if latest.kind == FINDING_KIND_RESOLVED else time.time_ns()
-        found = waterfall.of_incident(alarm, info.spec, end)
+        found = waterfall.of_incident(entry.group(alarm.labels), info.spec, nanos(alarm.start), end)
     return render_template("_waterfall.html", waterfall=found)
-
-
-@routes.get("/silences")
-def silences() -> str:
-    return render_template(
-        "silences.html",
-        found=unless_down(ask, "alerter", "ListSilences", pb.ListSilencesRequest()),
-        names=sorted(read_catalog().entries),
-        describe=describe,
-    )
 
 
 @routes.app_template_filter()
@@ -118,11 +110,7 @@ def around(entry: Entry, start: When, end: When | None) -> dict[str, str]:
 def _stretch_to_draw(alert: pb.Alert, entry: Entry | None) -> dict[str, str] | None:
     """An incident of a whole metric has no one series to draw."""
     latest = alert.record.findings[-1]
-    if (
-        entry is None
-        or entry.is_rule
-        or (isinstance(entry.info, MonitorInfo) and entry.info.spec.by and not latest.labels)
-    ):
+    if entry is None or entry.is_rule or (latest.cause == CAUSE_SILENCE and entry.group({}) and not latest.labels):
         return None
     return around(entry, latest.start, None if alert.state in OPEN else latest.time)
 

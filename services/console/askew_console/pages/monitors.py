@@ -1,20 +1,17 @@
 """The monitors and rules, and one of them with its series."""
 
-import time
 from dataclasses import dataclass
-from typing import Any
 
 from flask import Blueprint, render_template, request
 
 from askew.data.enums import word
-from askew.data.time import DAY, HOUR, MINUTE, format_duration, parse_duration, parse_time, stamp, zone_named
+from askew.data.time import MINUTE
 from askew.v1 import detector_pb2 as pb
-from askew.v1.modeler_pb2 import MonitorInfo
-from askew.v1.spec_pb2 import MonitorSpec, Severity
+from askew.v1.spec_pb2 import Severity
 from askew_console.addresses import given_labels, page_number
 from askew_console.catalog import Entry, read_catalog
-from askew_console.figures import STRETCHES, chart_of
 from askew_console.link import ask, client, unless_down
+from askew_console.pages.charts import DRAW_SECONDS
 from askew_console.pages.incidents import rank
 from askew_console.sparks import Spark, spark_of
 
@@ -22,9 +19,6 @@ routes = Blueprint("monitors", __name__)
 
 _LISTED, _PAGE = 100, 12
 _SPARK_WINDOWS, _SPARK_STRETCHES = 90, 60
-_SPANS = (15 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY)
-_FEWEST_WINDOWS, _USUAL_WINDOWS = 10, 250
-_DRAW_SECONDS = 20
 
 
 @dataclass
@@ -60,7 +54,7 @@ def monitor(name: str) -> str:
         spec = unless_down(client().version, name, entry.version) if entry.version else None
         return render_template("rule.html", entry=entry, found=rank(page=page, name=name), page=page, version=spec)
     ranked, count = (unless_down(_ranked, entry, page) or (None, 0)) if entry.status else (None, 0)
-    chosen = given_labels() or (ranked[0].labels if ranked else None)
+    chosen = entry.group(given_labels()) if given_labels() else ranked[0].labels if ranked else None
     return render_template(
         "monitor.html",
         entry=entry,
@@ -73,38 +67,6 @@ def monitor(name: str) -> str:
     )
 
 
-@routes.get("/monitors/<name>/chart")
-def chart(name: str) -> dict[str, Any]:
-    entry, given = read_catalog().entry(name), request.args
-    # A day is the monitor's own, wherever its reader is.
-    zone = entry.status.timezone if entry.status and entry.window >= DAY else given.get("zone") or "UTC"
-    zone_named(zone)
-    order = pb.DrawGroupsRequest(monitor=name, stretches=STRETCHES, explain=True)
-    order.groups.add(labels=given_labels())
-    if "last" in given:
-        order.last.FromNanoseconds(parse_duration(given["last"]))
-    for field, parameter in (("start", "from"), ("end", "to")):
-        if parameter in given:
-            getattr(order, field).CopyFrom(stamp(parse_time(given[parameter], zone)))
-    if not (drawings := ask("detector", "DrawGroups", order, _DRAW_SECONDS).drawings):
-        return {"figures": [], "caption": "No windows were judged in this time."}
-    figures = chart_of(drawings[0], entry.info.spec if isinstance(entry.info, MonitorInfo) else MonitorSpec(), zone)
-    age = time.time_ns() - drawings[0].windows.start_unix_nano[-1] - entry.window
-    if "to" not in given and age > max(3 * entry.window, 5 * MINUTE):
-        figures["caption"] += f". The latest ended {format_duration(age // MINUTE * MINUTE)} ago"
-    return figures
-
-
-@routes.app_template_global()
-def spans_for(entry: Entry) -> tuple[list[str], str]:
-    """Give the spans of time that are worth offering, and the one to start with."""
-    window = entry.window or MINUTE
-    spans = [span for span in _SPANS if span >= _FEWEST_WINDOWS * window] or [_USUAL_WINDOWS // 10 * window]
-    usual = next((span for span in spans if span >= _USUAL_WINDOWS * window), spans[-1])
-    offered = [span for span in spans if span <= max(30 * DAY, usual)]
-    return list(map(format_duration, offered)), format_duration(usual)
-
-
 def _ranked(entry: Entry, page: int) -> tuple[list[Series], int]:
     wanted = request.args.get("q", "").strip()
     order = pb.RankGroupsRequest(monitor=entry.name, contains=wanted, skip=(page - 1) * _PAGE, most=_PAGE)
@@ -115,7 +77,7 @@ def _ranked(entry: Entry, page: int) -> tuple[list[Series], int]:
         drawn = pb.DrawGroupsRequest(monitor=entry.name, stretches=_SPARK_STRETCHES)
         drawn.last.FromNanoseconds(_SPARK_WINDOWS * (entry.window or MINUTE))
         drawn.groups.extend(pb.GroupLabels(labels=one.labels) for one in ranked)
-        for drawing in ask("detector", "DrawGroups", drawn, _DRAW_SECONDS).drawings:
+        for drawing in ask("detector", "DrawGroups", drawn, DRAW_SECONDS).drawings:
             ranked[drawing.group].spark = spark_of(drawing.windows)
     return ranked, reply.group_count
 

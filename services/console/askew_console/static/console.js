@@ -3,6 +3,7 @@
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const LIVE_EVERY_MS = 3000;
+const ATTENTION_MS = 10000;
 
 // Runs `work` again and again while the page is in view. Slow work waits longer, so as to spare the services.
 function repeat(work, firstPause = LIVE_EVERY_MS) {
@@ -20,7 +21,8 @@ function repeat(work, firstPause = LIVE_EVERY_MS) {
 async function request(url, headers = {}) {
   const reply = await fetch(url, {headers, signal: AbortSignal.timeout(30000)})
     .then(async (one) => ({ok: one.ok, status: one.status, text: await one.text()}))
-    .catch(() => null);
+    // These are a proxy's words for the same.
+    .then((one) => ([502, 504].includes(one.status) ? null : one), () => null);
   document.getElementById("offline").hidden = reply !== null;
   // The session has ended, and the page's own address will ask for a token.
   if (reply?.status === 401) location.reload();
@@ -46,14 +48,25 @@ function localise(root) {
 
 const parse = (html) => localise(new DOMParser().parseFromString(html, "text/html"));
 const FOCUSABLE = "a, button";
-const identity = (element) => element.id || element.getAttribute("href") || element.form?.getAttribute("action");
+
+// Forms that share an address differ in their fields, as the Resend buttons do.
+function identity(element) {
+  if (element.id || !element.form) return element.id || element.getAttribute("href");
+  const fields = [...new FormData(element.form)].filter(([name]) => !["id", "back"].includes(name));
+  return JSON.stringify([element.form.getAttribute("action"), fields]);
+}
+
+let lastInput = 0;
+for (const event of ["pointermove", "pointerdown", "keydown"]) addEventListener(event, () => { lastInput = Date.now(); });
 
 // Nothing changes under a dialog, a selection, a pending action, or a list that is about to be clicked.
+// A pointer or a selection that is merely left there must not hide new incidents.
 function isInUse(region) {
   const selection = getSelection();
   const isSelected = !selection.isCollapsed && selection.containsNode(region, true);
   const isAimedAt = region.querySelector("form button:hover") && matchMedia("(hover)").matches;
-  return isSelected || isAimedAt || region.querySelector(":popover-open, button[aria-busy], :active");
+  const isAttended = Date.now() - lastInput < ATTENTION_MS;
+  return isAttended && (isSelected || isAimedAt) || region.querySelector(":popover-open, button[aria-busy], :active");
 }
 
 function swap(region, fresh) {
@@ -70,7 +83,9 @@ async function refresh() {
   if (!reply) return;
   const page = parse(reply.text);
   const isBusy = document.querySelector(":popover-open, input:focus, button[aria-busy]");
-  if (reply.ok && !isBusy && shapeOf(page) !== shapeOf(document)) return location.reload();
+  // While a service is down, what it last said is worth more than an error page.
+  const isGone = page.querySelector(".failure:not([data-status='503'])") && !document.querySelector(".failure");
+  if (!isBusy && (isGone || reply.ok && shapeOf(page) !== shapeOf(document))) return location.reload();
   if (reply.ok) document.title = page.title;
   for (const region of all("[data-live]")) {
     const fresh = page.getElementById(region.id);
@@ -112,6 +127,15 @@ addEventListener("toggle", ({target, newState}) => {
   if (newState === "open") target.querySelector("input:not([type=hidden]), select, button")?.focus();
 }, true);
 
+// A popover lets Tab wander into the page beneath it.
+addEventListener("keydown", (event) => {
+  const sheet = event.key === "Tab" && document.querySelector(":popover-open");
+  const stops = sheet ? all("input:not([type=hidden]), select, textarea, button", sheet) : [];
+  if (event.target !== stops.at(event.shiftKey ? 0 : -1)) return;
+  event.preventDefault();
+  stops.at(event.shiftKey ? -1 : 0).focus();
+});
+
 let lastKey = "";
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, select, textarea, [popover]")) return;
@@ -121,7 +145,7 @@ addEventListener("keydown", (event) => {
     all("[data-key]").find((link) => link.dataset.key === key)?.click();
   } else if (key === "j" || key === "k") {
     const rows = all("a.row");
-    const next = rows.indexOf(document.activeElement) + (key === "j" ? 1 : -1);
+    const next = rows.indexOf(document.activeElement.closest("li, tr")?.querySelector("a.row")) + (key === "j" ? 1 : -1);
     rows[Math.min(Math.max(next, 0), rows.length - 1)]?.focus();
   } else if (key === "/" && document.querySelector("[type=search]")) {
     event.preventDefault();
