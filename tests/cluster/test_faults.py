@@ -72,7 +72,7 @@ def test_faults_change_no_finding_and_lose_no_row(backends, tmp_path):
         "full_again",
     }
 
-    with Replicas(backends, cluster, tmp_path, ASKEW_DASK_ADDRESS=backends.start_dask()) as replicas:
+    with Replicas(tmp_path, **backends.environment(cluster), ASKEW_DASK_ADDRESS=backends.start_dask()) as replicas:
         replicas.start(("ingest", 0), ("ingest", 1), ("modeler", 0), ("detector", 0), ("detector", 1), ("alerter", 0))
         trial = Trial(replicas, story)
         story.prepare(trial)

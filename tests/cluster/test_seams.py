@@ -122,7 +122,8 @@ def test_a_trimmed_log_keeps_what_follows_and_its_last_entry_and_says_what_is_go
     log = open_log()
     written = [entry for number in range(6) for entry in append(log, bytes([number]) * 600_000)]
     log.trim(written[2][0])
-    assert read_all(log := open_log()) == read_all(log, written[2][0]) == written[3:]
+    log = open_log()
+    assert read_all(log) == read_all(log, written[2][0]) == written[3:]
     with pytest.raises(LostPlace):
         log.read(written[1][0], 1)
     log.trim(written[-1][0])
@@ -158,9 +159,11 @@ def test_checkpoints_keep_the_last_state_what_came_after_it_and_the_versions_of_
         activations.append(Activation(number=number, deployments=[Deployment(sha256=sha256)]))
         store.keep({sha256: data})
         store.activate(activations[-1])
-    assert (store := open_checkpoints()).load() == (None, activations)
+    store = open_checkpoints()
+    assert store.load() == (None, activations)
     store.save(running("b", activation=2))
-    assert (store := open_checkpoints()).load() == (running("b", activation=2), activations[2:])
+    store = open_checkpoints()
+    assert store.load() == (running("b", activation=2), activations[2:])
     assert (store.version("b"), store.version("c")) == (large, b"3")
     with pytest.raises((KeyError, NotFoundError, AskewError)):
         store.version("a")
@@ -228,7 +231,7 @@ def test_a_backend_that_is_away_is_named_without_its_password(cluster):
     place = f"askew:hunter2@{LOOPBACK}:{(port := free_ports(1))}"
     away = replace(cluster, nats=f"nats://{place}", postgres=f"postgresql://{place}/askew")
     with closing(JetStream(away)) as jetstream, pytest.raises(Unavailable, match=f"NATS at {LOOPBACK}:{port}") as nats:
-        jetstream.run(lambda js: js.account_info(), 0.3)
+        jetstream.require_answer()
     with pytest.raises(Unavailable, match=f"PostgreSQL at {LOOPBACK}:{port}") as postgres:
         Postgres(away).now()
     assert "hunter2" not in f"{nats.value} {postgres.value} {away}"

@@ -8,8 +8,8 @@ from askew.client import Client
 from askew.demo.receivers import LOOPBACK, free_ports
 from askew.runtime.rpc import Peer
 from askew.runtime.settings import PORT_COUNT, SERVICES, address_of
+from askew.runtime.supervisor import _environment
 from tests.support.backends import Process
-from tests.support.processes import environment
 from tests.support.stack import Stack, eventually
 
 
@@ -33,14 +33,14 @@ class Replicas(ExitStack):
 
     MOST = 4
 
-    def __init__(self, backends, cluster, folder, **variables):
+    def __init__(self, folder, **variables):
         super().__init__()
         first = free_ports(self.MOST * PORT_COUNT)
         self.bases = [f"{LOOPBACK}:{first + PORT_COUNT * number}" for number in range(self.MOST)]
         self.folder, self.processes = folder, {}
         lists = {f"ASKEW_{name.upper()}_ADDRESS": ",".join(self.addresses(name)) for name in SERVICES}
-        quiet = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GRPC_VERBOSITY": "ERROR"}
-        self.variables = environment(**backends.environment(cluster), **lists, **quiet, **variables)
+        tuned = {name: value for name, value in _environment().items() if not name.startswith("ASKEW_")}
+        self.variables = tuned | lists | variables
 
     def addresses(self, name):
         return [address_of(name, base) for base in self.bases]
@@ -50,7 +50,7 @@ class Replicas(ExitStack):
 
     def start(self, *replicas):
         for name, number in replicas:
-            command = [sys.executable, "-m", f"askew_{name}", "--folder", self.folder / "unused"]
+            command = [sys.executable, "-m", f"askew_{name}", "--folder", self.folder / name]
             command += ["--listen", self.addresses(name)[number]]
             self.processes[name, number] = Process(command, self.folder / f"{name}{number}.log", env=self.variables)
             self.callback(self.processes[name, number].stop)

@@ -73,6 +73,9 @@ class JetStream:
             self._closing.wait(0.1)
         raise Unavailable(f"Cannot use {self._where}: {self._trouble}. The call can be repeated.")
 
+    def require_answer(self) -> None:
+        self.run(lambda js: js.account_info(), 1)
+
     def close(self) -> None:
         async def end() -> None:
             with suppress(Exception):

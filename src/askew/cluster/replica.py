@@ -51,6 +51,7 @@ class Replica(ABC, Generic[Held]):
         def enter() -> None:
             try:
                 self.postgres.require_whole()
+                self.jetstream.require_answer()
                 self.board = Board(self.jetstream, self._name, self.address)
                 self.board.look()
                 self._prepare()

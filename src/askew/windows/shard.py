@@ -8,6 +8,7 @@ import polars as pl
 
 from askew.data.arrays import Flags
 from askew.data.samples import MetricSamples
+from askew.data.selector import sole_name
 from askew.data.state import Growing
 from askew.windows.groups import Key, key_of
 from askew.windows.hashing import hash_rows
@@ -29,6 +30,9 @@ class Shard:
 
     def narrow(self, metric: str, by: Sequence[str], rows: MetricSamples) -> MetricSamples:
         """A series that lacks one of the labels may be a driver or an input of any group, so every shard keeps it."""
+        if sole_name(metric) is None:
+            # Each name's stall is told from all its rows.
+            return rows
         if (needed := self._needed.get((metric, *by))) is None:
             needed = self._needed[metric, *by] = Growing(np.bool_)
         if len(needed) < len(rows.labels):
