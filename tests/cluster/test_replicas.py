@@ -132,7 +132,7 @@ def test_a_moved_folder_goes_on_as_if_it_had_stayed(tmp_path, backends):
         moved.catch_up()
         assert (told(moved.client), stored(moved.client)) == expected[:2]
         assert_alike(judged(moved.client), expected[2])
-        eventually(lambda: {one.id for one in moved.client.alerts("all")} >= {one.id for one in alerts})
+        eventually(lambda: {one.incident for one in moved.client.alerts("all")} >= {one.incident for one in alerts})
         assert moved.client.train("cpu").version == 2
         assert report(moved.link, SERVICES)[1] == []
     assert "in use already" in askew("move", tmp_path, status=2, env=variables).stderr

@@ -56,7 +56,9 @@ class Replicas(ExitStack):
             self.callback(self.processes[name, number].stop)
         for name, number in replicas:
             peer = Peer(name, self.bases[number])
-            eventually(lambda peer=peer: peer.require_ready() is None, 240)
+            process = self.processes[name, number].process
+            eventually(lambda peer=peer, process=process: process.poll() is not None or not peer.require_ready(), 240)
+            assert process.poll() is None, self.logs()
             peer.close()
 
     def kill(self, name, number):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
-from askew.data.arrays import Array, Flags, Ints
+from askew.data.arrays import Array, Ints
 from askew.engine import Scores
 from askew.errors import AskewError, Unavailable
 from askew.runtime.database import Database, Migration, Place
@@ -144,16 +144,6 @@ class ScoreStore:
     def latest(self, monitor: str) -> Sheet | None:
         """Give each group's latest window, under the labels that the monitor was last grouped by."""
         return (self._fold_latest(monitor) or (0, None))[1]
-
-    def keep_latest(self, monitor: str, has: Callable[[list[list[str]]], Flags]) -> None:
-        """List only these groups from now on. The others' windows can still be read."""
-        if known := self._fold_latest(monitor):
-            place, sheet = known
-            # An empty sheet could not say when it was written.
-            if len(kept := sheet.of_groups(has(sheet.label_values()))):
-                with self._folding:
-                    self._latest[monitor] = place, kept
-                self._save_latest(monitor)
 
     def has(self, monitor: str) -> bool:
         with self._database.read() as connection:

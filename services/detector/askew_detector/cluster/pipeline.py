@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from askew.cluster.partitions import partitions_of, time_of
 from askew.engine import Scores
 from askew.engine.leads import Leads
@@ -18,18 +20,31 @@ from askew_detector.cluster.lanes import LaneArrival, Partitions
 from askew_detector.findings import FindingStore
 from askew_detector.pipeline import Change, Pipeline
 from askew_detector.scores import ScoreStore
+from askew_detector.sheets import Sheet
 
 
 class UnitScores(ScoreStore):
-    def __init__(self, database: Database, name: str, key: str) -> None:
+    def __init__(self, database: Database, name: str, key: str, shard: Shard | None) -> None:
         super().__init__(database, key)
-        self._name = name
+        self._name, self._own = name, shard
+        # The hashes of the groups that were listed last, and of those among them that are another shard's.
+        self._listed = np.zeros(0, np.int64), np.zeros(0, np.int64)
         # Here scores are filed under a count of entries, which says nothing of offsets.
         self.last_log_offset = 0
 
     def keeper(self, log_offset: int, now: int) -> Callable[[Scores], None]:
         keep = super().keeper(log_offset, now)
         return lambda scores: keep(scores) if scores.monitor == self._name else None
+
+    def latest(self, monitor: str) -> Sheet | None:
+        """Groups that a split took away still have windows here, but not their latest."""
+        if (sheet := super().latest(monitor)) is None or self._own is None:
+            return sheet
+        known, others = self._listed
+        if len(new := sheet.of_groups(~np.isin(sheet.hashes, known))):
+            others = np.concatenate([others, new.hashes[~self._own.has(new.label_values())]])
+            self._listed = sheet.hashes, others
+        return sheet.of_groups(~np.isin(sheet.hashes, others)) or None
 
 
 class _NoLeads(Leads):

@@ -67,8 +67,8 @@ class Unit:
         until = offset_at(commons.postgres.now())
         findings = UnitFindings(stores["findings"], self.name, self.shard, until, commons.leads)
         unheard = UnitFindings(stores["shadow"], self.name, self.shard, until, None)
-        self._scores = UnitScores(stores["scores"], self.name, tenure.key)
         shard = Shard(self.name, self.shard, self.shards) if self.shards > 1 else None
+        self._scores = UnitScores(stores["scores"], self.name, tenure.key, shard)
         checkpoints = LeasedCheckpoints(tenure, commons.objects)
         self.pipeline = UnitPipeline(checkpoints, findings, unheard, self._scores, shard, commons.partition_count)
         monitors = self.pipeline.engine.monitors
@@ -153,7 +153,6 @@ class Unit:
             self.pipeline.checkpoint()
             half = copy_of(self._tenure.lease.unit, self._commons.objects)
             half.shard, half.shards = self.shard + self.shards, shards
-            self._scores.keep_latest(self.name, Shard(self.name, self.shard, shards).has)
             # Seen in this order, the lease is either this replica's still, or the new half is already at work.
             revision, lease = board.lease(key := key_of(self.name, half.shard))
             if board.lease(self._tenure.key)[1].epoch == self._tenure.lease.epoch and board.swap(
