@@ -14,6 +14,7 @@ from askew.errors import InvalidInput, NotFound
 from askew.v1.events_pb2 import Events as EventsMessage
 from askew.v1.ingest_pb2 import DescribeStreamRequest, ReadEventsRequest, WriteEventsRequest
 from askew_ingest import event_chunks
+from tests.support.leaps import leap
 from tests.support.stack import eventually
 
 START = (time.time_ns() // SECOND - 86_400) * SECOND
@@ -151,7 +152,7 @@ def test_events_and_their_keys_expire(stack):
     stack.start("ingest", sample_retention=DAY)
     stack.client.write_events("s", rows([0], id=[1]), key="id")
     compact(stack)
-    stack.clock.ahead += 2 * DAY
+    leap(stack, 2 * DAY)
     eventually(lambda: not stack.ingest_status().events)
     with pytest.raises(NotFound, match="No events of 's'"):
         stored(stack)

@@ -9,6 +9,7 @@ import pytest
 from askew.data.time import DAY, HOUR, SECOND
 from askew.errors import InvalidInput
 from askew.v1.ingest_pb2 import WriteEventsRequest
+from tests.support.leaps import leap
 from tests.support.stack import eventually
 
 NOW = time.time_ns()
@@ -49,7 +50,7 @@ def test_offsets_outlive_restarts_compaction_and_the_events_themselves(stack):
         offset = stack.ingest_status().last_offset
         stack.clock.ahead += HOUR
         eventually(lambda offset=offset: stack.servicers["ingest"].events.compacted_offset >= offset)
-    stack.clock.ahead += 500 * DAY
+    leap(stack, 500 * DAY)
     eventually(lambda: not stack.ingest_status().events)
     stack.restart("ingest")
     assert write(stack, "a7", "a8") == (1, 1)

@@ -14,6 +14,7 @@ from askew.errors import InvalidInput, LostPlace, NotFound, Unavailable
 from askew.v1.ingest_pb2 import DescribeMetricRequest, FollowLogRequest, ReleaseLogRequest, WriteSamplesRequest
 from askew.v1.samples_pb2 import Samples, Series
 from askew_ingest import writer
+from tests.support.leaps import leap
 from tests.support.stack import eventually
 from tests.support.timeline import MONDAY
 
@@ -235,10 +236,10 @@ def test_the_log_is_kept_until_it_is_both_released_and_compacted(stack):
 def test_retention_counts_from_the_write_so_that_old_data_can_be_imported(stack):
     stack.client.write_samples({"timestamp": "2001-01-01", "metric": "old", "value": 1}, backfill=True)
     compact(stack)
-    compact(stack, 399 * DAY)
+    leap(stack, 399 * DAY)
     stack.client.write_samples(rows([0], [1]))
     assert len(stack.samples("old")) == 1
-    compact(stack, 2 * DAY)
+    leap(stack, 2 * DAY)
     eventually(lambda: stack.ingest_status().compacted_samples == 1)
     assert stored(stack) == [(0, 1.0)]
     time.sleep(0.3)

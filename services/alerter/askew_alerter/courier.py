@@ -233,7 +233,8 @@ class _Round:
     def _send_parcel(self, parcel: Parcel, head: Head, notice: Notice, behind: set[str]) -> None:
         outcome = self._send(notice, behind)
         now = self._store.clock()
-        with self._store.write() as connection:
+
+        def record(connection: sa.Connection) -> None:
             if self._actions:
                 self._actions.count(connection, head.incident, notice.findings[0], now)
             if isinstance(outcome, Receipt):
@@ -241,6 +242,8 @@ class _Round:
                 self._outbox.record_sent(connection, parcel, now, outcome.thread, remark)
             elif self._note_failure(connection, outcome, now):
                 self._outbox.record_failure(connection, parcel, now, outcome, head.attempts)
+
+        self._store.insist(record)
         if isinstance(outcome, Receipt):
             if self._kind not in ITEMISED and parcel.selection is BATCH:
                 self._count_in_group(head, notice.tally, now)
@@ -254,13 +257,16 @@ class _Round:
             only = [letter.recipient] if letter.recipient else None
             outcome = self._send(notice, set() if only else behind, only)
         now = self._store.clock()
-        with self._store.write() as connection:
+
+        def record(connection: sa.Connection) -> None:
             if isinstance(outcome, Receipt):
                 self._follow_up(connection, notice, outcome, now)
                 letters.record(connection, letter, now, None)
             # One recipient's trouble is not the receiver's.
             elif letter.recipient or self._note_failure(connection, outcome, now):
                 letters.record(connection, letter, now, outcome)
+
+        self._store.insist(record)
 
     def _send(self, notice: Notice, behind: set[str], only: Sequence[str] | None = None) -> Receipt | DeliveryError:
         """Those who still lack an earlier message must not get this one first."""

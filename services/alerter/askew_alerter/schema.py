@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from askew.runtime.database import Migration, Serial
+from askew.runtime.retention import CLOCK
 from askew.v1 import alerter_pb2 as pb
 
 FIRING, MATCH = pb.ALERT_STATE_FIRING, pb.ALERT_STATE_MATCH
@@ -137,6 +138,7 @@ def unindexed(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
 
 def _create(connection: sa.Connection) -> None:
     _TABLES.create_all(connection)
+    CLOCK.create(connection)
     connection.execute(STATE.insert().values(routing=b""))
 
 

@@ -9,7 +9,10 @@ from typing import Any
 import grpc
 
 from askew.cluster.single import serve_from_one
+from askew.data.time import HOUR, SECOND
 from askew.errors import NotFound, suggest
+from askew.runtime.disks import disk_warnings
+from askew.runtime.retention import RetentionClock
 from askew.runtime.rpc import Peer
 from askew.runtime.service import Service
 from askew.specs import complete_routing
@@ -26,6 +29,7 @@ from askew_alerter.follower import Follower
 from askew_alerter.holds import Holds
 from askew_alerter.intake import Intake
 from askew_alerter.painter import Painter
+from askew_alerter.setbacks import Setbacks
 from askew_alerter.store import Store
 from askew_alerter.telemetry import METRICS
 from askew_alerter.trial import send_test
@@ -49,6 +53,7 @@ class Alerter(AlerterServiceServicer):
         self.watch = Watch(store, self.intake, self._peers)
         self._couriers: dict[str, Courier] = {}
         self._applying = threading.Lock()
+        self.warnings: Callable[[], list[str]] = list
 
     def apply(self, config: Config) -> None:
         routing = complete_routing(config)
@@ -61,6 +66,9 @@ class Alerter(AlerterServiceServicer):
                     )
                     self.store.listeners.append(courier.wake.set)
                     self._employ(courier)
+
+    def watch_afresh(self) -> None:
+        self.watch = Watch(self.store, self.intake, self._peers)
 
     def hang_up(self) -> None:
         for peer in self._peers.values():
@@ -81,7 +89,7 @@ class Alerter(AlerterServiceServicer):
             sequence=self.store.place[1],
             receivers=[answers.receiver_status(self.store, name) for name in self.store.router.receivers],
             holds=[hold.reason for _, hold in self._holds.screen(self.store.clock()).timed],
-            troubles=self.watch.troubles(),
+            troubles=self.watch.troubles() + self.warnings(),
         )
 
     def ListAlerts(self, request: pb.ListAlertsRequest, context: Context) -> pb.ListAlertsResponse:
@@ -144,15 +152,29 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Any:
 
 def _assemble(service: Service, clock: Callable[[], int]) -> Alerter:
     settings = service.settings
-    store = Store(service.store("alerts"), clock)
-    alerter = Alerter(store, settings.peers, lambda courier: service.repeat(courier.work, wake=courier.wake.set))
+    store = Store(service.store("alerts"), clock, service.stopping)
+    setbacks, believed, retention = Setbacks(store), RetentionClock(store).for_expiring, settings.finding_retention
+
+    def employ(courier: Courier) -> None:
+        service.repeat(setbacks.heeding(courier.work, forget=courier.close), wake=courier.wake.set)
+
+    def watch() -> None:
+        # An alerter that cannot store could raise no alert, so it must send no heartbeat.
+        with store.change():
+            pass
+        alerter.watch.check()
+
+    alerter = Alerter(store, settings.peers, employ)
+    if not settings.cluster:
+        alerter.warnings = partial(disk_warnings, settings.folder)
     service.on_close(alerter.close)
     alerter.apply(load_config(settings.config) if settings.config else store.router.config)
     follower = Follower(Peer("detector", settings.peers), alerter.intake, store.place)
     service.repeat(follower.read)
     service.repeat(follower.store, pause=_COMMIT_PAUSE_SECONDS, wake=follower.stop)
-    service.repeat(alerter.watch.check, pause=_WATCH_SECONDS, wake=alerter.hang_up)
+    service.repeat(setbacks.look, pause=0.5)
+    service.repeat(setbacks.heeding(watch, forget=alerter.watch_afresh), pause=_WATCH_SECONDS, wake=alerter.hang_up)
     service.repeat(lambda: post_due_digests(store), pause=1)
-    service.repeat(lambda: expire(store, clock() - settings.finding_retention), pause=3600)
+    service.repeat(lambda: expire(store, believed(clock()) - retention), pause=min(HOUR, retention / 4) / SECOND)
     service.measure(METRICS, alerter.GetAlerterStatus, pb.GetAlerterStatusRequest())
     return alerter

@@ -1,11 +1,13 @@
 """alerts.db, with the routing in force and the place in the stream of findings."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
 import sqlalchemy as sa
 
+from askew.errors import Unavailable
 from askew.runtime.database import Database, Place
 from askew.specs import complete_routing
 from askew.v1.config_pb2 import Config
@@ -17,12 +19,13 @@ Item = TypeVar("Item")
 REVISION = sa.select(STATE.c.revision)
 _SET_STATE = STATE.update()
 _VALUES_AT_ONCE = 5000
+_RETRY_SECONDS = 0.2
 
 
 class Store(Database):
-    def __init__(self, place: Place, clock: Callable[[], int]) -> None:
+    def __init__(self, place: Place, clock: Callable[[], int], stopping: threading.Event | None = None) -> None:
         super().__init__(place, MIGRATIONS)
-        self.clock = clock
+        self.clock, self._stopping = clock, stopping or threading.Event()
         with self.read() as connection:
             state = connection.execute(STATE.select()).one()
         self.router = Router(complete_routing(Config.FromString(state.routing)))
@@ -42,6 +45,17 @@ class Store(Database):
             yield connection, self._revision
         for listener in self.listeners:
             listener()
+
+    def insist(self, record: Callable[[sa.Connection], object]) -> None:
+        """Record what has happened outside, waiting for the disk if need be. Otherwise it would be done again."""
+        while True:
+            try:
+                with self.write() as connection:
+                    record(connection)
+                return
+            except Unavailable:
+                if self._stopping.wait(_RETRY_SECONDS):
+                    raise
 
     @contextmanager
     def reroute(self, router: Router) -> Iterator[tuple[sa.Connection, int]]:

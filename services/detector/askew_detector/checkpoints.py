@@ -1,12 +1,18 @@
 """What the detector needs in order to start again exactly where it was."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from sqlite_utils import Database
 
+from askew.runtime.checksums import CHECKSUM, checksummed, is_intact
 from askew.runtime.embedded import EmbeddedStore
+from askew.runtime.migrations import DamagedStore
+from askew.v1.modeler_pb2 import Deployment
 from askew.v1.storage_pb2 import Activation, Checkpoint
 
 
@@ -24,36 +30,73 @@ class Checkpoints(Protocol):
         """Make an activation durable."""
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Replace the checkpoint, and drop the activations and versions that are no longer needed."""
+        """Make this the last checkpoint, and drop the activations and versions that are no longer needed."""
 
     def close(self) -> None: ...
 
 
+def deployments_named(checkpoint: Checkpoint, activations: Sequence[Activation]) -> Iterator[Deployment]:
+    for monitor in checkpoint.monitors:
+        yield from (*monitor.deployments, monitor.companion.deployment)
+    for activation in activations:
+        yield from (*activation.deployments, *(one.deployment for one in activation.companions))
+
+
 def versions_named(checkpoint: Checkpoint, activations: Sequence[Activation]) -> set[str]:
-    needed = {one.sha256 for monitor in checkpoint.monitors for one in monitor.deployments}
-    needed |= {one.sha256 for activation in activations for one in activation.deployments}
-    needed |= {monitor.companion.deployment.sha256 for monitor in checkpoint.monitors}
-    return needed | {one.deployment.sha256 for activation in activations for one in activation.companions}
+    return {one.sha256 for one in deployments_named(checkpoint, activations)}
+
+
+_TABLES = ("checkpoints", "activations", "versions")
+_NAMED = " UNION ".join(f"SELECT value FROM {table}, json_each({table}.versions)" for table in _TABLES[:2])
 
 
 def _create(database: Database) -> None:
-    database.table("checkpoint").create({"id": int, "data": bytes}, pk="id")
-    database.table("activations").create({"number": int, "data": bytes}, pk="number")
+    shared = {"versions": str, CHECKSUM: int, "data": bytes}
+    database.table("checkpoints").create({"id": int, "log_offset": int, "activation": int} | shared, pk="id")
+    database.table("activations").create({"number": int} | shared, pk="number")
     database.table("versions").create({"sha256": str, "data": bytes}, pk="sha256")
 
 
 class SqliteCheckpoints:
+    """It keeps the checkpoint before the last too, with all that is needed to go on from that one."""
+
     def __init__(self, path: Path) -> None:
-        self._store = EmbeddedStore(path, [_create])
+        """Whatever is damaged goes, and `losses` says what that was."""
+        self.losses: list[str] = []
+        try:
+            self._store = EmbeddedStore(path, [_create], verify=True)
+        except DamagedStore:
+            self._store = _rebuilt(path)
+            self.losses.append(f"the file {path.name}")
+        with self._store.transaction() as database:
+            self._drop_damaged(database)
+
+    @property
+    def needless_through(self) -> int:
+        """The log up to here is not needed, even if the last checkpoint proves to be damaged."""
+        with self._store.transaction() as database:
+            return _before_last(database, "log_offset")
 
     def load(self) -> tuple[Checkpoint | None, list[Activation]]:
         with self._store.transaction() as database:
-            saved = [Checkpoint.FromString(row["data"]) for row in database.table("checkpoint").rows]
-            return saved[0] if saved else None, _activations(database)
+            last = database.execute("SELECT data FROM checkpoints ORDER BY id DESC LIMIT 1").fetchone()
+            saved = Checkpoint.FromString(last[0]) if last else None
+            query = "SELECT data FROM activations WHERE number > ? ORDER BY number"
+            return saved, [Activation.FromString(row[0]) for row in database.execute(query, [_activated(database)])]
 
     def version(self, sha256: str) -> bytes:
         with self._store.transaction() as database:
-            return bytes(database.table("versions").get(sha256)["data"])
+            row = database.execute("SELECT data FROM versions WHERE sha256 = ?", [sha256]).fetchone()
+        return bytes(row[0]) if row else b""
+
+    def damaged_versions(self) -> list[Deployment]:
+        """Remove those that are needed and do not match their hashes, so that `keep` can put them back."""
+        saved, activations = self.load()
+        needed = {one.sha256: one for one in deployments_named(saved or Checkpoint(), activations) if one.version}
+        damaged = [sha256 for sha256 in needed if hashlib.sha256(self.version(sha256)).hexdigest() != sha256]
+        with self._store.transaction() as database:
+            database.conn.executemany("DELETE FROM versions WHERE sha256 = ?", [[sha256] for sha256 in damaged])
+        return [needed[sha256] for sha256 in damaged]
 
     def keep(self, versions: Mapping[str, bytes]) -> None:
         with self._store.transaction() as database:
@@ -65,25 +108,72 @@ class SqliteCheckpoints:
                         blob.write(data)
 
     def activate(self, activation: Activation) -> None:
+        row = _row_of(activation, versions_named(Checkpoint(), [activation]), number=activation.number)
         with self._store.transaction() as database:
-            database.execute(
-                "INSERT INTO activations VALUES (?, ?)", [activation.number, activation.SerializeToString()]
-            )
+            _insert(database, "activations", row)
 
     def save(self, checkpoint: Checkpoint) -> None:
-        data = checkpoint.SerializeToString()
+        place = {"log_offset": checkpoint.offset, "activation": checkpoint.activation}
+        row = _row_of(checkpoint, versions_named(checkpoint, []), **place)
         with self._store.transaction() as database:
-            database.execute("REPLACE INTO checkpoint VALUES (1, ?)", [data])
-            database.execute("DELETE FROM activations WHERE number <= ?", [checkpoint.activation])
-            needed = versions_named(checkpoint, _activations(database))
-            stored = database.execute("SELECT sha256 FROM versions").fetchall()
-            database.conn.executemany(
-                "DELETE FROM versions WHERE sha256 = ?", [row for row in stored if row[0] not in needed]
-            )
+            database.execute("DELETE FROM checkpoints WHERE id < (SELECT max(id) FROM checkpoints)")
+            _insert(database, "checkpoints", row)
+            database.execute("DELETE FROM activations WHERE number <= ?", [_before_last(database, "activation")])
+            database.execute(f"DELETE FROM versions WHERE sha256 NOT IN ({_NAMED})")
+
+    def forget(self) -> None:
+        with self._store.transaction() as database:
+            for table in _TABLES:
+                database.execute(f"DELETE FROM {table}")
 
     def close(self) -> None:
         self._store.close()
 
+    def _drop_damaged(self, database: Database) -> None:
+        for table in _TABLES[:2]:
+            rows = database.query(f"SELECT rowid AS place, {CHECKSUM}, data FROM {table}")
+            for place in [row["place"] for row in rows if not is_intact(row)]:
+                database.execute(f"DELETE FROM {table} WHERE rowid = ?", [place])
+                self.losses.append("a checkpoint" if table == "checkpoints" else "the record of a change of versions")
+        # An activation means nothing without those before it. The modeler will ask for its changes again.
+        numbers = {number for (number,) in database.execute("SELECT number FROM activations")}
+        missing = _activated(database) + 1
+        while missing in numbers:
+            missing += 1
+        database.execute("DELETE FROM activations WHERE number > ?", [missing])
 
-def _activations(database: Database) -> list[Activation]:
-    return [Activation.FromString(row["data"]) for row in database.table("activations").rows_where(order_by="number")]
+
+def _row_of(message: Checkpoint | Activation, versions: set[str], **columns: int) -> dict[str, Any]:
+    return checksummed({**columns, "versions": json.dumps(sorted(versions)), "data": message.SerializeToString()})
+
+
+def _insert(database: Database, table: str, row: Mapping[str, Any]) -> None:
+    database.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+
+
+def _activated(database: Database) -> int:
+    return int(database.execute("SELECT coalesce(max(activation), 0) FROM checkpoints").fetchone()[0])
+
+
+def _before_last(database: Database, column: str) -> int:
+    row = database.execute(f"SELECT {column} FROM checkpoints ORDER BY id DESC LIMIT 1 OFFSET 1").fetchone()
+    return int(row[0]) if row else 0
+
+
+def _rebuilt(path: Path) -> EmbeddedStore:
+    """Put a damaged file aside, and make a new one of the rows that can still be read."""
+    aside = path.with_suffix(".damaged")
+    for suffix in ("-shm", "-wal", ""):
+        Path(f"{aside}{suffix}").unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+    store = EmbeddedStore(path, [_create])
+    with suppress(DamagedStore), closing(EmbeddedStore(aside, [_create])) as old:
+        for table in _TABLES:
+            with suppress(DamagedStore):
+                with old.transaction() as database:
+                    places = database.execute(f"SELECT rowid FROM {table}").fetchall()
+                for place in places:
+                    with suppress(DamagedStore), old.transaction() as database, store.transaction() as new:
+                        _insert(new, table, next(database.query(f"SELECT * FROM {table} WHERE rowid = ?", place)))
+    return store

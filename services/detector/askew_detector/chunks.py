@@ -12,6 +12,9 @@ import numpy as np
 import sqlalchemy as sa
 
 from askew.data.arrays import Ints
+from askew.data.words import counted
+from askew.runtime.checksums import CHECKSUM
+from askew.runtime.damage import CheckedChunks, span_of
 from askew.runtime.database import Database, Serial
 from askew_detector.sheets import START, WRITTEN, Sheet
 
@@ -30,7 +33,8 @@ TABLES = sa.MetaData()
 def _sheet_columns() -> list[sa.Column[Any]]:
     """The blobs come last, so that SQLite reads the other columns without them."""
     texts = [sa.Column(name, sa.Text, nullable=False) for name in ("shard", "monitor", "label_names")]
-    return [*texts, *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("hashes", "labels", "data"))]
+    blobs = [sa.Column(name, sa.LargeBinary, nullable=False) for name in ("hashes", "labels", "data")]
+    return [*texts, sa.Column(CHECKSUM, sa.BigInteger, nullable=False), *blobs]
 
 
 _NUMBERS = ("node", "tier", "rows", "oldest", "newest", "first_written", "written", "first_place", "place")
@@ -89,6 +93,10 @@ def chunk_of(sheet: Sheet, node: Node, first_place: int, place: int, tier: int =
     return node._asdict() | sheet.encode() | dict(zip(_NUMBERS, map(int, numbers), strict=True))
 
 
+def contents(chunk: Any) -> str:
+    return f"{counted(chunk.rows, 'score')} of {chunk.monitor} {span_of(chunk)}"
+
+
 def due_in(database: Database, node: Node) -> Sequence[Any]:
     """List the chunks of a node that should be joined next, oldest first."""
     loose = sa.select(_ROW.id, _ROW.tier, _ROW.rows).filter_by(**node._asdict()).where(_ROW.tier != _SETTLED)
@@ -104,10 +112,12 @@ def due_in(database: Database, node: Node) -> Sequence[Any]:
     return []
 
 
-def rearrange(database: Database, node: Node, ids: Sequence[int]) -> list[Node]:
+def rearrange(database: Database, checked: CheckedChunks, node: Node, ids: Sequence[int]) -> list[Node]:
     """Join neighbouring chunks, and hand them down if they are many rows. Return the nodes that have new chunks."""
     with database.read() as connection:
-        old = connection.execute(CHUNKS.select().where(_ROW.id.in_(ids)).order_by(_ROW.first_place)).all()
+        old = [chunk for id in ids if (chunk := checked.load(connection, id)) is not None]
+    if not old:
+        return []
     sheet = Sheet.join([Sheet.decode(chunk) for chunk in old])
     depth, places = node.node.bit_length() // _BITS, (old[0].first_place, max(chunk.place for chunk in old))
     tier = max(chunk.tier for chunk in old) + 1 if len(sheet) < _FULL_NODE_ROWS else _SETTLED
@@ -121,16 +131,16 @@ def rearrange(database: Database, node: Node, ids: Sequence[int]) -> list[Node]:
             child = node._replace(node=node.node << _BITS | branch)
             new[child] = chunk_of(sheet[order[branches == branch]].compacted(), child, *places)
     with database.write() as connection:
-        connection.execute(CHUNKS.delete().where(_ROW.id.in_(ids)))
+        connection.execute(CHUNKS.delete().where(_ROW.id.in_([chunk.id for chunk in old])))
         connection.execute(CHUNKS.insert(), list(new.values()))
     return list(new)
 
 
-def trim_oldest(database: Database, shard: str, written_before: int, due_before: int) -> bool:
+def trim_oldest(database: Database, checked: CheckedChunks, shard: str, written_before: int, due_before: int) -> bool:
     """Take the expired rows out of one chunk that has some from before `due_before`. Say whether there was one."""
-    due = CHUNKS.select().where(_ROW.shard == shard, _ROW.first_written < due_before, _ROW.written >= written_before)
+    due = sa.select(_ROW.id).where(_ROW.shard == shard, _ROW.first_written < due_before, _ROW.written >= written_before)
     with database.read() as connection:
-        if (old := connection.execute(due.limit(1)).first()) is None:
+        if (id := connection.scalar(due.limit(1))) is None or (old := checked.load(connection, id)) is None:
             return False
     sheet, node = Sheet.decode(old), Node(shard, old.monitor, old.label_names, old.node)
     kept = sheet[sheet.columns[WRITTEN] >= written_before].compacted()

@@ -118,7 +118,7 @@ class Deployer:
         with self._pipeline.lock:
             if warm := self._pipeline.engine.warm_judge(deployment):
                 return warm
-        version = self._fetch(deployment)
+        version = fetch_version(self._modeler, deployment)
         judge = make_judge(deployment, version)
         self._introduce(deployment.spec.name, judge)
         change.versions |= {deployment.sha256: version} if version else {}
@@ -132,12 +132,14 @@ class Deployer:
             log.warning("Refused version %d of %s: %s", version, name, error)
             self._refusals.append(VersionRefusal(monitor=name, version=version, reason=str(error)))
 
-    def _fetch(self, deployment: Deployment) -> bytes:
-        if not deployment.version:
-            return b""
-        request = FetchVersionRequest(monitor=deployment.spec.name, version=deployment.version)
-        with self._modeler.errors():
-            # A list of the pieces would double the memory, and keep it from the system afterwards.
-            version = io.BytesIO()
-            version.writelines(reply.piece for reply in self._stub.FetchVersion(request, timeout=10 * CALL_SECONDS))
-            return version.getvalue()
+
+def fetch_version(modeler: Peer, deployment: Deployment) -> bytes:
+    if not deployment.version:
+        return b""
+    request = FetchVersionRequest(monitor=deployment.spec.name, version=deployment.version)
+    with modeler.errors():
+        replies = ModelerServiceStub(modeler.channel).FetchVersion(request, timeout=10 * CALL_SECONDS)
+        # A list of the pieces would double the memory, and keep it from the system afterwards.
+        version = io.BytesIO()
+        version.writelines(reply.piece for reply in replies)
+        return version.getvalue()

@@ -1,8 +1,9 @@
 """findings.db: each finding once, in the order in which it was made. Matches lie in blocks of columns."""
 
+import logging
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,9 @@ import sqlalchemy as sa
 
 from askew.data.time import EARLIEST, LATEST
 from askew.runtime import telemetry
+from askew.runtime.checksums import CHECKSUM, checksummed, is_intact
 from askew.runtime.database import Database, Migration, Place, Serial
-from askew.v1.finding_pb2 import Finding
+from askew.v1.finding_pb2 import FINDING_KIND_MATCH, FINDING_KIND_RESOLVED, Finding
 
 if TYPE_CHECKING:
     from askew.rules.matches import Matches
@@ -29,15 +31,16 @@ FINDINGS = sa.Table(
     sa.Column("log_offset", sa.BigInteger, nullable=False),
     sa.Column("matches", sa.Integer, nullable=False),
     sa.Column("traceparent", sa.Text, nullable=False),
+    sa.Column(CHECKSUM, sa.BigInteger, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
 MIGRATIONS: list[Migration] = [_TABLES.create_all]
 _KNOWN = sa.select(FINDINGS.c.id).where(FINDINGS.c.id.in_(sa.bindparam("ids", expanding=True)))
 _LAST = sa.select(FINDINGS.c.sequence, FINDINGS.c.log_offset).order_by(FINDINGS.c.sequence.desc()).limit(1)
 _INSERT = FINDINGS.insert()
-_SINGLE = sa.case((FINDINGS.c.matches == 0, FINDINGS.c.data)).label("finding")
+_SINGLE = sa.case((FINDINGS.c.matches == 0, FINDINGS.c.data)).label("data")
 _AFTER = (
-    sa.select(FINDINGS.c.sequence, FINDINGS.c.traceparent, _SINGLE)
+    sa.select(FINDINGS.c.sequence, FINDINGS.c.traceparent, FINDINGS.c.monitor, FINDINGS.c.checksum, _SINGLE)
     .where(FINDINGS.c.sequence > sa.bindparam("after"), FINDINGS.c.time >= sa.bindparam("since"))
     .where(FINDINGS.c.log_offset <= sa.bindparam("through"))
     .order_by(FINDINGS.c.sequence)
@@ -57,6 +60,7 @@ class FindingStore:
     def __init__(self, place: Place) -> None:
         self._database = Database(place, MIGRATIONS)
         self.id, self.close = self._database.id, self._database.close
+        self.tell_of_damage: Callable[[str], None] = logging.getLogger(__name__).error
         self._grown = threading.Condition()
         # A subscriber that keeps up is served from here, as long as there are no matches.
         self._latest: deque[Finding] = deque(maxlen=_FINDINGS_IN_MEMORY)
@@ -105,28 +109,39 @@ class FindingStore:
         """Return the next findings that match, by sequence number."""
         with self._database.read() as connection:
             bounds = {"after": sequence, "since": since, "most": most, "monitor": monitor, "through": through_offset}
-            rows = connection.execute(_AFTER_IN_MONITOR if monitor else _AFTER, bounds).all()
-            return dict(islice(self._unpacked(connection, rows, sequence, since), most))
+            while rows := connection.execute(_AFTER_IN_MONITOR if monitor else _AFTER, bounds).all():
+                if found := dict(islice(self._unpacked(connection, rows, sequence, since), most)):
+                    return found
+                bounds["after"] = rows[-1].sequence
+        return {}
 
     def _unpacked(
         self, connection: sa.Connection, rows: Sequence[Any], after: int, since: int
     ) -> Iterator[tuple[int, Finding]]:
         for row in rows:
-            if row.finding is not None:
-                yield row.sequence, _in_trace(Finding.FromString(row.finding), row.traceparent)
+            if row.data is not None:
+                if self._is_sound(row):
+                    yield row.sequence, _in_trace(Finding.FromString(row.data), row.traceparent)
                 continue
-            block = self._block(connection, row.sequence)
+            if (block := self._block(connection, row.sequence)) is None:
+                continue
             start = row.sequence - len(block) + 1
             first = max(after + 1 - start, block.first_since(since))
             yield from enumerate((_in_trace(one, row.traceparent) for one in block.findings(first)), start + first)
 
-    def _block(self, connection: sa.Connection, sequence: int) -> "Matches":
+    def _block(self, connection: sa.Connection, sequence: int) -> "Matches | None":
         from askew.rules.matches import Matches
 
         if (last := self._last_block) is None or last[0] != sequence:
-            data = connection.execute(sa.select(FINDINGS.c.data).filter_by(sequence=sequence)).scalar_one()
-            last = self._last_block = sequence, Matches.decode(data)
+            if not self._is_sound(row := connection.execute(FINDINGS.select().filter_by(sequence=sequence)).one()):
+                return None
+            last = self._last_block = sequence, Matches.decode(row.data)
         return last[1]
+
+    def _is_sound(self, row: Any) -> bool:
+        if not (is_sound := is_intact(row._mapping)):
+            self.tell_of_damage(f"Finding {row.sequence}, of {row.monitor}, was damaged, and is left out.")
+        return is_sound
 
     def wait(self, after: int, seconds: float, monitor: str = "") -> tuple[dict[int, Finding], int]:
         """Wait for more findings. Return the next of this monitor or of any, and how far there are no others."""
@@ -139,12 +154,25 @@ class FindingStore:
         found = self.after(after, _FINDINGS_IN_MEMORY, monitor)
         return found, max(found, default=last)
 
-    def expire(self, written_before: int) -> None:
-        # The last one stays, to say where the sequence stands.
-        kept = sa.select(FINDINGS.c.sequence).where(FINDINGS.c.written >= written_before).order_by(FINDINGS.c.sequence)
+    def last_of_open_incidents(self) -> list[Finding]:
+        """Go through all that are kept."""
+        last: dict[str, Finding] = {}
+        with self._database.read() as connection:
+            singles = connection.execute(FINDINGS.select().filter_by(matches=0).order_by(FINDINGS.c.sequence))
+            for finding in (Finding.FromString(row.data) for row in singles if self._is_sound(row)):
+                last[finding.incident] = finding
+                if finding.kind in (FINDING_KIND_RESOLVED, FINDING_KIND_MATCH):
+                    del last[finding.incident]
+        return list(last.values())
+
+    def expire(self, written_before: int, now: int = LATEST) -> None:
+        """One that was written after `now`, by a wrong clock, keeps no others from going."""
+        kept = sa.select(FINDINGS.c.sequence).where(FINDINGS.c.written.between(written_before, now))
         with self._database.write() as connection:
-            first_kept = connection.scalar(kept.limit(1)) or self.last_sequence
-            connection.execute(FINDINGS.delete().where(FINDINGS.c.sequence < first_kept))
+            # The last one stays, to say where the sequence stands.
+            first_kept = connection.scalar(kept.order_by(FINDINGS.c.sequence).limit(1)) or self.last_sequence
+            old = FINDINGS.c.sequence < first_kept, FINDINGS.c.written < written_before
+            connection.execute(FINDINGS.delete().where(*old))
 
 
 def last_in(connection: sa.Connection) -> tuple[int, int]:
@@ -164,7 +192,7 @@ def insert(connection: sa.Connection, findings: ById, sequence: int, shared: dic
     """Number them on from `sequence`, and return their rows."""
     rows = []
     for id, one in findings.items():
-        row = _row_of(one)
+        row = checksummed(_row_of(one))
         sequence += row["matches"] or 1
         rows.append(row | shared | {"sequence": sequence, "id": id})
     if rows:

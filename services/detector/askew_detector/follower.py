@@ -25,6 +25,7 @@ class Follower:
     def follow(self, set_ready: Callable[[bool], None]) -> None:
         pipeline = self._pipeline
         try:
+            pipeline.store_results()
             with self._ingest.errors():
                 replies = self._stub.FollowLog(
                     FollowLogRequest(after_offset=pipeline.offset, store_id=pipeline.log_store_id)
@@ -49,7 +50,7 @@ class Follower:
 
     def release(self, offset: int) -> None:
         # Only while following is it certain that the offset belongs to this log.
-        if not self.problem:
+        if offset and not self.problem:
             with self._ingest.errors():
                 self._stub.ReleaseLog(ReleaseLogRequest(through_offset=offset), timeout=CALL_SECONDS)
 

@@ -133,7 +133,7 @@ class Pipeline:
 
     def take(self, arrival: Arrival) -> None:
         with self.lock:
-            self._store_findings()
+            self._store_results()
             if (batch := self._batch_of(arrival)) is None:
                 return
             matches: list[Matches] = []
@@ -147,6 +147,11 @@ class Pipeline:
             if not self.replayed.is_set():
                 self._repeat_activations()
             self._store_findings()
+
+    def store_results(self) -> None:
+        """Raise Unavailable for as long as a failing disk keeps the next entry from being taken."""
+        with self.lock:
+            self._store_results()
 
     def activate(self, change: Change) -> None:
         """Change what runs from the next entry on. Wait for `replayed` first."""
@@ -303,6 +308,10 @@ class Pipeline:
             self.rule_for(part.deployment).finish_warming(unpack_columns(part.state))
         self._note_cold_rules()
         self._activation = activation.number
+
+    def _store_results(self) -> None:
+        self._store_findings()
+        self._scores.require_room(self.position, self.engine.now)
 
     def _store_findings(self) -> None:
         if self._unstored:

@@ -7,6 +7,7 @@ import json
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -16,14 +17,17 @@ import sqlalchemy as sa
 from askew.data.arrays import Array, Ints
 from askew.engine import Scores
 from askew.errors import AskewError, Unavailable
+from askew.runtime.checksums import is_intact
+from askew.runtime.damage import DAMAGE, CheckedChunks, DamageReports
 from askew.runtime.database import Database, Migration, Place
+from askew.runtime.retention import CLOCK, RetentionClock
 from askew.v1.detector_pb2 import ReadScoresResponse
 from askew.windows.groups import Key
 from askew_detector import chunks
 from askew_detector.chunks import CHUNKS, LATEST, ROOT, Node
 from askew_detector.sheets import WRITTEN, Sheet, hashes_of, text_of
 
-MIGRATIONS: list[Migration] = [chunks.TABLES.create_all]
+MIGRATIONS: list[Migration] = [chunks.TABLES.create_all, DAMAGE.create, CLOCK.create]
 MOST_WAITING_ROWS = 600_000
 _PLACES_PER_ENTRY = 1 << 22
 _ROWS_PER_CHUNK = 1 << 18
@@ -60,6 +64,10 @@ class ScoreStore:
     def __init__(self, place: Place, shard: str = "") -> None:
         self._database, self._shard = Database(place, MIGRATIONS, bulky=True), shard
         self.close = self._database.close
+        # The detector's other reports are kept here too.
+        self.damage = DamageReports(self._database, shard)
+        self._checked = CheckedChunks(self._database, CHUNKS, self.damage, chunks.contents)
+        self._is_failing = False
         self._lock, self._flushing = threading.Lock(), threading.Lock()
         self._tidying, self._folding = threading.Lock(), threading.Lock()
         self._waiting: list[_Piece] = []
@@ -75,6 +83,14 @@ class ScoreStore:
         with self._database.read() as connection:
             self._stored_place: int = connection.execute(self._last_place).scalar_one()
         self.last_log_offset = self._stored_place // _PLACES_PER_ENTRY
+
+    def retention_clock(self) -> RetentionClock:
+        return RetentionClock(self._database)
+
+    def require_room(self, through_offset: int, now: int) -> None:
+        """Call it between entries. While the disk fails, scores wait in memory only up to a point."""
+        if self._is_failing and self.waiting_rows > MOST_WAITING_ROWS // 2:
+            self.flush(through_offset, now)
 
     def keeper(self, log_offset: int, now: int) -> Callable[[Scores], None]:
         """Return what takes the scores of one log entry."""
@@ -103,7 +119,7 @@ class ScoreStore:
             if not due:
                 return
             roots = []
-            with self._database.write() as connection:
+            with self._writing() as connection:
                 for run in _runs(due):
                     sheet = self._sheet_of(run, now).compacted()
                     roots.append(root := Node(self._shard, run[0].scores.monitor, sheet.by))
@@ -167,20 +183,31 @@ class ScoreStore:
     def tidy(self) -> bool:
         """Take one short step towards quick reads by group. Say whether there was one to take."""
         with self._tidying:
+            self._checked.remove_damaged()
             with self._lock:
                 # The node that was listed last is the deepest, so few wait at a time.
                 node = self._untidy.popitem()[0] if self._untidy else None
             if node is None:
-                bounds = self._written_before, self._due_before
-                self._may_trim = self._may_trim and chunks.trim_oldest(self._database, self._shard, *bounds)
+                bounds = self._shard, self._written_before, self._due_before
+                self._may_trim = self._may_trim and chunks.trim_oldest(self._database, self._checked, *bounds)
                 return self._may_trim
             if due := chunks.due_in(self._database, node):
                 if node.node == ROOT:
                     self._save_latest(node.monitor)
-                changed = chunks.rearrange(self._database, node, [chunk.id for chunk in due])
+                changed = chunks.rearrange(self._database, self._checked, node, [chunk.id for chunk in due])
                 with self._lock:
                     self._untidy |= dict.fromkeys([node, *changed])
             return True
+
+    @contextmanager
+    def _writing(self) -> Iterator[sa.Connection]:
+        try:
+            with self._database.write() as connection:
+                yield connection
+        except Unavailable:
+            self._is_failing = True
+            raise
+        self._is_failing = False
 
     def _waiting_of(self, monitor: str) -> list[_Piece]:
         with self._lock:
@@ -212,8 +239,8 @@ class ScoreStore:
         # By id, so that the database sorts no blobs, and a long read holds one chunk at a time.
         listed = query.with_only_columns(_ROW.id).order_by(_ROW.first_place, _ROW.node)
         for id in connection.scalars(listed).all():
-            chunk = connection.execute(CHUNKS.select().filter_by(id=id)).one()
-            yield Sheet.decode(chunk, only, without=[WRITTEN]).between(start, end)
+            if (chunk := self._checked.load(connection, id)) is not None:
+                yield Sheet.decode(chunk, only, without=[WRITTEN]).between(start, end)
         for run in _runs([one for one in waiting if one.place > flushed and list(one.scores.by) == list(by)]):
             yield self._sheet_of(run, only=only).between(start, end)
 
@@ -235,13 +262,18 @@ class ScoreStore:
             with self._database.read() as connection:
                 known = self._latest.get(monitor)
                 if known is None and (saved := connection.execute(LATEST.select().filter_by(**own)).first()):
-                    known = saved.place, Sheet.decode(saved)
+                    if is_intact(saved._mapping):
+                        known = saved.place, Sheet.decode(saved)
+                    else:
+                        self.damage.tell(
+                            f"The latest scores of {monitor} were damaged. Groups rank as they are judged."
+                        )
                 place, sheets = (known[0], [known[1]]) if known else (0, [])
                 newer = sa.select(_ROW.id).where(_ROW.shard == self._shard, _ROW.place > place)
                 newer = newer.where(_ROW.monitor == monitor, _ROW.node == ROOT).order_by(_ROW.place)
                 for id in connection.scalars(newer).all():
-                    chunk = connection.execute(CHUNKS.select().filter_by(id=id)).one()
-                    place, sheets = chunk.place, [_last_of_each([*sheets, Sheet.decode(chunk)])]
+                    if (chunk := self._checked.load(connection, id)) is not None:
+                        place, sheets = chunk.place, [_last_of_each([*sheets, Sheet.decode(chunk)])]
             for run in _runs([piece for piece in waiting if piece.place > place]):
                 place, sheets = run[-1].place, [_last_of_each([*sheets, self._sheet_of(run, run[-1].now)])]
             if not sheets or sheets[0].columns[WRITTEN].max() < self._written_before:

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from askew.engine.warm import warm_up
+from askew.runtime.disks import disk_warnings
 from askew.runtime.rpc import Peer
 from askew.runtime.service import Service
 from askew.v1.detector_pb2 import GetDetectorStatusRequest
@@ -13,6 +14,7 @@ from askew_detector.deployer import Deployer
 from askew_detector.findings import FindingStore
 from askew_detector.follower import Follower
 from askew_detector.pipeline import Pipeline
+from askew_detector.recovery import recover
 from askew_detector.scores import ScoreStore
 from askew_detector.servicer import Detector
 from askew_detector.telemetry import METRICS
@@ -47,18 +49,24 @@ def open_stores(service: Service) -> tuple[SqliteCheckpoints, FindingStore, Find
 def _embedded(service: Service) -> Detector:
     settings, (checkpoints, findings, unheard, scores) = service.settings, open_stores(service)
     warm_up()
-    pipeline = Pipeline(checkpoints, findings, unheard, scores)
     ingest, modeler = Peer("ingest", settings.peers), Peer("modeler", settings.peers)
+    findings.tell_of_damage = unheard.tell_of_damage = scores.damage.tell
+    recover(checkpoints, findings, scores.damage, modeler)
+    pipeline = Pipeline(checkpoints, findings, unheard, scores)
     deployer = Deployer(pipeline, modeler)
     follower = Follower(pipeline, ingest, deployer.tried)
-    detector = Detector(pipeline, findings, unheard, scores, lambda: follower.problem)
-    upkeep = Upkeep(pipeline, scores, settings.score_retention)
+    detector = Detector(
+        pipeline, findings, unheard, scores, lambda: follower.problem, partial(disk_warnings, settings.folder)
+    )
+    believed = scores.retention_clock().for_expiring
+    upkeep = Upkeep(pipeline, scores, settings.score_retention, believed)
 
     def keep_up() -> None:
-        if (offset := upkeep.checkpoint_if_due()) is not None:
+        if upkeep.checkpoint_if_due() is not None:
+            now = pipeline.engine.now
             for store in (findings, unheard):
-                store.expire(pipeline.engine.now - settings.finding_retention)
-            follower.release(offset)
+                store.expire(believed(now) - settings.finding_retention, now)
+            follower.release(checkpoints.needless_through)
 
     service.measure(METRICS, detector.GetDetectorStatus, GetDetectorStatusRequest())
     server = service.serve(_NAME, partial(add_DetectorServiceServicer_to_server, detector))

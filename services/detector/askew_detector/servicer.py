@@ -7,6 +7,7 @@ import grpc
 
 from askew.data.time import EARLIEST, LATEST, stamp, time_or
 from askew.errors import NotFound, suggest
+from askew.runtime.streams import unless_stalled
 from askew.v1 import detector_pb2 as pb
 from askew.v1.detector_pb2_grpc import DetectorServiceServicer
 from askew_detector import views
@@ -26,9 +27,10 @@ class Detector(FindingCalls, DetectorServiceServicer):
         unheard: FindingStore,
         scores: ScoreStore,
         problem: Callable[[], str] = str,
+        warnings: Callable[[], list[str]] = list,
     ) -> None:
         super().__init__(findings, unheard, self._require_kept)
-        self.pipeline, self._scores, self._problem = pipeline, scores, problem
+        self.pipeline, self._scores, self._problem, self._warnings = pipeline, scores, problem, warnings
 
     def Score(self, request: pb.ScoreRequest, context: grpc.ServicerContext) -> pb.ScoreResponse:
         when = time_or(request, "time", time.time_ns())
@@ -44,9 +46,8 @@ class Detector(FindingCalls, DetectorServiceServicer):
         self._require_known(request.monitor or " ")
         monitor = self.pipeline.engine.monitors.get(request.monitor)
         start, end = time_or(request, "start", EARLIEST), time_or(request, "end", LATEST)
-        yield from self._scores.read(
-            request.monitor, monitor.spec.by if monitor else (), start, end, dict(request.labels)
-        )
+        by = monitor.spec.by if monitor else ()
+        yield from unless_stalled(self._scores.read(request.monitor, by, start, end, dict(request.labels)), context)
 
     def RankGroups(
         self, request: pb.RankGroupsRequest, context: grpc.ServicerContext
@@ -73,6 +74,7 @@ class Detector(FindingCalls, DetectorServiceServicer):
     def GetDetectorStatus(
         self, request: pb.GetDetectorStatusRequest, context: grpc.ServicerContext
     ) -> pb.GetDetectorStatusResponse:
+        warnings = self._warnings() + self._scores.damage.warnings()
         with self.pipeline.lock:
             return pb.GetDetectorStatusResponse(
                 offset=self.pipeline.offset,
@@ -80,6 +82,7 @@ class Detector(FindingCalls, DetectorServiceServicer):
                 monitors=self.pipeline.engine.monitor_statuses(),
                 rules=[rule.status() for rule in self.pipeline.engine.rules.values()],
                 problem=self._problem(),
+                warnings=warnings,
             )
 
     def ReportShards(self, request: pb.ReportShardsRequest, context: grpc.ServicerContext) -> pb.ReportShardsResponse:

@@ -11,6 +11,7 @@ import numpy as np
 
 from askew.data.arrays import Array, Flags, Ints
 from askew.data.wire import fill, pack_columns, unpack_columns
+from askew.runtime.checksums import checksummed
 from askew.v1.detector_pb2 import ReadScoresResponse
 from askew.v1.storage_pb2 import Columns
 
@@ -105,12 +106,13 @@ class Sheet:
         columns |= {name: (columns[name] - columns["expected"]).astype(np.float32) for name in _BOUNDS}
         columns |= {name: columns[name].astype(np.float32) for name in ("score", "anomaly_probability")}
         columns |= {name: column.astype(np.int16) for name, column in columns.items() if column.itemsize == 1}
-        return {
+        row = {
             "label_names": self.by,
             "hashes": self.hashes.astype("<i8").tobytes(),
             "labels": zlib.compress("\n".join(self.texts.tolist()).encode(), 1),
             "data": pack_columns(columns).SerializeToString(),
         }
+        return checksummed(row)
 
     @classmethod
     def decode(cls, row: Any, only: Mapping[int, str] | None = None, without: Collection[str] = ()) -> Self:
@@ -127,5 +129,12 @@ class Sheet:
         else:
             sheet = cls(row.label_names, hashes, hashes, groups, columns).of_groups(np.isin(hashes, list(only)))
             sheet = replace(sheet, texts=np.array([only[one] for one in sheet.hashes.tolist()], object))
-        bounds = {name: sheet.columns["expected"] + sheet.columns[name] for name in _BOUNDS}
+        bounds = {name: _bound(sheet.columns["expected"], sheet.columns[name]) for name in _BOUNDS}
         return replace(sheet, columns={**sheet.columns, **bounds})
+
+
+def _bound(expected: Array, width: Array) -> Array:
+    """A band that was cut off at zero must not come back as reaching just past it."""
+    bound = expected + width
+    bound[np.abs(bound) <= np.abs(expected) * np.finfo(np.float32).eps] = 0
+    return np.asarray(bound)

@@ -14,7 +14,11 @@ _TIDYING_SHARE = 0.1
 
 
 class Upkeep:
-    def __init__(self, pipeline: Pipeline, scores: ScoreStore, retention: int) -> None:
+    def __init__(
+        self, pipeline: Pipeline, scores: ScoreStore, retention: int, believed: Callable[[int], int] = int
+    ) -> None:
+        """`believed` gives the time to expire by, for a time of the log."""
+        self._believed = believed
         self._pipeline, self._scores, self._retention = pipeline, scores, retention
         self._checkpointed_at = time.monotonic()
 
@@ -28,7 +32,7 @@ class Upkeep:
         offset = pipeline.checkpoint()
         self._checkpointed_at = time.monotonic()
         # By the log's time, so that a detector which catches up does not expire what it has only just made.
-        self._scores.expire(pipeline.engine.now - self._retention, self._retention // 16)
+        self._scores.expire(self._believed(pipeline.engine.now) - self._retention, self._retention // 16)
         return offset
 
 

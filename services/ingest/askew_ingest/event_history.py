@@ -11,7 +11,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from askew.data.time import stamp
+from askew.data.words import counted
 from askew.errors import NotFound, suggest
+from askew.runtime.checksums import checksummed
+from askew.runtime.damage import CheckedChunks, DamageReports, span_of
 from askew.runtime.database import Database
 from askew.v1.events_pb2 import Events
 from askew.v1.ingest_pb2 import DescribeStreamResponse, LogEntry, ReadEventsResponse
@@ -68,8 +71,9 @@ class RecentEvents:
 class EventHistory:
     """Any thread may read. One at a time adds, and one compacts and expires."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, damage: DamageReports | None = None) -> None:
         self._database, self._lock = database, threading.Lock()
+        self.chunks = CheckedChunks(database, EVENT_CHUNKS, damage or DamageReports(database), _contents)
         self._recent: list[RecentEvents] = []
         self._recent_bytes = 0
         self._recent_keys: defaultdict[tuple[str, str], set[bytes]] = defaultdict(set)
@@ -151,8 +155,9 @@ class EventHistory:
             recent = list(self._recent)
         with self._database.read() as connection:
 
-            def load(chunk: int) -> Any:
-                return event_chunks.from_chunk(_data(connection, chunk))
+            def load(id: int) -> Any:
+                chunk = self.chunks.load(connection, id)
+                return event_chunks.from_log(b"", 0, False) if chunk is None else event_chunks.from_chunk(chunk.data)
 
             sources: list[event_chunks.Source] = [
                 (entry.oldest, partial(event_chunks.from_log, entry.message, entry.offset, entry.backfill))
@@ -212,10 +217,12 @@ class EventHistory:
         )
         with self._database.read() as connection:
             found = connection.execute(last.order_by(EVENT_CHUNKS.c.id.desc()).limit(1))
-            absorbed = [chunk.id for chunk in found if chunk.row_count < _SMALL_CHUNK]
-            old = [event_chunks.from_chunk(_data(connection, chunk)) for chunk in absorbed]
+            small = [self.chunks.load(connection, chunk.id) for chunk in found.all() if chunk.row_count < _SMALL_CHUNK]
+        absorbed = [chunk for chunk in small if chunk is not None]
+        old = [event_chunks.from_chunk(chunk.data) for chunk in absorbed]
         new = (event_chunks.from_log(entry.message, entry.offset, entry.backfill) for entry in entries)
-        return absorbed, [row | {"stream": stream} for row in event_chunks.make_chunks(chain(old, new))]
+        rows = [checksummed(row | {"stream": stream}) for row in event_chunks.make_chunks(chain(old, new))]
+        return [chunk.id for chunk in absorbed], rows
 
     def _extents(self) -> list[Any]:
         """List parts that have a stream, a row count, an oldest and a newest time."""
@@ -270,5 +277,5 @@ def _uncompacted(connection: sa.Connection, recent: Sequence[RecentEvents]) -> l
     return [entry for entry in recent if entry.offset > compacted]
 
 
-def _data(connection: sa.Connection, chunk: int) -> bytes:
-    return bytes(connection.execute(sa.select(EVENT_CHUNKS.c.data).where(EVENT_CHUNKS.c.id == chunk)).scalar_one())
+def _contents(chunk: Any) -> str:
+    return f"{counted(chunk.row_count, 'event')} of {chunk.stream} {span_of(chunk)}"

@@ -13,6 +13,9 @@ import sqlalchemy as sa
 from askew.data.arrays import Ints
 from askew.data.samples import Catalog, Samples
 from askew.data.time import EARLIEST, LATEST, MINUTE
+from askew.data.words import counted
+from askew.runtime.checksums import checksummed
+from askew.runtime.damage import CheckedChunks, DamageReports, span_of
 from askew.runtime.database import Database
 from askew_ingest import chunks
 from askew_ingest.schema import CHUNKS, COMPACTED
@@ -43,8 +46,9 @@ class Recent:
 class History:
     """Any thread may read. One at a time adds, and one compacts, merges and expires."""
 
-    def __init__(self, database: Database, catalog: Catalog) -> None:
+    def __init__(self, database: Database, catalog: Catalog, damage: DamageReports | None = None) -> None:
         self._database, self._catalog = database, catalog
+        self.chunks = CheckedChunks(database, CHUNKS, damage or DamageReports(database), _contents)
         self._lock = threading.Lock()
         self._recent: list[Recent] = []
         self.recent_rows = 0
@@ -84,7 +88,7 @@ class History:
                 query = self._chunks_of(number, positions[numbers == number])
                 query = query.where(CHUNKS.c.newest >= start, CHUNKS.c.oldest < end)
                 for chunk in connection.scalars(query.order_by(CHUNKS.c.block, CHUNKS.c.oldest)).all():
-                    yield matching(_load(connection, chunk))
+                    yield matching(self._load(connection, chunk))
         yield from (matching(entry.samples) for entry in recent if entry.offset > compacted)
 
     def extent(self, handles: Ints) -> tuple[int, int] | None:
@@ -96,7 +100,7 @@ class History:
                 parts += connection.execute(self._chunks_of(number, positions[numbers == number]))
 
             def times_in(part: Any) -> Ints:
-                samples = part.samples if isinstance(part, Recent) else _load(connection, part.id)
+                samples = part.samples if isinstance(part, Recent) else self._load(connection, part.id)
                 return samples.times[np.isin(samples.series, handles)]
 
             oldest, newest = LATEST, EARLIEST
@@ -122,7 +126,7 @@ class History:
         with self._lock:
             entries, through = list(self._recent), self._added_offset
         parts = [entry.samples for entry in entries]
-        rows = [vars(chunk) | {"written": now} for chunk in chunks.make_chunks(parts, self._catalog)]
+        rows = [_row_of(chunk, now) for chunk in chunks.make_chunks(parts, self._catalog)]
         with self._database.write() as connection:
             if rows:
                 connection.execute(CHUNKS.insert(), rows)
@@ -147,8 +151,10 @@ class History:
         for (metric, block, _), ids in alike.items():
             if len(ids) >= _MERGED_AT_ONCE:
                 with self._database.write() as connection:
-                    samples = Samples.join([_load(connection, chunk) for chunk in ids])
-                    rows = [vars(chunk) | {"written": now} for chunk in chunks.block_chunks(metric, block, samples)]
+                    samples = Samples.join([self._load(connection, chunk) for chunk in ids])
+                    if self.chunks.damaged.intersection(ids):
+                        return False
+                    rows = [_row_of(chunk, now) for chunk in chunks.block_chunks(metric, block, samples)]
                     connection.execute(CHUNKS.delete().where(CHUNKS.c.id.in_(ids)))
                     connection.execute(CHUNKS.insert(), rows)
         return any(len(ids) >= _MERGED_AT_ONCE for ids in alike.values())
@@ -171,6 +177,14 @@ class History:
         with self._database.read() as connection:
             return connection.execute(query.group_by(CHUNKS.c.metric, CHUNKS.c.block)).all()
 
+    def _load(self, connection: sa.Connection, id: int) -> Samples:
+        chunk = self.chunks.load(connection, id)
+        return Samples.join([]) if chunk is None else chunks.decode(chunk.data)
 
-def _load(connection: sa.Connection, chunk: int) -> Samples:
-    return chunks.decode(connection.execute(sa.select(CHUNKS.c.data).where(CHUNKS.c.id == chunk)).scalar_one())
+
+def _row_of(chunk: chunks.Chunk, now: int) -> dict[str, Any]:
+    return checksummed(vars(chunk) | {"written": now})
+
+
+def _contents(chunk: Any) -> str:
+    return f"{counted(chunk.row_count, 'sample')} of {chunk.metric} {span_of(chunk)}"

@@ -3,18 +3,21 @@
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
 from sqlite_utils import Database
 
 from askew.errors import LostPlace
+from askew.runtime.checksums import CHECKSUM, checksum_of
 from askew.runtime.embedded import EmbeddedStore
 
 _ENTRIES_IN_MEMORY = 256
 _BYTES_IN_MEMORY = 16 << 20
 _TRIMMED_AT_ONCE = 16
+# Enough for what comes between two trims. A file that has grown while the detector was away shrinks to this.
+_SPARE_BYTES = 256 << 20
 
 # An offset, and opaque bytes.
 Entry = tuple[int, bytes]
@@ -28,6 +31,8 @@ class Log(ABC):
         # A reader that keeps up is served from here, and never waits behind a commit.
         self._latest: deque[Entry] = deque()
         self._before_latest, self._latest_bytes = last_offset, 0
+        # Entries that failed their checksum, and that readers do not get.
+        self.damaged: set[int] = set()
 
     @abstractmethod
     def offset_after(self, offset: int) -> int:
@@ -68,6 +73,10 @@ class Log(ABC):
         """Allow the entries up to this offset to go. The last entry always stays."""
         self._trim(min(through, self.last_offset - 1))
 
+    def size(self) -> int:
+        """Give the bytes that it takes on this machine's disk."""
+        return 0
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -92,7 +101,7 @@ def _first(entries: Iterable[Entry], most_bytes: int) -> list[Entry]:
 
 
 def _create(database: Database) -> None:
-    database.table("log").create({"offset": int, "entry": bytes}, pk="offset", not_null={"entry"})
+    database.table("log").create({"offset": int, CHECKSUM: int, "entry": bytes}, pk="offset", not_null={"entry"})
 
 
 class SqliteLog(Log):
@@ -106,21 +115,33 @@ class SqliteLog(Log):
     def offset_after(self, offset: int) -> int:
         return offset + 1
 
+    def size(self) -> int:
+        return self._file.used_bytes()
+
     def close(self) -> None:
         self._file.close()
 
     def _store(self, entries: Sequence[Entry]) -> None:
+        rows = [(offset, checksum_of({"entry": data}), data) for offset, data in entries]
         with self._file.transaction() as database:
-            database.conn.executemany("INSERT INTO log VALUES (?, ?)", entries)
+            database.conn.executemany("INSERT INTO log VALUES (?, ?, ?)", rows)
 
     def _load(self, after: int, through: int, most_bytes: int) -> tuple[int, list[Entry]]:
         with self._file.transaction() as database:
+            (first,) = database.execute("SELECT min(offset) FROM log WHERE offset > ?", [after]).fetchone()
             rows = database.execute(
-                "SELECT offset, entry FROM log WHERE offset > ? AND offset <= ? ORDER BY offset", [after, through]
+                "SELECT * FROM log WHERE offset > ? AND offset <= ? ORDER BY offset", [after, through]
             )
-            entries = _first(rows, most_bytes)
+            entries = _first(self._intact(rows), most_bytes)
             rows.close()
-        return entries[0][0] - 1 if entries else after, entries
+        return first - 1 if first else after, entries
+
+    def _intact(self, rows: Iterable[tuple[int, int, bytes]]) -> Iterator[Entry]:
+        for offset, checksum, data in rows:
+            if checksum == checksum_of({"entry": data}):
+                yield offset, data
+            else:
+                self.damaged.add(offset)
 
     def _trim(self, through: int) -> None:
         # A few at a time, so that no write waits long.
@@ -129,3 +150,4 @@ class SqliteLog(Log):
         while deleted == _TRIMMED_AT_ONCE:
             with self._file.transaction() as database:
                 deleted = database.execute(statement, [through, _TRIMMED_AT_ONCE]).rowcount
+        self._file.shrink(_SPARE_BYTES)

@@ -2,7 +2,10 @@
 
 import sqlalchemy as sa
 
+from askew.runtime.checksums import CHECKSUM
+from askew.runtime.damage import DAMAGE
 from askew.runtime.database import Migration, Serial
+from askew.runtime.retention import CLOCK
 
 _TABLES = sa.MetaData()
 
@@ -24,6 +27,7 @@ CHUNKS = sa.Table(
     sa.Column("newest", sa.BigInteger, nullable=False),
     sa.Column("written", sa.BigInteger, nullable=False, index=True),
     sa.Column("row_count", sa.Integer, nullable=False),
+    sa.Column(CHECKSUM, sa.BigInteger, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
     sa.Index("chunks_by_block", "metric", "block", "newest"),
 )
@@ -41,6 +45,7 @@ EVENT_CHUNKS = sa.Table(
     sa.Column("written", sa.BigInteger, nullable=False, index=True),
     sa.Column("row_count", sa.Integer, nullable=False),
     sa.Column("fields", sa.JSON, nullable=False),
+    sa.Column(CHECKSUM, sa.BigInteger, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
     sa.Index("event_chunks_by_stream", "stream", "newest"),
 )
@@ -71,6 +76,8 @@ EVENTS_COMPACTED = sa.Table("events_compacted", _TABLES, sa.Column("log_offset",
 
 def _create(connection: sa.Connection) -> None:
     _TABLES.create_all(connection)
+    DAMAGE.create(connection)
+    CLOCK.create(connection)
     for table in (COMPACTED, EVENTS_COMPACTED):
         connection.execute(table.insert().values(log_offset=0))
 

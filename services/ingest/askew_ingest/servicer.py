@@ -8,8 +8,12 @@ import numpy as np
 from askew.data.samples import Samples
 from askew.data.time import EARLIEST, LATEST, time_or
 from askew.errors import LostPlace
+from askew.runtime.damage import DamageReports
 from askew.runtime.database import Database
+from askew.runtime.disks import disk_warnings
+from askew.runtime.retention import RetentionClock
 from askew.runtime.service import Service
+from askew.runtime.streams import unless_stalled
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.ingest_pb2_grpc import IngestServiceServicer
 from askew.v1.kafka_pb2 import KafkaStatus
@@ -34,12 +38,25 @@ class Ingest(IngestServiceServicer):
         self, service: Service, log: Log, database: Database, registry: SeriesRegistry, clock: Callable[[], int]
     ) -> None:
         """Its ticks and upkeep last as long as `service`."""
-        self._log, self._registry, self._store_id, self.clock = log, registry, registry.store_id, clock
-        self.history = History(database, self._registry.catalog)
-        self.events = EventHistory(database)
+        self._log, self._registry, self.clock = log, registry, clock
+        # A restore adds to the id. Writers' handles then lapse, and the detector keeps its place in the log.
+        self._store_id = registry.store_id.partition(".")[0]
+        self._folder = None if service.settings.cluster else service.settings.folder
+        damage = DamageReports(database)
+        self.history = History(database, self._registry.catalog, damage)
+        self.events = EventHistory(database, damage)
         self.writer = Writer(log, self.history, self.events, self._registry.catalog, clock)
         self._inventory = Inventory(self._registry.catalog, self.history, lambda: self.writer.extents)
-        self.upkeep = Upkeep(log, self.history, self.events, self.writer, service.settings.sample_retention, clock())
+        self.upkeep = Upkeep(
+            log,
+            self.history,
+            self.events,
+            self.writer,
+            damage=damage,
+            clock=RetentionClock(database),
+            retention=service.settings.sample_retention,
+            now=clock(),
+        )
         self.kafka_status: Callable[[], KafkaStatus | None] = lambda: None
         service.repeat(self.writer.tick, pause=0.2)
         service.repeat(lambda: self.upkeep.run(clock()), pause=0.2)
@@ -80,7 +97,7 @@ class Ingest(IngestServiceServicer):
         if request.handles:
             handles = np.intersect1d(handles, np.asarray(request.handles))
         parts = self.history.read(handles, time_or(request, "start", EARLIEST), time_or(request, "end", LATEST))
-        for samples in _evened_out(parts):
+        for samples in unless_stalled(_evened_out(parts), context):
             reply = pb.ReadSamplesResponse()
             samples.encode(reply.samples)
             yield reply
@@ -105,7 +122,7 @@ class Ingest(IngestServiceServicer):
         through = min(request.through_offset, LATEST) if request.HasField("through_offset") else LATEST
         start, end = time_or(request, "start", EARLIEST), time_or(request, "end", LATEST)
         self.writer.settle()
-        return self.events.read(request.stream, start, end, through)
+        return unless_stalled(self.events.read(request.stream, start, end, through), context)
 
     def FollowLog(self, request: pb.FollowLogRequest, context: grpc.ServicerContext) -> Iterator[pb.FollowLogResponse]:
         after = request.after_offset
@@ -123,10 +140,13 @@ class Ingest(IngestServiceServicer):
                     entry.ClearField("samples")
                     entry.ClearField("events")
                 after = entry.offset
+            if not reply.entries:
+                # All that follow are damaged.
+                self._log.wait(self._log.last_offset, 1)
             yield reply
 
     def ReleaseLog(self, request: pb.ReleaseLogRequest, context: grpc.ServicerContext) -> pb.ReleaseLogResponse:
-        self.upkeep.released = min(request.through_offset, self._log.last_offset)
+        self.upkeep.release(min(request.through_offset, self._log.last_offset), self.clock())
         return pb.ReleaseLogResponse()
 
     def GetIngestStatus(
@@ -145,6 +165,7 @@ class Ingest(IngestServiceServicer):
             rows=dict(self.writer.outcomes),
             events=self.events.counts(),
             kafka=self.kafka_status(),
+            warnings=(disk_warnings(self._folder) if self._folder else []) + self.upkeep.warnings(self.clock()),
         )
 
 

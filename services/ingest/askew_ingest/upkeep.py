@@ -1,6 +1,10 @@
 """Compaction, retention and trimming of the log."""
 
-from askew.data.time import HOUR, MINUTE
+from askew.data.time import HOUR, MINUTE, SECOND, format_time
+from askew.runtime.damage import DamageReports
+from askew.runtime.migrations import DamagedStore
+from askew.runtime.retention import RetentionClock
+from askew.v1.ingest_pb2 import LogEntry
 from askew_ingest.event_history import EventHistory
 from askew_ingest.history import History
 from askew_ingest.log import Log
@@ -9,33 +13,83 @@ from askew_ingest.writer import Writer
 COMPACT_ROWS = 4_000_000
 _COMPACT_ENTRIES = 20_000
 _COMPACT_EVERY = 10 * MINUTE
+# The log is usually kept until the next compaction.
+_LONG_UNRELEASED = 15 * MINUTE
 
 
 class Upkeep:
     def __init__(
-        self, log: Log, history: History, events: EventHistory, writer: Writer, retention: int, now: int
+        self,
+        log: Log,
+        history: History,
+        events: EventHistory,
+        writer: Writer,
+        *,
+        damage: DamageReports,
+        clock: RetentionClock,
+        retention: int,
+        now: int,
     ) -> None:
-        self._events = events
+        self._events, self._damage, self._clock = events, damage, clock
         self._log, self._history, self._writer, self._retention = log, history, writer, retention
         self._compacted_at, self._expired_at, self._trimmed = now, 0, 0
         # Not stored: until the detector speaks again after a restart, the log is simply kept.
-        self.released = 0
+        self._released, self._released_at = 0, now
+        for _, oldest in log.read(0, 1) if log.size() else ():
+            self._released_at = LogEntry.FromString(oldest).arrival_time.ToNanoseconds()
+
+    def release(self, through_offset: int, now: int) -> None:
+        if through_offset != self._released:
+            self._released, self._released_at = through_offset, now
+
+    def warnings(self, now: int) -> list[str]:
+        warnings = self._damage.warnings() + self._clock.warnings()
+        if now - self._released_at > _LONG_UNRELEASED and (size := self._log.size()):
+            warnings.append(
+                f"The log has waited for the detector since {format_time(self._released_at // SECOND * SECOND)}. "
+                f"Nothing is lost, but it holds {size / 1e6:,.1f} MB, and grows until the detector has caught up."
+            )
+        return warnings
 
     def run(self, now: int) -> None:
+        for offset in list(self._log.damaged):
+            self._damage.tell(f"Entry {offset} of the log was damaged, and is left out with any rows that it held.")
+        # What makes room comes first, since on a full disk compaction fails.
+        self._trim()
+        try:
+            self._expire(now)
+        except DamagedStore as error:
+            # Starting again would not help, and writes can go on.
+            self._expired_at = now
+            self._damage.tell(str(error))
+        self._compact(now)
+        self._trim()
+
+    def _compact(self, now: int) -> None:
         history = self._history
-        overdue = now - self._compacted_at >= min(_COMPACT_EVERY, self._retention // 4)
+        if history.chunks.remove_damaged():
+            self._writer.recount()
+        self._events.chunks.remove_damaged()
+        overdue = abs(now - self._compacted_at) >= min(_COMPACT_EVERY, self._retention // 4)
         full = history.recent_rows >= COMPACT_ROWS or history.recent_entries >= _COMPACT_ENTRIES
         # Always both, as the log is kept back to the one that is behind.
         if overdue or full or self._events.wants_compacting:
-            history.compact(now)
-            history.merge(now, self._retention)
-            self._events.compact(now, self._retention)
+            written = self._clock.for_writing(now)
+            history.compact(written)
+            history.merge(written, self._retention)
+            self._events.compact(written, self._retention)
             self._compacted_at = now
-        if now - self._expired_at >= min(HOUR, self._retention // 4):
-            if history.expire(now - self._retention):
+
+    def _expire(self, now: int) -> None:
+        if abs(now - self._expired_at) >= min(HOUR, self._retention // 4):
+            written_before = self._clock.for_expiring(now) - self._retention
+            if self._history.expire(written_before):
                 self._writer.recount()
-            self._events.expire(now - self._retention)
+            self._events.expire(written_before)
             self._expired_at = now
-        if (needless := min(self.released, history.compacted_offset, self._events.compacted_offset)) > self._trimmed:
+
+    def _trim(self) -> None:
+        needless = min(self._released, self._history.compacted_offset, self._events.compacted_offset)
+        if needless > self._trimmed:
             self._log.trim(needless)
             self._trimmed = needless

@@ -8,8 +8,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from askew.errors import InvalidInput, TooNew, Unavailable
+from askew.runtime.disks import note_failure
 
 Step = TypeVar("Step")
+
+
+class DamagedStore(InvalidInput):
+    """SQLite has found its own structures broken."""
+
+    def __init__(self, store: object, cause: object) -> None:
+        super().__init__(f"{store} is damaged: {cause}. Restore it from a backup.")
 
 
 def pending(store: object, found: int, steps: Sequence[Step]) -> list[tuple[int, Step]]:
@@ -19,10 +27,11 @@ def pending(store: object, found: int, steps: Sequence[Step]) -> list[tuple[int,
     return list(enumerate(steps, start=1))[found:]
 
 
-def connect_sqlite(path: Path, *, bulky: bool) -> sqlite3.Connection:
+def connect_sqlite(path: Path, *, bulky: bool, shrinks: bool = False) -> sqlite3.Connection:
     """Open a file that only its owner can read, and whose commits survive a power cut.
 
-    Large pages suit a `bulky` store of blobs. Small ones make a small commit quicker.
+    Large pages suit a `bulky` store of blobs. Small ones make a small commit quicker. Freed pages are used
+    again, and only a file that `shrinks` can also give them back.
     """
     # SQLite gives its journal the permissions of the file. Closing any handle of a file drops its locks, so an
     # existing one is left alone.
@@ -31,6 +40,7 @@ def connect_sqlite(path: Path, *, bulky: bool) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
     for pragma in (
         f"page_size = {16384 if bulky else 4096}",
+        *["auto_vacuum = INCREMENTAL"] * (shrinks and not path.stat().st_size),
         "journal_mode = WAL",
         "synchronous = FULL",
         "fullfsync = ON",
@@ -40,15 +50,20 @@ def connect_sqlite(path: Path, *, bulky: bool) -> sqlite3.Connection:
     return connection
 
 
+def is_damage(error: Exception) -> bool:
+    return type(getattr(error, "orig", error)) is sqlite3.DatabaseError
+
+
 @contextmanager
-def storage_errors(store: object) -> Iterator[None]:
+def storage_errors(store: Path) -> Iterator[None]:
     """A full or failing disk is worth a retry. A damaged file is not."""
     try:
         yield
     except Exception as error:
         cause = getattr(error, "orig", error)
         if isinstance(cause, sqlite3.OperationalError):
-            raise Unavailable(f"Cannot use {store}: {cause}. Check its disk; the call can be repeated.") from error
-        if type(cause) is sqlite3.DatabaseError:
-            raise InvalidInput(f"{store} is damaged: {cause}. Restore it from a backup.") from error
+            note_failure(store, problem := f"Cannot use {store}: {cause}.")
+            raise Unavailable(f"{problem} Check its disk; the call can be repeated.") from error
+        if is_damage(error):
+            raise DamagedStore(store, cause) from error
         raise

@@ -814,6 +814,7 @@ class GetDetectorStatusResponse(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
     REPLICAS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     offset: _builtins.int
     """The last log entry that has been judged."""
     problem: _builtins.str
@@ -830,6 +831,10 @@ class GetDetectorStatusResponse(_message.Message):
     def replicas(self) -> _containers.RepeatedCompositeFieldContainer[_cluster_pb2.ReplicaStatus]:
         """In a cluster. `offset` and `arrival_time` are then those of the shard that is furthest behind."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For people: damaged data, and a disk that fails or is nearly full."""
+
     def __init__(
         self,
         *,
@@ -839,10 +844,11 @@ class GetDetectorStatusResponse(_message.Message):
         problem: _builtins.str = ...,
         rules: _abc.Iterable[Global___RuleStatus] | None = ...,
         replicas: _abc.Iterable[_cluster_pb2.ReplicaStatus] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time", "monitors", b"monitors", "offset", b"offset", "problem", b"problem", "replicas", b"replicas", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival_time", b"arrival_time", "monitors", b"monitors", "offset", b"offset", "problem", b"problem", "replicas", b"replicas", "rules", b"rules", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

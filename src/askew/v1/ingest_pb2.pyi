@@ -1037,6 +1037,7 @@ class GetIngestStatusResponse(_message.Message):
     EVENTS_FIELD_NUMBER: _builtins.int
     KAFKA_FIELD_NUMBER: _builtins.int
     REPLICAS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     series_count: _builtins.int
     last_offset: _builtins.int
     compacted_samples: _builtins.int
@@ -1060,6 +1061,10 @@ class GetIngestStatusResponse(_message.Message):
     def replicas(self) -> _containers.RepeatedCompositeFieldContainer[_cluster_pb2.ReplicaStatus]:
         """In a cluster. The counts above are then sums, and `last_offset` is the highest of any partition."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For people: damaged data, a disk that fails or is nearly full, and a log that waits for the detector."""
+
     def __init__(
         self,
         *,
@@ -1072,10 +1077,11 @@ class GetIngestStatusResponse(_message.Message):
         events: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         kafka: _kafka_pb2.KafkaStatus | None = ...,
         replicas: _abc.Iterable[_cluster_pb2.ReplicaStatus] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["kafka", b"kafka"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compacted_bytes", b"compacted_bytes", "compacted_samples", b"compacted_samples", "events", b"events", "kafka", b"kafka", "last_offset", b"last_offset", "recent_samples", b"recent_samples", "replicas", b"replicas", "rows", b"rows", "series_count", b"series_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compacted_bytes", b"compacted_bytes", "compacted_samples", b"compacted_samples", "events", b"events", "kafka", b"kafka", "last_offset", b"last_offset", "recent_samples", b"recent_samples", "replicas", b"replicas", "rows", b"rows", "series_count", b"series_count", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

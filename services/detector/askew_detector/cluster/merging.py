@@ -26,6 +26,7 @@ def status(parts: Sequence[pb.GetDetectorStatusResponse]) -> pb.GetDetectorStatu
         rules=[_rule(shards) for shards in _by_name([part.rules for part in parts])],
         problem=next((part.problem for part in parts if part.problem), ""),
         replicas=sorted((one for part in parts for one in part.replicas), key=lambda one: one.address),
+        warnings=dict.fromkeys(one for part in parts for one in part.warnings),
     )
 
 

@@ -15,6 +15,7 @@ def summed(parts: Sequence[pb.GetIngestStatusResponse]) -> pb.GetIngestStatusRes
         compacted_bytes=sum(part.compacted_bytes for part in parts),
         recent_samples=sum(part.recent_samples for part in parts),
         replicas=sorted((one for part in parts for one in part.replicas), key=lambda one: one.address),
+        warnings=dict.fromkeys(one for part in parts for one in part.warnings),
     )
     rows, events = Counter[str](), Counter[str]()
     for part in parts:
