@@ -7,7 +7,21 @@ import sys
 
 import typer
 
-from askew.cli import alerts, data, detect, feedback, forecast, jobs, monitors, move, rules, services, sources, versions
+from askew.cli import (
+    alerts,
+    backup,
+    data,
+    detect,
+    feedback,
+    forecast,
+    jobs,
+    monitors,
+    move,
+    rules,
+    services,
+    sources,
+    versions,
+)
 from askew.cli.common import say
 from askew.errors import AskewError
 
@@ -25,12 +39,15 @@ for command in (
     rules.replay,
     services.serve,
     services.status,
+    services.tokens,
     monitors.check,
     monitors.apply,
     jobs.train,
     versions.backtest,
     monitors.findings,
     data.export,
+    backup.backup,
+    backup.restore,
 ):
     app.command()(command)
 app.command("test")(rules.run_tests)
