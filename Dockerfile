@@ -15,4 +15,5 @@ VOLUME /data
 EXPOSE 7700-7705
 HEALTHCHECK --start-period=60s CMD ["askew", "status"]
 ENTRYPOINT ["askew"]
+# This refuses to start until it is given tokens, and TLS or ASKEW_TLS=off. See docs/security.md.
 CMD ["serve", "--host", "0.0.0.0", "--data", "/data"]

@@ -1,4 +1,4 @@
-# One container for each service. Calls are not authenticated, so the ports are published on loopback only.
+# One container for each service. First make its tokens: `askew tokens .env`. See docs/security.md.
 name: askew
 
 x-service: &service
@@ -6,6 +6,7 @@ x-service: &service
   restart: unless-stopped
   init: true
   cap_drop: [ALL]
+  security_opt: [no-new-privileges:true]
   stop_grace_period: 30s
   environment:
     ASKEW_INGEST_ADDRESS: ingest:7700
@@ -14,6 +15,13 @@ x-service: &service
     ASKEW_ALERTER_ADDRESS: alerter:7703
     ASKEW_CONSOLE_ADDRESS: console:7705
     ASKEW_CONSOLE_HOSTS: console
+    ASKEW_WRITE_TOKENS: ${ASKEW_WRITE_TOKENS:-}
+    ASKEW_READ_TOKENS: ${ASKEW_READ_TOKENS:-}
+    ASKEW_ADMIN_TOKENS: ${ASKEW_ADMIN_TOKENS:?run `askew tokens .env` first}
+    ASKEW_SERVICE_TOKENS: ${ASKEW_SERVICE_TOKENS:?run `askew tokens .env` first}
+    # Calls stay on this machine: on the project's own network, and on ports that are published on loopback.
+    # Before you publish one further, put certificates in place of this.
+    ASKEW_TLS: "off"
 
 x-health: &health
   interval: 15s

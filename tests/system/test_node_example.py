@@ -1,25 +1,10 @@
 """The contracts are enough for a client in another language."""
 
-import os
-import shutil
-import subprocess
-
-import pytest
-
-from tests.support.processes import ROOT, environment
-
-EXAMPLE = ROOT / "examples/node"
-HAS_PACKAGES = "require.resolve('@grpc/grpc-js'); require.resolve('@grpc/proto-loader')"
-
-
-def node(*arguments, **variables):
-    options = {"cwd": EXAMPLE, "env": environment(**variables), "capture_output": True, "text": True}
-    return subprocess.run(["node", *arguments], timeout=120, **options)
+from tests.support.node import EXAMPLE, node, require_node
 
 
 def test_node_writes_samples_and_events_and_reads_a_finding(stack):
-    if not shutil.which("node") or node("--eval", HAS_PACKAGES).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Install Node, and run `npm install` in examples/node.")
+    require_node()
     stack.start()
     early = node("main.js", ASKEW_ADDRESS=stack.address)
     assert early.returncode == 1

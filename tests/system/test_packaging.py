@@ -5,19 +5,26 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+import pytest
 from ruamel.yaml import YAML
 
+from askew.client import Client
 from askew.demo.receivers import LOOPBACK
 from askew.runtime.settings import PROCESSES
+from askew.runtime.tokens import Unauthenticated
 from tests.support.processes import ROOT, askew, environment, running
 from tests.support.stack import Story, eventually
 
 
-def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack, tmp_path):
+def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack, tmp_path, monkeypatch):
     services = YAML(typ="safe").load(ROOT / "docker-compose.yml")["services"]
     first_port = int(stack.address.rpartition(":")[2])
 
+    tokens = dict(line.split("=") for line in askew("tokens", "-").stdout.split())
+    monkeypatch.setenv("ASKEW_TOKEN", tokens["ASKEW_ADMIN_TOKENS"])
+
     def on_this_machine(text, name):
+        text = re.sub(r"^\$\{(\w+):(?:-|\?.*)\}$", lambda match: tokens[match[1]], text)
         text = re.sub(r"^(?:\w+(?=:770)|0\.0\.0\.0$)", LOOPBACK, text)
         text = re.sub(r"\b770(\d)$", lambda match: str(first_port + int(match[1])), text)
         return str(tmp_path / f"volume-{name}") if text == "/data" else text
@@ -41,6 +48,9 @@ def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack
             eventually(
                 lambda words=words, settings=settings: askew(*words[2:], env=settings, status=None).returncode == 0
             )
+        with pytest.raises(Unauthenticated):
+            stack.ingest_status()
+        stack.client = containers.enter_context(Client(stack.address))
         story = Story()
         story.train(stack, slack.url)
         story.play(stack, 400, 470)

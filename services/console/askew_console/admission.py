@@ -5,9 +5,12 @@ from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import unquote, urlsplit
 
-from flask import Flask, Response, abort, g, request
+from flask import Flask, abort, g, request
+from werkzeug import Response
 
+from askew.runtime.tokens import PermissionDenied, Role, Tokens, Unauthenticated
 from askew.runtime.web import READY_PATH
+from askew_console.sign_in import role_of_session, sign_in_page, tokens
 
 # plotly makes empty style elements, whose hash this is, and fills them by script.
 _EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
@@ -22,9 +25,11 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
 }
 _LONGEST_NAME = 60
+_OPEN = ("assets.asset", "session.sign_in", "session.sign_out")
 
 
-def guard(app: Flask, host_names: Iterable[str]) -> None:
+def guard(app: Flask, host_names: Iterable[str], known: Tokens) -> None:
+    app.extensions["tokens"] = known
     names = {"localhost", *(name.strip().lower() for name in host_names)} - {""}
     app.before_request(lambda: _admit(names))
     app.after_request(_restrict)
@@ -37,10 +42,30 @@ def _admit(host_names: Collection[str]) -> Response | None:
         # Plain text, since a page would tell the stranger the state of the services.
         refusal = "The console does not go by this host name. If it should, add the name to ASKEW_CONSOLE_HOSTS.\n"
         return Response(refusal, 421, mimetype="text/plain")
-    if request.method not in ("GET", "HEAD") and not _is_from_own_page():
+    acts = request.method not in ("GET", "HEAD")
+    if acts and not _is_from_own_page():
         abort(403, "This request did not come from one of the console's own pages, so nothing was changed.")
     # As the person named themself. Nothing verifies it.
     g.actor = " ".join(unquote(request.cookies.get("askew_name", "")).split())[:_LONGEST_NAME] or "console"
+    if not tokens() or request.endpoint in _OPEN:
+        return None
+    return _require_role(Role.ADMIN if acts else Role.READ)
+
+
+def _require_role(needed: Role) -> Response | None:
+    if role := role_of_session():
+        g.role, g.only_reads = role, not role.covers(Role.ADMIN)
+        if not role.covers(needed):
+            abort(403, "You are signed in with a read token. To act, sign out, and sign in with an admin token.")
+        return None
+    authorization = request.headers.get("Authorization", "")
+    try:
+        g.only_reads = not tokens().require(authorization, needed).covers(Role.ADMIN)
+    except (Unauthenticated, PermissionDenied) as error:
+        # A proxy's own login may put a header of another kind on a browser's requests.
+        if "text/html" in request.headers.get("Accept", "") and not authorization.lower().startswith("bearer"):
+            return sign_in_page()
+        return Response(f"{error}\n", 401 if isinstance(error, Unauthenticated) else 403, mimetype="text/plain")
     return None
 
 
@@ -62,4 +87,6 @@ def _is_from_own_page() -> bool:
 def _restrict(response: Response) -> Response:
     response.headers.update(_HEADERS)
     response.headers.setdefault("Cache-Control", "no-store")
+    if response.status_code == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
     return response

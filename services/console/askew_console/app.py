@@ -9,7 +9,8 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from askew.errors import AskewError, NotFound, NotReady, Unavailable
-from askew_console import actions, addresses, assets, scrape
+from askew.runtime.tokens import Tokens
+from askew_console import actions, addresses, assets, scrape, sign_in
 from askew_console.admission import guard
 from askew_console.link import Link
 from askew_console.pages import charts, data, health, incidents, monitors, silences, versions
@@ -19,7 +20,7 @@ _STATUSES = {NotFound: 404, NotReady: 409, Unavailable: 503}
 _TITLES = {404: "Not found", 500: "Askew hit a fault of its own", 503: "A service is down"}
 
 
-def make_app(link: Link, host_names: Iterable[str]) -> Flask:
+def make_app(link: Link, host_names: Iterable[str], tokens: Tokens) -> Flask:
     app = Flask(__package__, static_folder=None)
     # A proxy may serve it under a path, which it names in X-Forwarded-Prefix.
     app.wsgi_app = ProxyFix(app.wsgi_app, x_for=0, x_proto=0, x_prefix=1)  # type: ignore[method-assign]
@@ -31,8 +32,8 @@ def make_app(link: Link, host_names: Iterable[str]) -> Flask:
         "states": link.states,
         "news": actions.NEWS,
     }
-    guard(app, host_names)
-    for module in (actions, assets, charts, data, health, incidents, monitors, scrape, silences, versions):
+    guard(app, host_names, tokens)
+    for module in (actions, assets, charts, data, health, incidents, monitors, scrape, sign_in, silences, versions):
         app.register_blueprint(module.routes)
     app.register_error_handler(AskewError, lambda error: _failure(_STATUSES.get(type(error), 400), str(error)))
     app.register_error_handler(HTTPException, _refusal)

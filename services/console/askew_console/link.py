@@ -1,5 +1,6 @@
 """The channels to the services. A page waits only briefly, and not at all for one that is known to be down."""
 
+import logging
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Literal, TypeVar
@@ -12,7 +13,10 @@ from askew.client.alerts import AlertCalls
 from askew.client.connection import Connection
 from askew.client.versions import VersionCalls
 from askew.errors import Unavailable
+from askew.runtime.security import Credentials
 from askew.runtime.settings import SERVICES
+
+log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -21,7 +25,7 @@ _PROBE_SECONDS, _CALL_SECONDS = 2.0, 4.0
 
 class Link(Connection):
     def __init__(self, address: str | None) -> None:
-        super().__init__(address, retry_seconds=0)
+        super().__init__(address, retry_seconds=0, credentials=Credentials.of_service())
         self.states: dict[str, Literal["ready", "starting", "down"]] = dict.fromkeys(SERVICES, "ready")
 
     def probe(self, service: str) -> None:
@@ -50,9 +54,12 @@ class Link(Connection):
     @contextmanager
     def _unless_down(self, service: str) -> Iterator[None]:
         if self.states[service] != "down":
-            with suppress(Unavailable), self.peers[service].errors():
-                yield
-                return
+            try:
+                with self.peers[service].errors():
+                    yield
+                    return
+            except Unavailable as error:
+                log.warning("%s", error)
         # Until the next probe says otherwise, so that the rest of the page does not wait for it too.
         self.states[service] = "down"
         raise Unavailable(f"The {service} service at {self.peers[service].address} does not answer.")

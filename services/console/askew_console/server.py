@@ -5,6 +5,7 @@ from functools import partial
 
 from flask import Flask
 
+from askew.runtime.security import Gate
 from askew.runtime.service import Service
 from askew.runtime.settings import SERVICES, split_address
 from askew.runtime.web import WebServer
@@ -20,7 +21,9 @@ def start(service: Service) -> Flask:
     service.on_close(link.close)
     for name in SERVICES:
         service.repeat(partial(link.probe, name), pause=_PROBE_EVERY_SECONDS)
-    app = make_app(link, [split_address(settings.listen)[0], *settings.console_hosts.split(",")])
+    gate = Gate(settings.listen)
+    names = [split_address(settings.listen)[0], (gate.tls and gate.tls.name) or "", *settings.console_hosts.split(",")]
+    app = make_app(link, names, gate.tokens)
     threading.Thread(target=warm_up, args=(app,), daemon=True).start()
     service.on_close(WebServer(settings.listen, app, _LARGEST_FORM).stop)
     return app

@@ -1,11 +1,12 @@
 """What every gRPC call passes through: its token on the way out; its admission, span and errors on the way in."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NoReturn
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from askew.errors import AskewError, InvalidInput, LostPlace, NotFound, NotReady, Unavailable
 from askew.runtime import telemetry
@@ -47,7 +48,7 @@ class Bearer(
     def _add(self, continuation: Any, details: Any, request: Any) -> Any:
         return continuation(details._replace(metadata=(*(details.metadata or ()), self._header)), request)
 
-    intercept_unary_unary = intercept_unary_stream = intercept_stream_unary = intercept_stream_stream = _add
+    intercept_unary_unary = intercept_unary_stream = intercept_stream_unary = intercept_stream_stream = _add  # type: ignore[assignment]
 
 
 class Reception(grpc.ServerInterceptor):
@@ -64,16 +65,22 @@ class Reception(grpc.ServerInterceptor):
         except AskewError as error:
             # As a stream, so that the request is neither waited for nor parsed.
             return grpc.stream_stream_rpc_method_handler(lambda _, context, error=error: _abort(context, error))
-        if method.startswith("/grpc."):
-            return handler
+        parse = handler.request_deserializer
+        if parses_here := handler.request_streaming:
+            # Where gRPC cannot parse a message of a stream, it ends the call twice, and can then never stop.
+            handler = handler._replace(request_deserializer=None)
 
         def unary(request: Any, context: grpc.ServicerContext) -> Any:
             with _reported(method, context, _span(method, metadata.get("traceparent"))):
-                return (handler.unary_unary or handler.stream_unary)(request, context)
+                return (handler.unary_unary or handler.stream_unary)(
+                    _parsed(request, parse) if parses_here else request, context
+                )
 
         def stream(request: Any, context: grpc.ServicerContext) -> Any:
             with _reported(method, context, nullcontext()):
-                yield from (handler.unary_stream or handler.stream_stream)(request, context)
+                yield from (handler.unary_stream or handler.stream_stream)(
+                    _parsed(request, parse) if parses_here else request, context
+                )
 
         takes = "stream" if handler.request_streaming else "unary"
         gives, wrapped = ("stream", stream) if handler.response_streaming else ("unary", unary)
@@ -86,6 +93,13 @@ class Reception(grpc.ServerInterceptor):
         if self._tokens:
             needed = Role.SERVICE if FOR_PIECE in metadata else NEEDED.get(method, Role.ADMIN)
             self._tokens.require(metadata.get("authorization", ""), needed)
+
+
+def _parsed(messages: Iterator[bytes], parse: Callable[[bytes], Any]) -> Iterator[Any]:
+    try:
+        yield from map(parse, messages)
+    except DecodeError:
+        raise InvalidInput("A message of the stream is not of the method's type.") from None
 
 
 def _span(method: str, parent: str | None) -> AbstractContextManager[object]:
@@ -103,7 +117,8 @@ def _reported(method: str, context: grpc.ServicerContext, span: AbstractContextM
                 yield
             except Exception as error:
                 # Inside the span, so that the line has its trace id.
-                if not isinstance(error, AskewError):
+                caller_left = isinstance(error, grpc.RpcError) and not context.is_active()
+                if not (caller_left or isinstance(error, AskewError)):
                     log.exception("%s failed", method)
                 raise
     except Exception as error:

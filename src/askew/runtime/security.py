@@ -45,7 +45,9 @@ class Credentials:
     @classmethod
     def of_service(cls) -> "Credentials":
         """A training worker on another machine only reads, so it may have just an ASKEW_TOKEN."""
-        return cls(_first(Role.SERVICE) or _users_token(), tls_from_environment(), is_service=True)
+        own = _first(Role.SERVICE)
+        lent = "" if own else _users_token()
+        return cls(own or lent, tls_from_environment(), is_service=not lent)
 
     @classmethod
     def of_user(cls, token: str | None = None, tls: Tls | bool | None = None) -> "Credentials":

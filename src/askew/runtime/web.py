@@ -1,9 +1,11 @@
 """An HTTP server for a WSGI application, and a way to ask whether one is up."""
 
 import logging
+import socket
 import threading
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection, HTTPException
+from tempfile import TemporaryDirectory
 from typing import Any
 from wsgiref.types import WSGIApplication
 
@@ -12,7 +14,9 @@ from waitress.server import create_server
 
 from askew.errors import Unavailable
 from askew.runtime.rpc import LARGEST_MESSAGE, listening_socket
+from askew.runtime.security import Gate
 from askew.runtime.settings import address_of
+from askew.runtime.tls import tls_from_environment
 
 READY_PATH = "/ready"
 # Writes that wait together share a commit, so threads help even on one core.
@@ -25,13 +29,21 @@ _BODY_IN_MEMORY = 2 << 20
 
 class WebServer:
     def __init__(self, listen: str, application: WSGIApplication, largest_body: int = LARGEST_MESSAGE) -> None:
+        tls, listener, self._undo = Gate(listen).tls, listening_socket(listen), ExitStack()
+        if tls:
+            from askew.runtime.tls_front import TlsFront
+
+            path = f"{self._undo.enter_context(TemporaryDirectory(prefix='askew-', ignore_cleanup_errors=True))}/http"
+            outer, listener = listener, socket.create_server(path, family=socket.AF_UNIX)
+            self._undo.callback(TlsFront(outer, tls.server_context(), path).stop)
         # It would warn of every request that waits for a thread.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._channels: dict[int, Any] = {}
         self._server: Any = create_server(
             application,
             self._channels,
-            sockets=[listening_socket(listen)],
+            sockets=[listener],
+            url_scheme="https" if tls else "http",
             ident="askew",
             threads=_THREADS,
             connection_limit=_MOST_CONNECTIONS,
@@ -49,6 +61,7 @@ class WebServer:
         self._server.task_dispatcher.shutdown()
         self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
         self._thread.join()
+        self._undo.close()
 
 
 class WebPeer:
@@ -56,9 +69,14 @@ class WebPeer:
 
     def __init__(self, service: str, base: str | None = None) -> None:
         self.service, self.address = service, address_of(service, base)
+        self._tls = tls_from_environment()
 
     def require_ready(self, seconds: float = 2) -> None:
         with suppress(OSError, HTTPException), closing(HTTPConnection(self.address, timeout=seconds)) as connection:
+            if tls := self._tls:
+                connection.connect()
+                name = tls.name or connection.host
+                connection.sock = tls.client_context().wrap_socket(connection.sock, server_hostname=name)
             connection.request("GET", READY_PATH)
             if connection.getresponse().status == 204:
                 return
