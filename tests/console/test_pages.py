@@ -361,8 +361,7 @@ def test_prometheus_scrapes_the_latest_windows_and_answers_the_dashboards_querie
     shop.client.write_samples(rows, complete_until=shop.time(60))
     shop.stack.catch_up()
     latest = pl.concat(shop.client.read_scores("cpu_vs_orders")).filter(pl.col("timestamp") == pl.max("timestamp"))
-    config["global"] = {"scrape_interval": "1s"}
-    with running_prometheus(tmp_path, config, "--scrape.discovery-reload-interval=100ms") as (_, url):
+    with running_prometheus(tmp_path, config | {"global": {"scrape_interval": "1s"}}) as (_, url):
 
         def query(expression):
             reply = httpx.get(f"{url}/api/v1/query", params={"query": expression}, trust_env=False).json()

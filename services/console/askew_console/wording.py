@@ -66,7 +66,9 @@ def moment(when: When) -> Markup:
 
 def ago(when: When) -> Markup:
     past = time.time_ns() - nanos(when)
-    unit, name = next(pair for pair in _UNITS if abs(past) >= 2 * pair[0] or pair[0] == SECOND)
+    # A silence of two hours ends in 2h, and not in 120m.
+    reach = past if past >= 0 else -1.01 * past
+    unit, name = next(pair for pair in _UNITS if reach >= 2 * pair[0] or pair[0] == SECOND)
     text = f"{past // unit}{name} ago" if past >= 0 else f"in {(unit // 2 - past) // unit}{name}"
     return Markup('<time class="ago" datetime="{}">{}</time>').format(
         format_time(nanos(when)), "just now" if abs(past) < 5 * SECOND else text

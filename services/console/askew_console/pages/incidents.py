@@ -11,7 +11,7 @@ from askew.errors import InvalidInput
 from askew.specs.selectors import Matcher
 from askew.v1 import alerter_pb2 as pb
 from askew.v1.feedback_pb2 import Feedback
-from askew.v1.finding_pb2 import CAUSE_RULE, CAUSE_SILENCE, FINDING_KIND_RESOLVED, Finding
+from askew.v1.finding_pb2 import CAUSE_LATENESS, CAUSE_RULE, CAUSE_STALL, FINDING_KIND_RESOLVED, Finding
 from askew.v1.modeler_pb2 import ListFeedbackRequest, MonitorInfo
 from askew.v1.spec_pb2 import SEVERITY_CRITICAL
 from askew_console import waterfall
@@ -110,7 +110,8 @@ def around(entry: Entry, start: When, end: When | None) -> dict[str, str]:
 def _stretch_to_draw(alert: pb.Alert, entry: Entry | None) -> dict[str, str] | None:
     """An incident of a whole metric has no one series to draw."""
     latest = alert.record.findings[-1]
-    if entry is None or entry.is_rule or (latest.cause == CAUSE_SILENCE and entry.group({}) and not latest.labels):
+    is_of_metric = latest.cause in (CAUSE_STALL, CAUSE_LATENESS) and not latest.labels
+    if entry is None or entry.is_rule or (is_of_metric and entry.group({})):
         return None
     return around(entry, latest.start, None if alert.state in OPEN else latest.time)
 
