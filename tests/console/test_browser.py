@@ -1,7 +1,6 @@
 """The console in Debian's chromium, against the real services."""
 
 import json
-import os
 import re
 from datetime import datetime
 from urllib.parse import parse_qsl, urlsplit
@@ -10,10 +9,9 @@ import polars as pl
 import pytest
 from playwright.sync_api import expect
 
-from askew.demo.receivers import WebInbox
 from askew.runtime.settings import CONSOLE, http_address
 from tests.console.shop import MARKUP
-from tests.support.browser import CHROMIUM, running_browser
+from tests.support.browser import OtherSite, running_browser
 from tests.support.processes import ROOT
 from tests.support.stack import eventually
 
@@ -25,8 +23,6 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    if not CHROMIUM:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Install Debian's chromium for this test.")
     with running_browser() as browser:
         yield browser
 
@@ -59,13 +55,6 @@ def updated(page):
 
 def drawn(page, count):
     return eventually(lambda: len(values := page.evaluate(VALUES) or ()) == count and values)
-
-
-class OtherSite(WebInbox):
-    """Serves an empty page. It is reached under a name of its own."""
-
-    def answer(self, request):
-        return 200, {"Content-Type": "text/html"}, b"<!doctype html><title>Elsewhere</title><body>"
 
 
 @pytest.fixture
