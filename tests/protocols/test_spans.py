@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-import numba
 import numpy as np
 import pytest
 from google.protobuf.message import DecodeError
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 from askew.errors import InvalidInput
 from askew_ingest.protocols import keys, spans
 from askew_ingest.protocols.spans import FIXED64, VARINT, Spans, tag
+from tests.support.fuzzing import checking_bounds
 from tests.support.protocols import WriteRequest, series
 
 SAMPLES = st.lists(st.tuples(st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False)), max_size=4)
@@ -37,12 +37,9 @@ def test_messages_read_as_protobuf_reads_them(given):
 
 
 @pytest.fixture
-def checked_indexes(monkeypatch):
-    """Compile the kernels again, so that an index outside an array raises."""
-    for module in (spans, keys):
-        for name, value in list(vars(module).items()):
-            if hasattr(value, "py_func"):
-                monkeypatch.setattr(module, name, numba.njit(boundscheck=True)(value.py_func))
+def checked_indexes():
+    with checking_bounds(spans, keys):
+        yield
 
 
 def test_damaged_bytes_are_refused_or_read_alike_and_never_overrun(checked_indexes):

@@ -28,7 +28,7 @@ _FAULTY = re.compile(
 _FAR_RIGHT = re.compile(rb' r="[A-Z]{2}')
 # What the readers of the archive, of its XML and of the sheets make of damage.
 _DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, KeyError, OSError),
+    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, LookupError, OSError),
     *(ElementTree.ParseError, fastexcel.FastExcelError),
 )
 LARGEST_UNPACKED = 2 << 30
