@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from askew.data import robust
 from askew.data.samples import Samples
 from askew.data.state import Table, record_type
-from askew.data.time import DAY, format_duration, parse_duration
+from askew.data.time import DAY, format_duration, parse_duration, zone_named
 from askew.data.wire import pack_columns, unpack_columns
 from askew.errors import InvalidInput
 from askew.v1 import samples_pb2
@@ -59,3 +59,9 @@ def test_anything_else_is_no_duration(text):
     assert parse_duration("1w") == 7 * DAY
     with pytest.raises(InvalidInput):
         parse_duration(text)
+
+
+@pytest.mark.parametrize("name", ["localtime", "Factory", "posixrules", "posix/UTC", "right/Europe/Berlin"])
+def test_the_systems_other_files_are_no_time_zones(name):
+    with pytest.raises(InvalidInput, match="There is no time zone"):
+        zone_named(name)

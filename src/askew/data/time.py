@@ -1,6 +1,7 @@
 """Times and durations. Both are integer nanoseconds; times count from 1970-01-01 UTC."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from zoneinfo import ZoneInfo, available_timezones
@@ -27,6 +28,8 @@ LATEST = 5_680_281_600 * SECOND
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"y": YEAR, "mo": MONTH, "w": WEEK, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND}
 _LONGEST_TEXT = 100
+# Files that lie among the system's zones. They differ between machines, and polars knows none of them.
+_NO_ZONE = re.compile("localtime|Factory|posix|right/")
 _PART = re.compile(r"(\d+(?:\.\d+)?) ?(mo|ms|[ywdhms]) ?")
 
 
@@ -69,12 +72,12 @@ def zone_named(name: str) -> tzinfo:
     """Return the IANA time zone of that name; an empty name is UTC."""
     if name in ("", "UTC"):
         return UTC
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        hint = suggest(name, sorted(available_timezones()))
-        hint = hint if hint.endswith("?") else "Use an IANA name, such as Europe/Berlin."
-        raise InvalidInput(f"There is no time zone {name!r}. {hint}") from None
+    if not _NO_ZONE.match(name):
+        with suppress(KeyError, ValueError, OSError):
+            return ZoneInfo(name)
+    hint = suggest(name, sorted(one for one in available_timezones() if not _NO_ZONE.match(one)))
+    hint = hint if hint.endswith("?") else "Use an IANA name, such as Europe/Berlin."
+    raise InvalidInput(f"There is no time zone {name!r}. {hint}")
 
 
 def parse_time(when: str | date, timezone: str = "UTC") -> int:
