@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from askew.data.time import DAY, HOUR, MINUTE
-from askew.engine.evidence import SIGHT, Witness
+from askew.engine.evidence import SIGHT, Sights, Witness
 from askew.scoring.policy import OPENED
 from askew.training.verdicts import Yardstick, decide, is_flood
 from askew.v1 import rollout_pb2 as pb
@@ -21,12 +21,13 @@ def sights(scores):
     return seen
 
 
-def witnessed(tried, baseline, at_once=1):
-    """Scores are by window and group. Give the evidence after each batch."""
+def witnessed(tried, baseline, at_once=1, unfitted=()):
+    """Scores are by window and group. The baseline has no fit for `unfitted`. Give the evidence after each batch."""
     witness, sides = Witness(Grid(make_spec())), (sights(tried), sights(baseline))
     windows, groups = np.indices(tried.shape)
     for first in range(0, len(tried), at_once):
-        witness.add(*(column[first : first + at_once].T.ravel() for column in (groups, windows, *sides)))
+        own, times, ours, theirs = (column[first : first + at_once].T.ravel() for column in (groups, windows, *sides))
+        witness.add(own, times, Sights(own, ours), Sights(np.where(np.isin(own, unfitted), -1, own), theirs))
         yield witness.evidence()
 
 
@@ -73,6 +74,13 @@ def test_an_outage_is_no_flood_however_unevenly_the_two_see_it(outage):
     assert floods(tried, baseline) == []
 
 
+def test_groups_that_the_baseline_has_no_fit_for_are_no_evidence():
+    tried, baseline = calm()
+    tried[100:, 49:] = 5
+    *_, last = witnessed(tried, baseline, unfitted=range(50, 200))
+    assert (last.windows, last.tried_incidents, last.unexplained) == (50 * WINDOWS, 1, 1)
+
+
 def test_an_old_outage_does_not_hide_a_later_flood():
     tried, baseline = calm()
     tried[10:20] = baseline[10:20] = tried[200:] = 5
@@ -108,3 +116,4 @@ def test_verdicts(figures, hours, outcome, reason):
     verdict = pb.Verdict(version=2, baseline=1, stage=pb.STAGE_SHADOW, evidence=evidence)
     decide(verdict, yardstick(10))
     assert (verdict.outcome, reason in verdict.reason) == (outcome, True)
+    assert verdict.grave == ("lone_windows" in figures)

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.support.hosts import Hosts
+from askew.data.time import DAY, HOUR
+from askew_modeler import trainer
+from tests.support.hosts import Hosts, narrow
 from tests.support.stack import eventually
 
 
@@ -54,6 +56,49 @@ def test_an_outage_that_the_new_version_sees_sooner_and_in_more_groups_withdraws
     verdict = hosts.verdict()
     assert verdict.incidents > verdict.baseline_incidents > hosts.COUNT / 2
     assert (verdict.outcome, stack.client.rollout("cpu").version) == ("pass", 2)
+
+
+def test_an_outage_in_groups_that_only_the_new_version_was_trained_on_withdraws_nothing(stack):
+    hosts, client = Hosts(stack.start(), "min_history: 1h, retrain: never"), stack.client
+    stack.apply(f"monitors: [{hosts.monitor}]")
+    client.write_samples(hosts.rows(0, hosts.HISTORY).filter(host="h00"), backfill=True)
+    eventually(lambda: stack.monitor().live_version)
+    hosts.play(200)
+    client.promote("cpu", client.train("cpu").version)
+    # Too slight for the online baseline.
+    hosts.play(30, 6.5 * (np.arange(hosts.COUNT) > 0), noise=0.3)
+    assert (hosts.verdict().windows, client.rollout("cpu").version) == (30, 2)
+    assert stack.detector_status().monitors[0].open_incidents > hosts.COUNT / 2
+
+
+def test_an_applied_change_of_model_that_floods_is_withdrawn_and_must_then_pass_its_trials(stack, monkeypatch):
+    hosts, client, join = Hosts(stack.start(), "retrain: 20m").train(), stack.client, trainer.join_shares
+    monkeypatch.setattr(trainer, "join_shares", lambda *parts: narrow(join(*parts), 0.05))
+    stack.apply(f"monitors: [{hosts.monitor.replace('retrain', 'history: 1h, min_history: 1h, retrain')}]")
+    eventually(lambda: stack.monitor().live_version == 2)
+    hosts.play(30)
+    eventually(lambda: stack.monitor().live_version == 1)
+    assert (stack.monitor().note, len(client.jobs())) == (
+        "Version 1 differs from the monitor that was applied last.",
+        2,
+    )
+    hosts.play(90)
+    rollout = eventually(lambda: (one := client.rollout("cpu")).candidate and one)
+    assert (rollout.version, rollout.role, rollout.verdicts[0].stage) == (1, "shadow", "backtest")
+
+
+def test_an_applied_limit_stands_and_once_rolled_back_no_training_brings_it_back_untried(stack):
+    hosts, client = Hosts(stack.start()).train(), stack.client
+    stack.apply(f"monitors: [{hosts.monitor.replace('close', 'above: 40, min_history: 1h, close')}]")
+    eventually(lambda: stack.monitor().live_version == 2)
+    hosts.play(30)
+    assert (hosts.verdict().outcome, client.rollout("cpu").version, client.rollout("cpu").companion) == ("fail", 2, 1)
+    client.rollback("cpu")
+    client.mark(next(client.findings()).incident, "false")
+    assert client.follow_job(client.jobs()[0].id).state == "candidate"
+    stack.clock.ahead = DAY + HOUR
+    eventually(lambda: client.history("cpu")[-1].version == 4)
+    assert (client.train("cpu").state, client.rollout("cpu").version) == ("candidate", 1)
 
 
 def test_a_flood_ends_a_canary_and_only_fails_a_shadow(stack, hosts):

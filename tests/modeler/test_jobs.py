@@ -6,6 +6,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+import askew
 from askew.data.tables import time_column
 from askew.data.time import SECOND
 from askew.errors import AskewError, InvalidInput, NotFound, NotReady
@@ -70,6 +71,33 @@ def test_jobs_are_listed_followed_and_cancelled_and_a_running_one_survives_a_res
     with pytest.raises(NotReady, match="cancelled"):
         client.train("cpu")
     assert (cancelled.is_set(), len(client.versions("cpu"))) == (True, 2)
+
+
+def test_a_backtest_that_is_given_up_does_not_hold_up_the_next(stack, monkeypatch):
+    Story().train(stack.start())
+    real_map, begun = LocalExecutor.map, threading.Event()
+
+    def endless(executor, *_):
+        results = real_map(executor, time.sleep, [0, 600])
+        next(results)
+        begun.set()
+        return results
+
+    with monkeypatch.context() as slow:
+        slow.setattr(LocalExecutor, "map", endless)
+        call = stack.link.modeler.Backtest(pb.BacktestRequest(monitor="cpu"))
+        assert begun.wait(90)
+        call.cancel()
+    with askew.deadline(90):
+        assert stack.client.backtest("cpu").gained == []
+
+
+def test_a_training_that_was_asked_for_and_failed_pages_nobody(stack, monkeypatch):
+    Story().train(stack.start())
+    monkeypatch.setattr(LocalExecutor, "map", lambda _, work, tasks: [b"" for _ in tasks])
+    with pytest.raises(NotReady):
+        stack.client.train("cpu")
+    assert (stack.monitor().note.startswith("The last training failed"), stack.monitor().trouble) == (True, "")
 
 
 def test_options_that_cannot_be_used_are_named(stack):

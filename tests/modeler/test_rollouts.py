@@ -139,6 +139,8 @@ def test_an_exported_version_runs_under_another_name_and_a_bad_one_is_refused(st
     twin = client.import_version("twin", path)
     assert (twin.state, twin.trained_from, twin.trained_until) == ("candidate", story.time(0), story.time(400))
     assert {"askew", "numpy", "python"} <= twin.libraries.keys()
+    # The noise has a standard deviation of 1, and so a mean size of 0.8.
+    assert twin.validation == pytest.approx({"median_error": 0.8, "p90_error": 0.8}, rel=0.15)
     client.promote("twin", twin.version)
     story.play(stack, 400, 500)
     stack.catch_up()

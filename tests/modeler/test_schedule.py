@@ -2,17 +2,23 @@
 
 import time
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from askew.data.tables import time_column
-from askew.data.time import DAY, HOUR, parse_time
-from askew.specs.rollouts import may_promote
-from askew.v1.rollout_pb2 import RolloutPolicy
+from askew.data.time import DAY, HOUR, MINUTE, parse_time
+from askew.specs.rollouts import guard_length, may_promote, shadow_length
+from askew.training import versions
+from askew.training.executor import LocalExecutor
+from askew.training.schedule import next_training
+from askew.v1.rollout_pb2 import OUTCOME_FAIL, STAGE_BACKTEST, RolloutPolicy, Verdict
 from askew_modeler import trainer
+from askew_modeler.pilot import MOST_FAILURES
 from tests.support.hosts import Hosts, narrow
 from tests.support.stack import eventually
+from tests.support.timeline import make_spec
 
 
 def outcomes(stack, number):
@@ -54,6 +60,7 @@ def test_one_that_floods_as_a_shadow_never_pages_and_a_second_is_a_trouble(stack
         eventually(lambda: stack.client.history("cpu")[-1].kind == "reject")
         assert outcomes(stack, number)[-1] == ("shadow", "fail")
     assert "The last 2 scheduled versions failed their trials. Version 3: It opened 40" in stack.monitor().trouble
+    assert stack.monitor().trouble.endswith("`askew rollout promote cpu 3 --no-guard`.")
     assert (stack.monitor().live_version, len(stack.client.jobs()), stack.timeline()) == (1, 3, [])
 
 
@@ -89,6 +96,82 @@ def test_a_daily_monitor_waits_for_no_shadow(stack):
         stack.client.write_samples({"timestamp": time_column(own), "metric": "sales", "value": values})
         eventually(lambda number=number: stack.monitor().live_version == number)
     assert outcomes(stack, 2)[:2] == [("backtest", "inconclusive"), ("shadow", "inconclusive")]
+    assert stack.client.version("cpu", 2).verdicts[0].windows == 1
+
+
+@pytest.mark.parametrize(("first_days", "baseline"), [((58, 60), 2), ((59, 61), 1)])
+def test_a_daily_monitor_is_kept_from_a_plainly_bad_fit(stack, monkeypatch, first_days, baseline):
+    """In the second case, the live version's training reaches into a day that is still open."""
+    stack.start().apply("monitors: [{name: cpu, metric: sales, window: 1d, close: writer, min_history: 58d}]")
+    days = (time.time_ns() // DAY + np.arange(-60, 2)) * DAY
+    values = np.random.default_rng(1).normal(100, 3, len(days))
+    values[59:] = 104
+
+    def write(first, end):
+        rows = {"timestamp": time_column(days[first:end]), "metric": "sales", "value": values[first:end]}
+        stack.client.write_samples(rows)
+
+    for number, span in enumerate(pairwise((0, *first_days)), start=1):
+        write(*span)
+        eventually(lambda number=number: stack.monitor().live_version == number)
+    # As a faulty release would, in the stand-in too.
+    join = versions.join_shares
+    monkeypatch.setattr(LocalExecutor, "map", lambda _, work, tasks: map(work, tasks))
+    monkeypatch.setattr(versions, "join_shares", lambda *parts: narrow(join(*parts), 0.01))
+    stack.clock.ahead = int(days[first_days[1]]) + (DAY + HOUR if baseline == 2 else HOUR) - time.time_ns()
+    write(first_days[1], first_days[1] + 1)
+    eventually(lambda: len(stack.client.versions("cpu")) == 3)
+    [verdict] = stack.client.version("cpu", 3).verdicts
+    assert (verdict.outcome, verdict.baseline, stack.client.rollout("cpu").version) == ("fail", baseline, 2)
+
+
+def test_a_live_version_cannot_hold_back_all_that_are_merely_noisier(stack, monkeypatch):
+    def gate(*_):
+        return Verdict(stage=STAGE_BACKTEST, outcome=OUTCOME_FAIL, grave=grave)
+
+    hosts = Hosts(stack.start(), "retrain: 5m, rollout: {shadow: 0s}").train()
+    monkeypatch.setattr(trainer, "run_gate", gate)
+    for number, grave in enumerate([False] * MOST_FAILURES + [True, False], start=2):  # noqa: B007
+        assert stack.client.rollout("cpu").version == 1
+        hosts.play(30)
+        eventually(lambda number=number: len(stack.client.versions("cpu")) == number)
+    assert stack.client.history("cpu")[-1].detail == "in place of version 1, which had outlasted 4 others"
+    assert stack.client.rollout("cpu").guarded
+
+
+def test_one_that_takes_no_shadow_still_keeps_warm_while_it_waits_for_its_hours(stack):
+    policy = f"{{shadow: 0s, at: '{(datetime.now(UTC).hour + 5) % 24}:00', lasts: 3h}}"
+    hosts = Hosts(stack.start(), f"retrain: 20m, rollout: {policy}").train()
+    hosts.play(120)
+    await_shadow(stack, 2)
+    stack.clock.ahead = 6 * HOUR
+    eventually(lambda: stack.monitor().live_version == 2)
+
+
+def test_a_trial_of_ones_own_holds_training_for_a_day(stack):
+    hosts = Hosts(stack.start(), "retrain: 20m, rollout: {shadow: 0s}").train()
+    stack.client.shadow("cpu", stack.client.train("cpu").version)
+    hosts.play(120)
+    assert stack.monitor().note.startswith("Scheduled training is on hold")
+    stack.clock.ahead = DAY + HOUR
+    eventually(lambda: stack.monitor().live_version == 3)
+    assert stack.client.rollout("cpu").companion == 2
+
+
+def test_never_means_no_training_as_history_grows_either():
+    spec = make_spec(retrain="never")
+    assert next_training(spec, 0, None) == spec.min_history.ToNanoseconds()
+    assert min(next_training(spec, oldest, (0, DAY)) for oldest in (0, -20 * DAY)) > 50 * 365 * DAY
+
+
+def test_a_large_monitor_runs_two_versions_only_briefly_unless_it_asks():
+    def lengths(policy, window, groups):
+        return shadow_length(policy, DAY, 28 * DAY, window, groups) / HOUR, guard_length(policy, window, groups) / HOUR
+
+    usual, asked = RolloutPolicy(), RolloutPolicy(shadow={"seconds": 7200}, guard={"seconds": 36000})
+    assert lengths(usual, MINUTE, 9_999) == (6, 24)
+    assert [lengths(usual, window, 10_000) for window in (MINUTE, HOUR)] == [(1, 2), (6, 12)]
+    assert lengths(asked, MINUTE, 10_000) == (2, 10)
 
 
 @pytest.mark.parametrize(

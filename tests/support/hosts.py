@@ -26,7 +26,7 @@ class Hosts:
 
     def train(self, rest=""):
         self._stack.apply(f"monitors: [{self.monitor}]\n{rest}")
-        self._stack.client.write_samples(self._rows(0, self.HISTORY), backfill=True)
+        self._stack.client.write_samples(self.rows(0, self.HISTORY), backfill=True)
         self._stack.client.train("cpu")
         return self
 
@@ -37,7 +37,7 @@ class Hosts:
         """`added`, and `noise` as a factor, are by window and host."""
         first, self.window = self.window, self.window + windows
         self._values[first : self.window] = 50 + noise * (self._values[first : self.window] - 50) + added
-        self._stack.client.write_samples(self._rows(first, self.window), complete_until=self.time(self.window))
+        self._stack.client.write_samples(self.rows(first, self.window), complete_until=self.time(self.window))
 
     def verdict(self):
         """Give the running verdict, once it covers all that was played, or None if the trial is over."""
@@ -55,7 +55,7 @@ class Hosts:
         self._stack.client.export_version("cpu", 1, path)
         return self._stack.client.import_version("cpu", altered(path, lambda version: narrow(version, share))).version
 
-    def _rows(self, first, end):
+    def rows(self, first, end):
         return pl.DataFrame(
             {
                 "timestamp": time_column(self._start + np.arange(first, end).repeat(self.COUNT) * 10 * SECOND),

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 from askew.specs import complete_monitors, complete_rules
+from askew.specs.differences import differences
 from askew.specs.monitors import is_trained
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.modeler_pb2 import ApplyMonitorsResponse, VersionInfo
@@ -78,8 +79,7 @@ class Application:
         (changes.added if old is None else changes.unchanged if old == new else changes.changed).append(new.name)
         if old is None or old == new:
             return "added" * (old is None)
-        before, after = ({field.name: value for field, value in spec.ListFields()} for spec in (old, new))
-        return f"changed {', '.join(key for key in before | after if before.get(key) != after.get(key))}"
+        return f"changed {', '.join(differences(old, new))}"
 
 
 def rule_version(rule: RuleSpec) -> VersionInfo:

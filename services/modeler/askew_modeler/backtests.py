@@ -58,14 +58,19 @@ class Backtests:
         self._ingest, self._detector, self._clock = ingest, detector, clock
         self._turn = threading.Lock()
 
-    def run(self, request: BacktestRequest) -> Iterator[BacktestResponse]:
+    def run(self, request: BacktestRequest, on_end: Callable[[Callable[[], None]], bool]) -> Iterator[BacktestResponse]:
+        """`on_end` takes what is to be done when the call ends, and gives False if it has already."""
         name = request.rule.name or request.spec.name or request.monitor
         is_given = request.HasField("spec") or request.HasField("rule")
         is_rule = request.HasField("rule") if is_given else isinstance(self._registry.applied(name), RuleSpec)
         since, until, replays = self._of_rule(request, name) if is_rule else self._of_monitor(request)
         span = BacktestResponse(since=stamp(since), until=stamp(until))
         marks = marks_between(self._feedback.of(name), since, until)
+        done = threading.Event()
         with self._turn:
+            # Work that nobody waits for any more would hold up the next backtest.
+            if not on_end(lambda: None if done.is_set() else self._executor.rest()):
+                return
             try:
                 for position, (judged_by, results) in enumerate(replays):
                     span.is_baseline = position > 0
@@ -73,6 +78,7 @@ class Backtests:
                         reply.MergeFrom(span)
                         yield reply
             finally:
+                done.set()
                 self._executor.rest()
 
     def _of_monitor(self, request: BacktestRequest) -> tuple[int, int, Iterator[_Replay]]:
@@ -130,7 +136,9 @@ class Backtests:
             return _Side(complete_monitors([request.spec])[0]), baseline
         spec = self._registry.spec(name)
         if request.version:
-            return _Side(self._registry.version(name, request.version).spec, request.version), baseline
+            if not (info := self._registry.version(name, request.version)).HasField("spec"):
+                raise NotFound(f"Version {info.version} of {name} dates from when that was a rule.")
+            return _Side(info.spec, info.version), baseline
         return baseline or _Side(spec), None
 
     def _replay(self, side: _Side, oldest: int, since: int, until: int) -> _Replay:

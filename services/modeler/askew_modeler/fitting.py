@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 
-from askew.engine.monitor import same_windows
 from askew.errors import InvalidInput
 from askew.specs import complete_rules
+from askew.specs.differences import same_windows
 from askew.specs.problems import SpecError
 from askew.specs.rules import sources_of
 from askew.v1.modeler_pb2 import VersionInfo
+from askew.v1.rollout_pb2 import Rollout
 from askew.v1.rule_pb2 import RuleSpec
+from askew.v1.spec_pb2 import MonitorSpec
 from askew_modeler.records import Records
 
 
@@ -16,6 +18,11 @@ def can_accompany(info: VersionInfo, live: VersionInfo) -> bool:
     if info.HasField("rule") or live.HasField("rule"):
         return info.HasField("rule") and live.HasField("rule")
     return same_windows(info.spec, live.spec)
+
+
+def takes_trials(rollout: Rollout, live: VersionInfo, applied: MonitorSpec) -> bool:
+    """Say whether a version of the applied spec must earn its place. That of a newly applied one need not."""
+    return live.spec == applied or (rollout.overrides_file and same_windows(live.spec, applied))
 
 
 def require_company(records: Records, info: VersionInfo, live: VersionInfo, *, as_canary: bool) -> None:

@@ -10,10 +10,10 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from askew.data.time import EARLIEST, LATEST
 from askew.engine import Judge
-from askew.engine.monitor import window_differences
 from askew.errors import InvalidInput
 from askew.runtime.transfers import LARGEST_VERSION
 from askew.specs import complete_monitor
+from askew.specs.differences import window_differences
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import Deployment, ImportVersionRequest, VersionInfo
 from askew.v1.rule_pb2 import RuleSpec
@@ -63,7 +63,8 @@ def checked_import(given: VersionInfo, model: bytes, spec: MonitorSpec) -> tuple
         raise InvalidInput(
             f"The version was trained on other windows than those of {spec.name}: they differ in {', '.join(keys)}."
         )
-    return version, VersionInfo(trained_from=given.trained_from, summary=given.summary, libraries=given.libraries)
+    kept = ("trained_from", "summary", "libraries", "validation")
+    return version, VersionInfo(**{key: getattr(given, key) for key in kept})
 
 
 def _is_range(start: Timestamp, end: Timestamp) -> bool:

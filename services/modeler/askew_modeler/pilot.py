@@ -1,15 +1,17 @@
 """The steps that nobody asks for: a scheduled version's way into force, and the withdrawal of one that floods."""
 
 from askew.data.time import HOUR, format_duration, stamp
-from askew.specs.rollouts import may_promote, shadow_length
+from askew.specs.rollouts import guard_length, may_promote, shadow_length
 from askew.training.verdicts import Yardstick, decide, is_flood
 from askew.v1 import modeler_pb2 as pb
 from askew.v1 import rollout_pb2 as kinds
 from askew.v1.modeler_pb2 import Job, VersionInfo
 from askew.v1.rollout_pb2 import ChangeKind, Evidence, Rollout, Verdict
+from askew_modeler.fitting import takes_trials
 from askew_modeler.records import ASKEW
 from askew_modeler.rollouts import STAGES, Steps
 
+MOST_FAILURES = 3
 _RULE_TRIAL = HOUR
 
 
@@ -17,12 +19,14 @@ class Pilot(Steps):
     def admit(self, info: VersionInfo, job: Job, backtest: Verdict | None) -> None:
         """Start a newly trained version on its way, unless that is for a user to decide."""
         live, held = self._in_force(), self.rollout.held_until.ToNanoseconds() > self._records.now
-        if job.HasField("spec") or (held and job.cause != pb.JOB_CAUSE_FEEDBACK):
+        if job.HasField("spec"):
             return
-        if live is None or live.spec != info.spec:
-            self._go_live(info, guarded=False)
-        elif job.cause == pb.JOB_CAUSE_FEEDBACK:
-            self._go_live(info, guarded=True)
+        if live is not None and live.spec == info.spec and job.cause == pb.JOB_CAUSE_FEEDBACK:
+            self._go_live(info)
+        elif held:
+            return
+        elif live is None or not takes_trials(self.rollout, live, info.spec):
+            self._note(kinds.CHANGE_KIND_PROMOTE, info.version, self._replace_as_applied(info))
         elif job.cause == pb.JOB_CAUSE_SCHEDULE:
             self._set_out(info, live, backtest)
 
@@ -45,14 +49,16 @@ class Pilot(Steps):
         if backtest is not None:
             backtest.version = info.version
             self._records.save_verdict(self._name, backtest)
-            if backtest.outcome == kinds.OUTCOME_FAIL:
+            if self._is_stopped_by(backtest):
                 self._reject(backtest)
                 return
         yardstick = self._yardstick(info, live)
-        if self._is_trying or yardstick.wanted < yardstick.least:
+        is_brief = yardstick.wanted < yardstick.least
+        # One that must wait for its hours does so as a shadow, which keeps its levels up to date.
+        if self._is_trying or (is_brief and self._may_promote(info)):
             lack = (
                 f"A shadow of {format_duration(yardstick.wanted)} would judge too few windows to tell anything."
-                if yardstick.wanted < yardstick.least
+                if is_brief
                 else f"It had no shadow, since version {rollout.companion} was on trial."
             )
             verdict = Verdict(version=info.version, baseline=live.version, stage=kinds.STAGE_SHADOW, reason=lack)
@@ -62,7 +68,7 @@ class Pilot(Steps):
             self._conclude(verdict)
             return
         # Its first window may not have begun yet, and its last has to close.
-        wait = yardstick.wanted + 2 * yardstick.window + info.spec.lateness.ToNanoseconds()
+        wait = 0 if is_brief else yardstick.wanted + 2 * yardstick.window + info.spec.lateness.ToNanoseconds()
         self._accompany(Rollout(companion=info.version, role=kinds.COMPANION_ROLE_SHADOW))
         rollout.decide_time.CopyFrom(stamp(self._records.now + wait))
         self._records.set_state(self._name, info.version, pb.VERSION_STATE_SHADOW)
@@ -91,20 +97,32 @@ class Pilot(Steps):
             self._conclude(verdict)
 
     def _conclude(self, verdict: Verdict) -> None:
-        """Only a failure stops a version, so one that lacks evidence does not leave the monitor stale."""
-        if verdict.outcome == kinds.OUTCOME_FAIL:
+        if self._is_stopped_by(verdict):
             self._reject(verdict)
         else:
             self._promote_in_hours()
 
-    def _promote_in_hours(self) -> None:
-        info = self._version(self.rollout.candidate)
-        if may_promote(self._policy, info.spec.timezone, self._records.now):
-            self._go_live(info, guarded=True)
+    def _is_stopped_by(self, verdict: Verdict) -> bool:
+        """Only a failure stops a version, so one that lacks evidence does not leave the monitor stale."""
+        return verdict.grave or (verdict.outcome == kinds.OUTCOME_FAIL and not self._is_outvoted)
 
-    def _go_live(self, info: VersionInfo, *, guarded: bool) -> None:
+    @property
+    def _is_outvoted(self) -> bool:
+        """Say whether so many versions have differed from the live one that it is more likely to be the odd one."""
+        return self.rollout.failures >= MOST_FAILURES and not self.rollout.overrides_file
+
+    def _may_promote(self, info: VersionInfo) -> bool:
+        return may_promote(self._policy, info.spec.timezone, self._records.now)
+
+    def _promote_in_hours(self) -> None:
+        if self._may_promote(info := self._version(self.rollout.candidate)):
+            self._go_live(info)
+
+    def _go_live(self, info: VersionInfo) -> None:
         self.rollout.ClearField("held_until")
-        self._note(kinds.CHANGE_KIND_PROMOTE, info.version, self._replace(info, keep_warm=guarded, guarded=guarded))
+        why = f", which had outlasted {self.rollout.failures} others" * self._is_outvoted
+        warm_for = guard_length(self._policy, info.spec.window.ToNanoseconds(), info.group_count)
+        self._note(kinds.CHANGE_KIND_PROMOTE, info.version, self._replace(info, warm_for, guarded=True) + why)
 
     def _reject(self, verdict: Verdict) -> None:
         self._pass_over()
@@ -129,9 +147,10 @@ class Pilot(Steps):
         if tried.HasField("rule"):
             return Yardstick(_RULE_TRIAL)
         spec, trained = tried.spec, tried.trained_until.ToNanoseconds() - tried.trained_from.ToNanoseconds()
+        window = spec.window.ToNanoseconds()
         return Yardstick(
-            wanted=shadow_length(self._policy, spec.retrain.ToNanoseconds(), trained),
-            window=spec.window.ToNanoseconds(),
+            wanted=shadow_length(self._policy, spec.retrain.ToNanoseconds(), trained, window, tried.group_count),
+            window=window,
             # A version cannot excuse its own flood by promising one.
             false_alarm_every=max(one.spec.false_alarm_every.ToNanoseconds() for one in (tried, baseline)),
             groups=max(tried.group_count, baseline.group_count),

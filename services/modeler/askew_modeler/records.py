@@ -21,6 +21,8 @@ IN_FORCE = (pb.VERSION_STATE_PENDING, pb.VERSION_STATE_LIVE)
 ON_TRIAL = (pb.VERSION_STATE_SHADOW, pb.VERSION_STATE_CANARY)
 
 LONGEST_ACTOR = 200
+# PostgreSQL refuses to compare the column with a larger one.
+_HIGHEST_NUMBER = 2**31 - 1
 
 # These run for each companion at each of the detector's reports, and take longer to build than to run.
 _NAME, _NUMBER = sa.bindparam("name", type_=sa.Text), sa.bindparam("number", type_=sa.Integer)
@@ -71,10 +73,12 @@ class Records:
         return {info.monitor: info.rule for info in chosen if info.HasField("rule")}
 
     def versions(self, monitor: str, after: int = 0, most: int | None = None) -> list[VersionInfo]:
-        return self._versions((VERSIONS.c.monitor == monitor) & (VERSIONS.c.version > after), most)
+        return self._versions(
+            (VERSIONS.c.monitor == monitor) & (VERSIONS.c.version > min(after, _HIGHEST_NUMBER)), most
+        )
 
     def version(self, monitor: str, number: int) -> VersionInfo:
-        row = self.connection.execute(_VERSION, {"name": monitor, "number": min(number, 2**31 - 1)}).first()
+        row = self.connection.execute(_VERSION, {"name": monitor, "number": min(number, _HIGHEST_NUMBER)}).first()
         if row is None:
             raise NotFound(f"{monitor!r} has no version {number}. `askew models list {monitor}` shows those it has.")
         return _info_of(row)

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 from askew import models
 from askew.data.time import format_time
-from askew.engine.monitor import same_windows
 from askew.errors import InvalidInput, NotFound
 from askew.runtime.database import Database
+from askew.specs.differences import same_windows
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import ApplyMonitorsResponse, Job, RollOutRequest, SyncDeploymentsRequest, VersionInfo

@@ -2,12 +2,14 @@
 
 from askew.data.time import DAY, NEVER, format_duration, stamp
 from askew.errors import InvalidInput, NotReady
+from askew.specs.differences import same_alerting
 from askew.specs.rollouts import guard_length
 from askew.v1 import modeler_pb2 as pb
 from askew.v1 import rollout_pb2 as kinds
 from askew.v1.modeler_pb2 import RollOutRequest, VersionInfo
 from askew.v1.rollout_pb2 import Rollout, RolloutPolicy
-from askew_modeler.fitting import can_accompany, require_company, require_fitting
+from askew.v1.spec_pb2 import MonitorSpec
+from askew_modeler.fitting import can_accompany, require_company, require_fitting, takes_trials
 from askew_modeler.records import ASKEW, IN_FORCE, ON_TRIAL, Records
 
 USUAL_HOLD = DAY
@@ -46,6 +48,7 @@ class Steps:
         rollout.ClearField("withdrawal")
         if request.kind in _TRIALS:
             detail = self._try(self._version(number), request)
+            self._hold_for_trial(hold)
         elif request.kind == kinds.CHANGE_KIND_PROMOTE:
             detail = self._promote(self._version(number), hold, guarded=not request.unguarded)
         elif request.kind != kinds.CHANGE_KIND_ROLLBACK or number:
@@ -59,18 +62,18 @@ class Steps:
         self._save()
 
     def follow_file(self, info: VersionInfo) -> None:
-        """Put in force the version of a spec that was just applied. That is the user's word, so nothing guards it."""
+        """Put in force the version of a spec that was just applied."""
         self.spec_changed()
         if info.version != self.rollout.version:
             was_tried = info.version == self.rollout.companion
             self._dismiss_companion()
-            self._replace(info, keep_warm=was_tried, guarded=False)
+            self._replace_as_applied(info, keep_warm=was_tried or not info.HasField("rule"))
             self._save()
 
     def spec_changed(self) -> None:
         before = self.rollout.SerializeToString()
         self._pass_over()
-        for field in ("held_until", "withdrawal", "passed_over", "failures", "guarded"):
+        for field in ("held_until", "withdrawal", "passed_over", "failures", "guarded", "overrides_file"):
             self.rollout.ClearField(field)
         if self.rollout.SerializeToString() != before:
             self._save()
@@ -145,7 +148,8 @@ class Steps:
             return f"already in force{self._hold(hold)}"
         require_fitting(self._records, info, live)
         self._dismiss_companion()
-        return self._replace(info, keep_warm=True, guarded=guarded) + self._hold(hold) + ", unguarded" * (not guarded)
+        detail = self._replace(info, guard_length(self._policy), guarded=guarded)
+        return detail + self._hold(hold) + ", unguarded" * (not guarded)
 
     def _roll_back(self) -> str:
         if not self.rollout.earlier:
@@ -158,15 +162,20 @@ class Steps:
         self._put_in_force(info)
         return f"from version {withdrawn}"
 
-    def _replace(self, info: VersionInfo, *, keep_warm: bool, guarded: bool) -> str:
+    def _replace_as_applied(self, info: VersionInfo, *, keep_warm: bool = True) -> str:
+        """A change to what deserves an alert is the user's word, and no flood undoes it. A change of model is not."""
+        live = self._in_force()
+        guarded = live is not None and not info.HasField("rule") and same_alerting(live.spec, info.spec)
+        return self._replace(info, guard_length(self._policy) * keep_warm, guarded=guarded)
+
+    def _replace(self, info: VersionInfo, warm_for: int, *, guarded: bool) -> str:
         """A user's shadow or canary stays, and then there is no room for a standby."""
         rollout, live = self.rollout, self._in_force()
         earlier = [one for one in (*rollout.earlier, rollout.version) if one not in (0, info.version)]
         rollout.earlier[:] = earlier[-KEPT_EARLIER:]
         self._put_in_force(info)
-        length = guard_length(self._policy)
-        if keep_warm and length and live and can_accompany(live, info) and not self._is_trying:
-            until, role = stamp(self._records.now + length), kinds.COMPANION_ROLE_STANDBY
+        if warm_for and live and can_accompany(live, info) and not self._is_trying:
+            until, role = stamp(self._records.now + warm_for), kinds.COMPANION_ROLE_STANDBY
             self._accompany(Rollout(companion=live.version, role=role, warm_until=until, guarded=guarded))
         return f"in place of version {live.version}" if live else "as the first"
 
@@ -179,6 +188,7 @@ class Steps:
         self._records.move_all(self._name, (pb.VERSION_STATE_PENDING,), pb.VERSION_STATE_RETIRED)
         self._records.set_state(self._name, info.version, pb.VERSION_STATE_PENDING)
         rollout.version = info.version
+        rollout.overrides_file = info.HasField("spec") and info.spec != self._records.applied(self._name)
         for field in ("refused", "passed_over", "failures", "withdrawal"):
             rollout.ClearField(field)
 
@@ -187,6 +197,13 @@ class Steps:
             return ""
         self.rollout.held_until.CopyFrom(stamp(self._records.now + hold))
         return f", held for {format_duration(hold)}" * bool(hold)
+
+    def _hold_for_trial(self, hold: int) -> None:
+        """A scheduled version would change what the trial is set against, and have no shadow or guard itself."""
+        spec, rollout = self._records.applied(self._name), self.rollout
+        is_routine = isinstance(spec, MonitorSpec) and takes_trials(rollout, self._version(rollout.version), spec)
+        if is_routine and rollout.held_until.ToNanoseconds() < self._records.now + hold:
+            self._hold(hold)
 
     def _pass_over(self) -> None:
         """Take the scheduled version that is on its way, if any, no further."""

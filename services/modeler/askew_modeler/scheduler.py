@@ -93,7 +93,8 @@ class Scheduler:
             return Review(note, failure * (job.cause != pb.JOB_CAUSE_REQUEST) or trouble)
         lack, due = self._readiness(spec, standing, current, describe)
         if failure and (due or not lack):
-            return Review(failure, failure, due)
+            # Whoever asked for a training has seen it fail, and a monitor that was not due is none the worse.
+            return Review(failure, failure * (due or job.cause != pb.JOB_CAUSE_REQUEST) or trouble, due)
         if current is not None and current.state == pb.VERSION_STATE_PENDING:
             return Review(f"Version {current.version} is waiting for the detector.")
         return Review(trouble or lack.strip(), trouble, due)
@@ -109,13 +110,15 @@ class Scheduler:
             until = format_time(held_until // SECOND * SECOND, zone_named(spec.timezone))
             return f"Scheduled training is on hold until {until}.", False
         # Training on the same history again would make the same version again.
-        if current is not None and other is not None and other.spec == spec:
-            current = max(current, other, key=lambda one: one.trained_until.ToNanoseconds())
+        own = [one for one in (current, other) if one is not None and one.spec == spec]
+        latest = max(own, key=lambda one: one.trained_until.ToNanoseconds(), default=None)
         try:
-            lack, due = self._history_note(spec, current, describe)
+            lack, due = self._history_note(spec, latest, describe)
         except (NotFound, Unavailable) as error:
             lack, due = str(error), False
-        if chosen is not None and current is None:
+        if chosen is not None and current is None and standing.rollout.overrides_file:
+            lack = f"Version {chosen.version} differs from the monitor that was applied last. {lack}"
+        elif chosen is not None and current is None:
             lack = f"Its spec has changed, and version {chosen.version} runs until the new one is trained. {lack}"
         return lack, due
 
@@ -143,5 +146,6 @@ def _trouble_of(rollout: Rollout, current: VersionInfo | None) -> str:
         return f"The detector refused version {current.version}: {current.refusal}"
     if rollout.failures >= _FAILURES_TO_TELL:
         failed = (f" Version {one.version}: {one.reason}" for one in rollout.verdicts if one.outcome == OUTCOME_FAIL)
-        return f"The last {rollout.failures} scheduled versions failed their trials.{next(failed, '')}"
+        advice = f"If it is right, run `askew rollout promote {rollout.monitor} {rollout.passed_over} --no-guard`."
+        return f"The last {rollout.failures} scheduled versions failed their trials.{next(failed, '')} {advice}"
     return ""

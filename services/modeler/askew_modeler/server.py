@@ -149,7 +149,7 @@ class Modeler(ModelerServiceServicer):
         return self.registry.sync(request)
 
     def Backtest(self, request: pb.BacktestRequest, context: grpc.ServicerContext) -> Iterator[pb.BacktestResponse]:
-        return self._backtests.run(request)
+        return self._backtests.run(request, context.add_callback)
 
     def Forecast(self, request: pb.ForecastRequest, context: grpc.ServicerContext) -> Iterator[pb.ForecastResponse]:
         return self._trainer.forecast(request)

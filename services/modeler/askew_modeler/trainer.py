@@ -1,12 +1,9 @@
 """Trains one monitor: decides the span, hands shares to the executor, and joins what comes back."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from importlib import metadata
-from platform import python_version
 
-from askew.data.time import format_duration, stamp
+from askew.data.time import format_duration
 from askew.errors import NotFound, NotReady, Unavailable
 from askew.runtime.rpc import CALL_SECONDS, Peer
 from askew.specs.inputs import Source
@@ -16,8 +13,8 @@ from askew.training.versions import join_shares
 from askew.v1.detector_pb2 import ListOpenIncidentsRequest
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
 from askew.v1.model_pb2 import ModelVersion
-from askew.v1.modeler_pb2 import JOB_CAUSE_SCHEDULE, ForecastRequest, ForecastResponse, Job, VersionInfo
-from askew.v1.spec_pb2 import MODEL_KIND_REGRESSION, MonitorSpec
+from askew.v1.modeler_pb2 import JOB_CAUSE_SCHEDULE, ForecastRequest, ForecastResponse, Job
+from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Grid
 from askew.windows.groups import Key, key_of
 from askew_modeler.extents import Extent, describe, needed_sources, value_extent
@@ -27,9 +24,7 @@ from askew_modeler.gate import run_gate
 from askew_modeler.jobs import Jobs
 from askew_modeler.registry import Registry
 from askew_modeler.shares import Span, fit_share, plan_shares
-
-_DESCRIPTIONS_SHOWN = 4
-_LIBRARIES = ("askew", "numba", "numpy", "scikit-learn", "scipy", "statsmodels")
+from askew_modeler.summaries import sum_up
 
 
 class Trainer:
@@ -86,12 +81,10 @@ class Trainer:
                 "Wait for more, or load the past with `askew import`."
             )
         version.feedback.extend(feedback)
-        about = VersionInfo(trained_from=stamp(span.start), summary=_summary(version, total), libraries=_libraries())
-        for fit in version.fits:
-            fit.ClearField("descriptions")
-        live, backtest = self._registry.in_force(name), None
-        if job.cause == JOB_CAUSE_SCHEDULE and live is not None and live.spec == spec:
-            backtest = run_gate(self._registry, self._executor, live, shares)
+        about = sum_up(version, span.start, total)
+        # Each training looks at another share. The last may be too small to tell much.
+        share = shares[job.id % max(len(shares) - 1, 1)]
+        backtest = run_gate(self._registry, self._executor, share) if job.cause == JOB_CAUSE_SCHEDULE else None
         return self._registry.add_trained(version, about, job, jobs, backtest)
 
     def _open_incidents(self, spec: MonitorSpec) -> dict[Key, int]:
@@ -103,27 +96,3 @@ class Trainer:
                 key_of(spec.by, one.labels): one.start.ToNanoseconds() for reply in replies for one in reply.incidents
             }
         return {}
-
-
-def _libraries() -> dict[str, str]:
-    releases = {"python": python_version()}
-    for name in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            releases[name] = metadata.version(name)
-    return releases
-
-
-def _summary(version: ModelVersion, group_total: int) -> str:
-    """Count the groups by what judges them."""
-    first_choices: dict[int, str] = {}
-    for fit in reversed(version.fits):
-        first_choices.update(zip(fit.groups, fit.descriptions, strict=True))
-    counts = Counter(first_choices.values())
-    parts = [f"{count:,} {description}" for description, count in counts.most_common(_DESCRIPTIONS_SHOWN)]
-    if others := sum(count for _, count in counts.most_common()[_DESCRIPTIONS_SHOWN:]):
-        parts.append(f"{others:,} others")
-    if version.spec.model == MODEL_KIND_REGRESSION and len(version.fits) == 1:
-        parts.append("the drivers explain nothing so far")
-    if group_total > version.group_count:
-        parts.append(f"{group_total - version.group_count:,} with too little history")
-    return "; ".join(parts)

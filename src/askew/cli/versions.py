@@ -217,6 +217,7 @@ def _record(version: "Version") -> dict[str, str]:
     if version.summary != "rule":
         record |= {"trained on": _training_range(version), "groups": f"{version.groups:,}", "models": version.summary}
     record |= {"sha256": version.sha256} | ({"refusal": version.refusal} if version.refusal else {})
+    record |= {f"validation.{name}": f"{figure:.4g}" for name, figure in version.validation.items()}
     record |= {f"verdict.{one.stage}": verdict_text(one) for one in version.verdicts}
     record |= {f"library.{name}": release for name, release in version.libraries.items()}
     for key, value in version.spec.items():

@@ -95,6 +95,8 @@ class Version:
     sha256: str
     refusal: str
     libraries: dict[str, str]
+    # `median_error` and `p90_error`, over the groups, on held-out time.
+    validation: dict[str, float]
     # The keys of askew.yml, with the defaults filled in.
     spec: dict[str, Any]
     verdicts: list[Verdict]
@@ -115,6 +117,7 @@ class Version:
             sha256=message.sha256,
             refusal=message.refusal,
             libraries=dict(sorted(message.libraries.items())),
+            validation=dict(sorted(message.validation.items())),
             spec=_keys_of(message.rule if message.HasField("rule") else message.spec),
             verdicts=[Verdict.decode(one) for one in message.verdicts],
         )

@@ -7,12 +7,12 @@ import numpy as np
 
 from askew.data.arrays import Array, Flags, Ints
 from askew.data.state import Table, load_tables, record_type, save_tables
-from askew.engine.evidence import Witness
+from askew.engine.evidence import Sights, Witness
 from askew.engine.judge import Judge
 from askew.engine.memory import Memory
 from askew.v1.modeler_pb2 import CompanionDeployment
 from askew.v1.rollout_pb2 import COMPANION_ROLE_STANDBY
-from askew.windows import Grid
+from askew.windows import Grid, Windows
 from askew.windows.groups import Key
 
 
@@ -37,6 +37,9 @@ class Companion:
 
     def forget_evidence(self) -> None:
         self.witness = Witness(Grid(self.judge.spec))
+
+    def compare(self, windows: Windows, live: Sights, own: Sights) -> None:
+        self.witness.add(windows.groups, windows.windows, *((live, own) if self.is_standby else (own, live)))
 
     def takes(self, keys: Sequence[Key], groups: Ints) -> Flags:
         """Say for which groups it is the one heard. A group that it never saw stays with the live version."""

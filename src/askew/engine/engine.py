@@ -9,9 +9,10 @@ import numpy as np
 from askew.data.time import SECOND, format_duration
 from askew.engine.judge import Judge
 from askew.engine.leads import Leads
-from askew.engine.monitor import Monitor, Unheard, same_windows
+from askew.engine.monitor import Monitor, Unheard
 from askew.engine.scores import Scores
 from askew.errors import InvalidInput, NotFound, NotReady, suggest
+from askew.specs.differences import same_windows
 from askew.v1.detector_pb2 import MonitorStatus
 from askew.v1.finding_pb2 import Finding, Judgement
 from askew.v1.modeler_pb2 import Deployment

@@ -5,6 +5,8 @@ windows ordinary for a while. Lone incidents add up as *unexplained* until the b
 groups: then something real is going on, and a keener version is bound to see more of it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from askew.data.arrays import Ints, Records
@@ -35,6 +37,13 @@ _TOTALS = record_type(
 )
 
 
+class Sights(NamedTuple):
+    """What a version made of some windows. A member of -1 is a group that it has no fit for."""
+
+    members: Ints
+    verdicts: Records  # with at least the fields of SIGHT
+
+
 def patience_of(width: int) -> int:
     """Give the windows that the baseline has in which to notice what the newer version saw first."""
     return min(max(LONGEST_PATIENCE // width, 2), 10)
@@ -42,8 +51,8 @@ def patience_of(width: int) -> int:
 
 class Witness:
     def __init__(self, grid: Grid) -> None:
-        self._grid, self._patience = grid, patience_of(grid.width)
-        self._recent = max(HOUR // grid.width, 3 * self._patience)
+        self._grid, self.patience = grid, patience_of(grid.width)
+        self._recent = max(HOUR // grid.width, 3 * self.patience)
         self._groups = Table(_GROUP, tried_at=LOWEST, baseline_at=LOWEST)
         totals = Table(_TOTALS, 1, first=HIGHEST, last=LOWEST, explained_at=LOWEST, recorded_until=HIGHEST)
         self._totals = totals.rows[0]
@@ -60,17 +69,28 @@ class Witness:
     def stop_recording(self, window: int) -> None:
         self._totals["recorded_until"] = min(self._totals["recorded_until"], window)
 
-    def add(self, groups: Ints, windows: Ints, tried: Records, baseline: Records) -> None:
+    def add(self, groups: Ints, windows: Ints, tried: Sights, baseline: Sights) -> None:
         if not len(groups):
             return
         totals = self._totals
         totals["first"], totals["last"] = min(totals["first"], windows.min()), max(totals["last"], windows.max())
-        totals["windows"] += np.count_nonzero(np.isfinite(tried["score"]))
         self._groups.grow(int(groups.max()) + 1)
-        opening, troubled = groups[tried["change"] == OPENED], (tried["severity"] | baseline["severity"]) > 0
+        # The online baseline sees only gross departures, so it cannot speak against a group's first fit.
+        if baseline.members.min() < 0:
+            fair = (baseline.members >= 0) | (tried.members < 0)
+            self._count(groups[fair], windows[fair], tried.verdicts[fair], baseline.verdicts[fair])
+        else:
+            self._count(groups, windows, tried.verdicts, baseline.verdicts)
+
+    def _count(self, groups: Ints, windows: Ints, tried: Records, baseline: Records) -> None:
+        totals, pending = self._totals, self._groups.rows["pending"]
+        totals["windows"] += np.count_nonzero(np.isfinite(tried["score"]))
+        troubled = (tried["severity"] | baseline["severity"]) > 0
+        if not (troubled.any() or pending[groups].any()):
+            return
+        opening = groups[tried["change"] == OPENED]
         totals["tried"] += len(opening)
         totals["baseline"] += np.count_nonzero(baseline["change"] == OPENED)
-        pending = self._groups.rows["pending"]
         rows = np.flatnonzero(troubled | (pending[groups] > 0) | np.isin(groups, opening))
         rows = rows[np.argsort(windows[rows], kind="stable")]
         for own in np.split(rows, np.flatnonzero(np.diff(windows[rows])) + 1):
@@ -102,8 +122,8 @@ class Witness:
         opens, alarmed, agreed = tried["change"] == OPENED, tried["severity"] > 0, baseline["severity"] > 0
         state["tried_at"][groups[alarmed]] = state["baseline_at"][groups[agreed]] = window
         lone[groups[opens | agreed]] = False
-        begun = groups[opens & (state["baseline_at"][groups] < window - self._patience)]
-        state["due"][begun[pending[begun] == 0]] = window + self._patience
+        begun = groups[opens & (state["baseline_at"][groups] < window - self.patience)]
+        state["due"][begun[pending[begun] == 0]] = window + self.patience
         pending[begun] += 1
         # A baseline that could not judge the window has no say in it either.
         uneasy = np.isfinite(tried["score"]) & ~(baseline["score"] < CALM_STRANGENESS)

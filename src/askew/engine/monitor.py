@@ -12,13 +12,13 @@ from askew.data.state import Table, load_tables, record_type, save_tables
 from askew.data.time import stamp
 from askew.engine import findings
 from askew.engine.companion import Companion
-from askew.engine.evidence import SIGHT
+from askew.engine.evidence import SIGHT, Sights
 from askew.engine.judge import Judge
 from askew.engine.memory import Memory
 from askew.engine.scores import Scores, input_columns, score_columns
 from askew.engine.watches import Watches
 from askew.scoring.policy import ESCALATED
-from askew.specs.inputs import INPUT_KEYS
+from askew.specs.differences import JUDGING_KEYS, differences, same_windows
 from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import MonitorStatus, WindowStatus
 from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, CAUSE_STALL, Finding, Mover
@@ -29,32 +29,12 @@ from askew.windows.groups import labels_of
 if TYPE_CHECKING:
     from askew.windows.shard import Shard
 
-# Saved windows mean something only under these parts of a spec.
-_WINDOW_KEYS = (*INPUT_KEYS, "inputs", "value", "metrics", "by", "window", "drivers", "timezone", "close", "max_lag")
-# Windowing reads none of these.
-JUDGING_KEYS = {
-    *("model", "history", "min_history", "retrain", "holidays", "rollout", "direction", "false_alarm_every"),
-    *("new_normal_after", "resolve_after", "min_effect", "min_relative_effect", "checks", "warm_up"),
-    *("above", "below", "clear_above", "clear_below"),
-}
 _MOST_JUDGES = 4
 # Explaining a finding takes time, and a shadow that floods must not hold up the live version.
 _MOST_UNHEARD_AT_ONCE = 500
 
 # Takes the findings that nobody is told.
 Unheard = Callable[[Iterable[Finding]], object]
-
-
-def window_differences(one: MonitorSpec, other: MonitorSpec) -> list[str]:
-    return [key for key in _WINDOW_KEYS if getattr(one, key) != getattr(other, key)]
-
-
-def same_windows(one: MonitorSpec, other: MonitorSpec) -> bool:
-    return not window_differences(one, other)
-
-
-def _windowing_of(spec: MonitorSpec) -> dict[str, object]:
-    return {field.name: value for field, value in spec.ListFields() if field.name not in JUDGING_KEYS}
 
 
 class Monitor:
@@ -84,7 +64,7 @@ class Monitor:
 
     def take_over(self, judge: Judge) -> None:
         """Put a version in force whose spec makes the same windows. Open windows and incidents stay."""
-        if _windowing_of(judge.spec) != _windowing_of(self.spec):
+        if not JUDGING_KEYS.issuperset(differences(judge.spec, self.spec)):
             saved, self.windower = self.windower.save(), Windower(judge.spec)
             self.windower.load(saved)
         incidents, groups = self._incidents.rows, np.flatnonzero(self._incidents.rows["severity"])
@@ -123,7 +103,7 @@ class Monitor:
             yield from self._watches.silences(self.spec, self.windower, windows)
             if self.spec.HasField("forecast"):
                 yield from self._watches.crossings(self.spec, self.judges[-1], self.windower, windows)
-            if self.companion:
+            if self.companion and len(windows):
                 yield from self._judge_in_company(self.companion, windows, keep, unheard)
                 continue
             for judge, rows in self._turns(windows):
@@ -243,15 +223,27 @@ class Monitor:
     def _judge_in_company(
         self, companion: Companion, windows: Windows, keep: Callable[[Scores], object], unheard: Unheard | None
     ) -> Iterator[Finding]:
-        keys, own = self.windower.target.keys.keys, companion.judge
+        if len(self.judges) > 1 or companion.deployment.share or windows.windows.min() < companion.judge.first_window:
+            yield from self._judge_in_parts(companion, windows, keep, unheard)
+            return
+        live = Sights(*self._judge(self.judges[0], windows, keep))
+        yield from self._findings(self.judges[0], windows, *live)
+        own = Sights(*self._judge_unheard(companion, companion.judge, windows, unheard))
+        companion.compare(windows, live, own)
+
+    def _judge_in_parts(
+        self, companion: Companion, windows: Windows, keep: Callable[[Scores], object], unheard: Unheard | None
+    ) -> Iterator[Finding]:
+        """The rows differ in which versions may judge them, or in which is heard."""
+        own = companion.judge
         # While it finishes windows for the version that replaced it, those come to it in its turn.
         successor = self.judges[self.judges.index(own) + 1] if own in self.judges else own
         shared = windows.windows >= successor.first_window
-        taken = shared & companion.takes(keys, windows.groups)
-        live_sights, own_sights = np.zeros((2, len(windows)), SIGHT)
+        taken = shared & companion.takes(self.windower.target.keys.keys, windows.groups)
+        sides = [Sights(np.zeros(len(windows), np.int64), np.zeros(len(windows), SIGHT)) for _ in range(2)]
         # Each version with its rows, and those of them for which it is heard.
-        parts = [(judge, True if rows is None else rows, ~taken, live_sights) for judge, rows in self._turns(windows)]
-        parts.append((own, shared, taken, own_sights))
+        parts = [(judge, True if rows is None else rows, ~taken, sides[0]) for judge, rows in self._turns(windows)]
+        parts.append((own, shared, taken, sides[1]))
         for is_heard in (True, False):
             for judge, rows, heard, sights in parts:
                 if not (chosen := rows & (heard == is_heard)).any():
@@ -262,16 +254,22 @@ class Monitor:
                     members, verdicts = self._judge(judge, part, keep)
                     yield from self._findings(judge, part, members, verdicts)
                 else:
-                    members, verdicts = companion.unheard.verdicts(judge, keys, part)
-                    if np.count_nonzero(verdicts["change"]) > _MOST_UNHEARD_AT_ONCE:
-                        companion.witness.stop_recording(int(part.windows.min()))
-                    if unheard and companion.witness.is_recording and not companion.is_standby:
-                        unheard(self._findings(judge, part, members, verdicts))
+                    members, verdicts = self._judge_unheard(companion, judge, part, unheard)
+                sights.members[picked] = members
                 for field in SIGHT.names or ():
-                    sights[field][picked] = verdicts[field]
-        tried, baseline = (live_sights, own_sights) if companion.is_standby else (own_sights, live_sights)
+                    sights.verdicts[field][picked] = verdicts[field]
         both = slice(None) if shared.all() else shared
-        companion.witness.add(windows.groups[both], windows.windows[both], tried[both], baseline[both])
+        companion.compare(windows[both], *(Sights(one.members[both], one.verdicts[both]) for one in sides))
+
+    def _judge_unheard(
+        self, companion: Companion, judge: Judge, windows: Windows, unheard: Unheard | None
+    ) -> tuple[Ints, Records]:
+        members, verdicts = companion.unheard.verdicts(judge, self.windower.target.keys.keys, windows)
+        if (changes := np.count_nonzero(verdicts["change"])) > _MOST_UNHEARD_AT_ONCE:
+            companion.witness.stop_recording(int(windows.windows.min()))
+        if changes and unheard and companion.witness.is_recording and not companion.is_standby:
+            unheard(self._findings(judge, windows, members, verdicts))
+        return members, verdicts
 
     def _judge(self, judge: Judge, windows: Windows, keep: Callable[[Scores], object]) -> tuple[Ints, Records]:
         keys, grid = self.windower.target.keys.keys, self.windower.grid

@@ -9,6 +9,8 @@ from askew.v1.routing_pb2 import Maintenance
 _USUAL_GUARD = DAY
 _LONGEST_USUAL_SHADOW = 6 * HOUR
 _LONGEST = 28 * DAY
+# With this many groups a second version is dear to run, and soon shows its faults.
+MANY_GROUPS = 10_000
 
 
 def check_rollout(policy: RolloutPolicy) -> None:
@@ -22,15 +24,22 @@ def check_rollout(policy: RolloutPolicy) -> None:
     _hours(policy, "UTC")
 
 
-def shadow_length(policy: RolloutPolicy, retrain: int, trained_span: int) -> int:
+def shadow_length(policy: RolloutPolicy, retrain: int, trained_span: int, window: int, groups: int) -> int:
     """A young model is replaced whenever its history doubles, so its shadow is short too."""
     if policy.HasField("shadow"):
         return policy.shadow.ToNanoseconds()
-    return min(retrain // 4, trained_span // 4, _LONGEST_USUAL_SHADOW)
+    return min(retrain // 4, trained_span // 4, _LONGEST_USUAL_SHADOW, _affordable(window, groups))
 
 
-def guard_length(policy: RolloutPolicy) -> int:
-    return policy.guard.ToNanoseconds() if policy.HasField("guard") else _USUAL_GUARD
+def guard_length(policy: RolloutPolicy, window: int = 0, groups: int = 0) -> int:
+    """Give `window` and `groups` for a routine promotion, after which a large monitor is guarded only briefly."""
+    if policy.HasField("guard"):
+        return policy.guard.ToNanoseconds()
+    return min(_USUAL_GUARD, 2 * _affordable(window, groups))
+
+
+def _affordable(window: int, groups: int) -> int:
+    return max(HOUR, 6 * window) if groups >= MANY_GROUPS else _LONGEST
 
 
 def may_promote(policy: RolloutPolicy, timezone: str, now: int) -> bool:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from askew.engine.monitor import JUDGING_KEYS, window_differences
 from askew.errors import InvalidInput, suggest
+from askew.specs.differences import JUDGING_KEYS, window_differences
 from askew.specs.load import assign
 from askew.specs.monitors import complete_monitors, is_trained, why_untrained
 from askew.specs.problems import inside

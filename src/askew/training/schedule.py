@@ -1,5 +1,6 @@
 """When a monitor trains by itself. The modeler and `askew detect --online` both go by this."""
 
+from askew.data.time import NEVER
 from askew.v1.spec_pb2 import MonitorSpec
 
 
@@ -11,6 +12,8 @@ def next_training(spec: MonitorSpec, oldest: int, trained: tuple[int, int] | Non
     if trained is None:
         return oldest + spec.min_history.ToNanoseconds()
     start, end = trained
+    if spec.retrain.ToNanoseconds() >= NEVER:
+        return end + NEVER
     wait = min(spec.retrain.ToNanoseconds(), end - start)
     # A backfill that reaches much further back counts as growth too.
     if end - max(oldest, end - spec.history.ToNanoseconds()) >= 2 * (end - start):

@@ -64,6 +64,8 @@ def decide(verdict: Verdict, yardstick: Yardstick) -> None:
     if not yardstick.is_rule:
         verdict.expected_incidents = verdict.evidence.windows * yardstick.window / yardstick.false_alarm_every
     verdict.outcome, verdict.reason = _outcome(verdict, yardstick)
+    is_gross = is_flood(verdict.evidence, yardstick) or _is_always_in_alarm(verdict)
+    verdict.grave = verdict.outcome == pb.OUTCOME_FAIL and is_gross
 
 
 def _outcome(verdict: Verdict, yardstick: Yardstick) -> tuple[Outcome.ValueType, str]:
@@ -91,13 +93,19 @@ def _fault(verdict: Verdict, yardstick: Yardstick) -> str:
     enough = not yardstick.is_rule or evidence.tried_incidents >= _FEWEST_MATCHES
     if enough and _is_beyond(evidence.tried_incidents, due, _CHANCE_OF_NOISE):
         return f"That is over {_TOLERANCE} times as many, by more than chance."
-    if evidence.lone_windows >= max(evidence.windows / 2, _FEWEST_LONE_WINDOWS):
+    if _is_always_in_alarm(verdict):
         return f"It alone was in an incident for {evidence.lone_windows / evidence.windows:.0%} of the windows."
     if ours.found_real < theirs.found_real:
         return f"It found {ours.found_real:,} of those marked real, against {theirs.found_real:,}."
     if ours.found_false > theirs.found_false and ours.found_real == theirs.found_real:
         return f"It repeated {ours.found_false:,} of those marked false, against {theirs.found_false:,}."
     return ""
+
+
+def _is_always_in_alarm(verdict: Verdict) -> bool:
+    # A backtest will get no more windows than it has.
+    fewest = 1 if verdict.stage == pb.STAGE_BACKTEST else _FEWEST_LONE_WINDOWS
+    return verdict.evidence.lone_windows >= max(verdict.evidence.windows / 2, fewest)
 
 
 def _is_beyond(count: int, due: float, chance: float) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from askew import models
+from askew.data import robust
 from askew.data.arrays import Array, Flags, Ints
 from askew.data.time import stamp
 from askew.data.wire import fill
@@ -96,6 +97,7 @@ def _fit_share(
         if len(groups := np.flatnonzero(candidate.chosen)):
             fit = fill(candidate.fitted.export(candidate.chosen), groups=groups)
             fit.descriptions.extend(candidate.descriptions[group] for group in groups.tolist())
+            fill(fit, held_out_errors=robust.mean(np.abs(candidate.calibrated.errors[groups])))
             candidate.calibrated.export(candidate.chosen, fit.calibration)
             share.fits.append(fit)
     wanted = np.arange(end_window - history.lags + 1, end_window)

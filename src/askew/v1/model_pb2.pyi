@@ -92,6 +92,7 @@ class Fit(_message.Message):
     GROUPS_FIELD_NUMBER: _builtins.int
     CALIBRATION_FIELD_NUMBER: _builtins.int
     DESCRIPTIONS_FIELD_NUMBER: _builtins.int
+    HELD_OUT_ERRORS_FIELD_NUMBER: _builtins.int
     SEASONAL_FIELD_NUMBER: _builtins.int
     REGRESSION_FIELD_NUMBER: _builtins.int
     EXTERNAL_FIELD_NUMBER: _builtins.int
@@ -107,6 +108,10 @@ class Fit(_message.Message):
     @_builtins.property
     def descriptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What was found in each group, for people. The modeler sums these up, and stores the version without them."""
+
+    @_builtins.property
+    def held_out_errors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Likewise: the mean size of each group's errors on held-out time."""
 
     @_builtins.property
     def seasonal(self) -> _seasonal_pb2.SeasonalParameters: ...
@@ -126,6 +131,7 @@ class Fit(_message.Message):
         groups: _abc.Iterable[_builtins.int] | None = ...,
         calibration: Global___Calibration | None = ...,
         descriptions: _abc.Iterable[_builtins.str] | None = ...,
+        held_out_errors: _abc.Iterable[_builtins.float] | None = ...,
         seasonal: _seasonal_pb2.SeasonalParameters | None = ...,
         regression: _regression_pb2.RegressionParameters | None = ...,
         external: Global___ExternalParameters | None = ...,
@@ -135,7 +141,7 @@ class Fit(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "external", b"external", "isolation_forest", b"isolation_forest", "knn", b"knn", "parameters", b"parameters", "pca", b"pca", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "descriptions", b"descriptions", "external", b"external", "groups", b"groups", "isolation_forest", b"isolation_forest", "knn", b"knn", "parameters", b"parameters", "pca", b"pca", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "descriptions", b"descriptions", "external", b"external", "groups", b"groups", "held_out_errors", b"held_out_errors", "isolation_forest", b"isolation_forest", "knn", b"knn", "parameters", b"parameters", "pca", b"pca", "regression", b"regression", "seasonal", b"seasonal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["seasonal", "regression", "external", "pca", "knn", "isolation_forest"]  # noqa: Y015
     _WhichOneofArgType_parameters: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015

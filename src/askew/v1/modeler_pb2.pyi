@@ -692,6 +692,26 @@ class VersionInfo(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ValidationEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MONITOR_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
@@ -708,6 +728,7 @@ class VersionInfo(_message.Message):
     RULE_FIELD_NUMBER: _builtins.int
     LIBRARIES_FIELD_NUMBER: _builtins.int
     VERDICTS_FIELD_NUMBER: _builtins.int
+    VALIDATION_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
     version: _builtins.int
     """Counts up from 1 for each monitor."""
@@ -742,6 +763,10 @@ class VersionInfo(_message.Message):
     def verdicts(self) -> _containers.RepeatedCompositeFieldContainer[_rollout_pb2.Verdict]:
         """In order of stage."""
 
+    @_builtins.property
+    def validation(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Over the groups, `median_error` and `p90_error`: of the mean size of a group's errors on held-out time."""
+
     def __init__(
         self,
         *,
@@ -761,10 +786,11 @@ class VersionInfo(_message.Message):
         rule: _rule_pb2.RuleSpec | None = ...,
         libraries: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         verdicts: _abc.Iterable[_rollout_pb2.Verdict] | None = ...,
+        validation: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "rule", b"rule", "spec", b"spec", "trained_from", b"trained_from", "trained_until", b"trained_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "format", b"format", "group_count", b"group_count", "libraries", b"libraries", "model_kinds", b"model_kinds", "monitor", b"monitor", "refusal", b"refusal", "rule", b"rule", "sha256", b"sha256", "spec", b"spec", "state", b"state", "summary", b"summary", "trained_from", b"trained_from", "trained_until", b"trained_until", "verdicts", b"verdicts", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "format", b"format", "group_count", b"group_count", "libraries", b"libraries", "model_kinds", b"model_kinds", "monitor", b"monitor", "refusal", b"refusal", "rule", b"rule", "sha256", b"sha256", "spec", b"spec", "state", b"state", "summary", b"summary", "trained_from", b"trained_from", "trained_until", b"trained_until", "validation", b"validation", "verdicts", b"verdicts", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -137,11 +137,13 @@ class RolloutPolicy(_message.Message):
     at: _builtins.str
     @_builtins.property
     def shadow(self) -> _duration_pb2.Duration:
-        """How long each runs as a shadow first. Absent: a quarter of `retrain`, and at most 6 hours."""
+        """How long each runs as a shadow first. Absent: a quarter of `retrain`, and at most 6 hours, or 1 with very many groups."""
 
     @_builtins.property
     def guard(self) -> _duration_pb2.Duration:
-        """How long after a promotion the version before stays warm, and a flood brings it back. Absent: a day."""
+        """How long after a promotion the version before stays warm, and a flood brings it back. Absent: a day.
+        With very many groups it is 2 hours, unless a user made the change.
+        """
 
     @_builtins.property
     def days(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -189,6 +191,7 @@ class Rollout(_message.Message):
     GUARDED_FIELD_NUMBER: _builtins.int
     WITHDRAWAL_FIELD_NUMBER: _builtins.int
     VERDICTS_FIELD_NUMBER: _builtins.int
+    OVERRIDES_FILE_FIELD_NUMBER: _builtins.int
     monitor: _builtins.str
     version: _builtins.int
     """The version that should be in force. 0: there is none."""
@@ -209,6 +212,8 @@ class Rollout(_message.Message):
     """How many scheduled versions in a row have failed."""
     guarded: _builtins.bool
     """A flood ends the canary, or brings back the standby."""
+    overrides_file: _builtins.bool
+    """A step or a flood put in force a version of another spec than the applied one, which must now pass its trials."""
     @_builtins.property
     def earlier(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Those that were in force before it, oldest first. A rollback takes the last."""
@@ -253,10 +258,11 @@ class Rollout(_message.Message):
         guarded: _builtins.bool = ...,
         withdrawal: Global___Verdict | None = ...,
         verdicts: _abc.Iterable[Global___Verdict] | None = ...,
+        overrides_file: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decide_time", b"decide_time", "held_until", b"held_until", "warm_until", b"warm_until", "withdrawal", b"withdrawal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "companion", b"companion", "decide_time", b"decide_time", "earlier", b"earlier", "failures", b"failures", "guarded", b"guarded", "held_until", b"held_until", "monitor", b"monitor", "passed_over", b"passed_over", "pending", b"pending", "refused", b"refused", "role", b"role", "share", b"share", "verdicts", b"verdicts", "version", b"version", "warm_until", b"warm_until", "withdrawal", b"withdrawal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "companion", b"companion", "decide_time", b"decide_time", "earlier", b"earlier", "failures", b"failures", "guarded", b"guarded", "held_until", b"held_until", "monitor", b"monitor", "overrides_file", b"overrides_file", "passed_over", b"passed_over", "pending", b"pending", "refused", b"refused", "role", b"role", "share", b"share", "verdicts", b"verdicts", "version", b"version", "warm_until", b"warm_until", "withdrawal", b"withdrawal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -278,6 +284,7 @@ class Verdict(_message.Message):
     EXPECTED_INCIDENTS_FIELD_NUMBER: _builtins.int
     TRIED_ACCURACY_FIELD_NUMBER: _builtins.int
     BASELINE_ACCURACY_FIELD_NUMBER: _builtins.int
+    GRAVE_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     baseline: _builtins.int
     """The version that it was set against."""
@@ -287,6 +294,8 @@ class Verdict(_message.Message):
     """A sentence for people."""
     expected_incidents: _builtins.float
     """The false alarms that `false_alarm_every` allows for in those windows."""
+    grave: _builtins.bool
+    """It failed for a flood or for being always in alarm, which stops it however stale the live version is."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -310,10 +319,11 @@ class Verdict(_message.Message):
         expected_incidents: _builtins.float = ...,
         tried_accuracy: Global___Accuracy | None = ...,
         baseline_accuracy: Global___Accuracy | None = ...,
+        grave: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["baseline_accuracy", b"baseline_accuracy", "evidence", b"evidence", "time", b"time", "tried_accuracy", b"tried_accuracy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "baseline_accuracy", b"baseline_accuracy", "evidence", b"evidence", "expected_incidents", b"expected_incidents", "outcome", b"outcome", "reason", b"reason", "stage", b"stage", "time", b"time", "tried_accuracy", b"tried_accuracy", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "baseline_accuracy", b"baseline_accuracy", "evidence", b"evidence", "expected_incidents", b"expected_incidents", "grave", b"grave", "outcome", b"outcome", "reason", b"reason", "stage", b"stage", "time", b"time", "tried_accuracy", b"tried_accuracy", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
