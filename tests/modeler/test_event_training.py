@@ -53,12 +53,14 @@ def test_a_sparse_stream_trains_and_a_misspelt_field_is_named(stack):
     stack.start().client.write_events("refunds", {"timestamp": times, "shop": "A", "amount": 5}, backfill=True)
     stack.apply(
         "monitors:\n"
-        "  - {name: refunds, events: refunds, by: [shop], window: 1d}\n"
+        "  - {name: refunds, events: refunds, by: [shop], window: 1d, timezone: Europe/Lisbon}\n"
         "  - {name: by_typo, events: refunds, by: [shopp], window: 1d}\n"
         "  - {name: field_typo, events: refunds, field: amout, window: 1d}\n"
     )
     stack.client.train("refunds")
-    assert stack.client.forecast("refunds", 1)["expected"].to_list() == pytest.approx([3])
+    ahead = stack.client.forecast("refunds", 1)
+    assert ahead["expected"].to_list() == pytest.approx([3])
+    assert (ahead["timestamp"].dtype.time_zone, ahead["timestamp"].dt.hour().item()) == ("Europe/Lisbon", 0)
     for name, meant in (("by_typo", "shop"), ("field_typo", "amount")):
         with pytest.raises(AskewError, match=f"No event of refunds has the field .* Did you mean '{meant}'"):
             stack.client.train(name)

@@ -44,6 +44,8 @@ def forecast(
         for groups, history in histories(spec, rows, np.bincount(rows.groups, minlength=len(keys)) > 0):
             made = forecasting.forecast(history, request.horizon, probability, first_window=first)
             for member, group in enumerate(groups.tolist()):
-                reply = ForecastResponse(labels=labels_of(spec.by, keys[group]), reason=made.reasons[member])
+                reply = ForecastResponse(
+                    labels=labels_of(spec.by, keys[group]), reason=made.reasons[member], timezone=spec.timezone
+                )
                 band = {name: getattr(made, name)[member] for name in ("expected", "lower_bound", "upper_bound")}
                 yield fill(reply, start_unix_nano=grid.starts(made.windows), **band)

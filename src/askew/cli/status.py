@@ -126,6 +126,8 @@ def monitor_line(monitor: MonitorStatus) -> str:
         counted(monitor.open_incidents, "open incident"),
     ]
     parts += [f"{counted(monitor.late_samples, 'sample')} too late to judge"] * bool(monitor.late_samples)
+    if monitor.unplaced_samples:
+        parts.append(f"{counted(monitor.unplaced_samples, 'sample')} of groups over `max_groups` not judged")
     parts += [f"{counted(monitor.waiting_groups, 'group')} waiting for a driver or an input"] * bool(
         monitor.waiting_groups
     )

@@ -50,8 +50,9 @@ def forecast_frame(connection: Connection, request: ForecastRequest) -> pl.DataF
     def joined(name: str) -> Array:
         return np.concatenate([np.asarray(getattr(one, name)) for one in (ForecastResponse(), *replies)])
 
+    zone = next((reply.timezone for reply in replies), "UTC")
     band = np.array([joined(name) for name in BAND])
-    table = forecast_table(joined("start_unix_nano"), band, [reply.reason for reply in replies], each)
+    table = forecast_table(joined("start_unix_nano"), band, [reply.reason for reply in replies], each, zone)
     return beside(ids[each] if ids.width else ids, table)
 
 

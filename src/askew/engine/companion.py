@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from askew.data.arrays import Array, Flags, Ints
-from askew.data.state import Table, load_tables, record_type, save_tables
+from askew.data.state import Table, load_tables, save_tables
 from askew.engine.evidence import Sights, Witness
 from askew.engine.judge import Judge
 from askew.engine.memory import Memory
 from askew.v1.modeler_pb2 import CompanionDeployment
 from askew.v1.rollout_pb2 import COMPANION_ROLE_STANDBY
 from askew.windows import Grid, Windows
-from askew.windows.groups import Key
+from askew.windows.groups import ByGroup, Key
 
 
 def lot_of(monitor: str, key: Key) -> float:
@@ -29,7 +29,7 @@ class Companion:
         self.deployment, self.judge, self.unheard = deployment, judge, Memory()
         self.is_standby = deployment.role == COMPANION_ROLE_STANDBY
         self.witness = Witness(Grid(judge.spec))
-        self._taken = Table(record_type(taken=np.bool_))
+        self._taken = ByGroup(np.bool_)
 
     @property
     def _tables(self) -> dict[str, Table]:
@@ -46,10 +46,12 @@ class Companion:
         name, members, share = self.judge.spec.name, self.judge.members, self.deployment.share
         if not share:
             return np.zeros(len(groups), np.bool_)
-        if (known := len(self._taken)) < len(keys):
-            self._taken.grow(len(keys))
-            self._taken.rows["taken"][known:] = [key in members and lot_of(name, key) < share for key in keys[known:]]
-        return np.asarray(self._taken.rows["taken"][groups])
+        taken = self._taken.of(keys, lambda new: [key in members and lot_of(name, key) < share for key in new])
+        return np.asarray(taken[groups])
+
+    def keep(self, groups: Ints) -> None:
+        self.unheard.keep(groups)
+        self.witness.keep(groups)
 
     def save(self) -> dict[str, Array]:
         return save_tables("companion", self._tables) | self.judge.save("companion.judge")

@@ -69,6 +69,9 @@ class Witness:
     def stop_recording(self, window: int) -> None:
         self._totals["recorded_until"] = min(self._totals["recorded_until"], window)
 
+    def keep(self, groups: Ints) -> None:
+        self._groups.keep(groups)
+
     def add(self, groups: Ints, windows: Ints, tried: Sights, baseline: Sights) -> None:
         if not len(groups):
             return

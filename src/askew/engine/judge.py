@@ -7,7 +7,6 @@ import numpy as np
 
 from askew import models
 from askew.data.arrays import Flags, Floats, Ints, Record, Records
-from askew.data.state import Table, record_type
 from askew.engine.tracks import Tracks
 from askew.engine.wording import pattern_of
 from askew.errors import InvalidInput, TooNew
@@ -28,7 +27,7 @@ from askew.v1.model_pb2 import Fit, ModelVersion
 from askew.v1.modeler_pb2 import Deployment
 from askew.v1.spec_pb2 import MODEL_KIND_ONLINE, MODEL_KIND_THRESHOLD
 from askew.windows import Grid, Windows, lag_count
-from askew.windows.groups import Key, labels_of
+from askew.windows.groups import ByGroup, Key, labels_of
 
 _MOST_FITS = 64
 
@@ -48,7 +47,7 @@ class Judge:
         require_sound(len(labels) == count * width and (width or count <= 1), "groups")
         require_sound(len(version.fits) <= _MOST_FITS, "fits")
         self.members = {tuple(labels[member * width : (member + 1) * width]): member for member in range(count)}
-        self._members_by_group = Table(record_type(member=np.int64))
+        self._members_by_group = ByGroup(np.int64)
         self._accepted = [
             (dict(one.labels), one.start.ToNanoseconds(), one.end.ToNanoseconds())
             for one in version.feedback
@@ -67,11 +66,8 @@ class Judge:
         self._recent = np.asarray(version.recent_drivers).reshape(count, len(self.spec.drivers), self._lags - 1)
 
     def members_of(self, keys: Sequence[Key], groups: Ints) -> Ints:
-        table, known = self._members_by_group, len(self._members_by_group)
-        if known < len(keys):
-            table.grow(len(keys))
-            table.rows["member"][known:] = [self.members.get(key, -1) for key in keys[known:]]
-        return np.asarray(table.rows["member"][groups])
+        members = self._members_by_group.of(keys, lambda new: [self.members.get(key, -1) for key in new])
+        return np.asarray(members[groups])
 
     def judge(self, members: Ints, windows: Windows, *states: Records) -> Records:
         """Give verdicts, moving on the tracks and `states`: the groups' incidents, checks and online baselines."""

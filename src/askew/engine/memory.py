@@ -19,6 +19,10 @@ class Memory:
         for name, table in self.tables.items():
             table.load(name, other.tables[name].save(name))
 
+    def keep(self, groups: Ints) -> None:
+        for table in self.tables.values():
+            table.keep(groups)
+
     def verdicts(self, judge: Judge, keys: list[Key], windows: Windows) -> tuple[Ints, Records]:
         """Have a version judge windows. Return each row's member of that version, and its verdict."""
         members = judge.members_of(keys, windows.groups)

@@ -24,7 +24,7 @@ from askew.v1.detector_pb2 import MonitorStatus, WindowStatus
 from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, CAUSE_STALL, Finding, Mover
 from askew.v1.spec_pb2 import MonitorSpec, Severity
 from askew.windows import Batch, Windower, Windows
-from askew.windows.groups import labels_of
+from askew.windows.groups import ByGroup, labels_of
 
 if TYPE_CHECKING:
     from askew.windows.shard import Shard
@@ -48,7 +48,7 @@ class Monitor:
         self._tables = self._memory.tables | {"counts": self._counts} | self._watches.tables
         self.companion: Companion | None = None
         self.shard: Shard | None = None
-        self._is_own = np.zeros(0, np.bool_)
+        self._is_own = ByGroup(np.bool_)
         self.accompany(companion)
 
     @property
@@ -57,7 +57,7 @@ class Monitor:
 
     def introduce(self, newcomer: Judge | Companion) -> None:
         """Have one that does not run yet look up the groups. That takes long, and may go on beside `step`."""
-        keys, no_groups = list(self.windower.target.keys.keys), np.empty(0, np.int64)
+        keys, no_groups = self.windower.target.keys.keys, np.empty(0, np.int64)
         judge = newcomer.judge if isinstance(newcomer, Companion) else newcomer
         if same_windows(self.spec, judge.spec):
             (newcomer.takes if isinstance(newcomer, Companion) else judge.members_of)(keys, no_groups)
@@ -113,6 +113,8 @@ class Monitor:
             yield from self._watches.withdraw(self.spec, self.windower, batch.now, CAUSE_FORECAST)
         if tick and len(self.judges) > 1:
             self._dismiss_finished_judges()
+        if tick and (kept := self.windower.prune()) is not None:
+            self._keep(kept)
 
     def confine(self, *, keeps_counts: bool) -> None:
         """Drop the incidents of groups that are now another shard's. Those fall silent here, and are not judged."""
@@ -124,6 +126,7 @@ class Monitor:
             self._counts.rows[:] = 0
             for source in self.windower.inputs:
                 source.feed.state["late"] = 0
+                source.places.leave_out(-source.places.left_out)
             if self.companion:
                 self.companion.forget_evidence()
 
@@ -171,6 +174,7 @@ class Monitor:
             timezone=self.spec.timezone,
             waiting_groups=int(self.windower.target.feed.state["queue_length"]),
             late_samples=sum(int(feed.state["late"]) for feed in feeds.values()),
+            unplaced_samples=sum(source.places.left_out for source in self.windower.inputs),
             stalled_metrics=dict.fromkeys(notice.metric for notice in troubles if notice.cause == CAUSE_STALL),
             accompanied_since=None if since is None else stamp(since),
         )
@@ -191,9 +195,14 @@ class Monitor:
 
     def _own_groups(self) -> Flags:
         assert self.shard
-        if new := self.windower.target.keys.keys[len(self._is_own) :]:
-            self._is_own = np.concatenate([self._is_own, self.shard.has(new)])
-        return self._is_own
+        return self._is_own.of(self.windower.target.keys.keys, self.shard.has)
+
+    def _keep(self, groups: Ints) -> None:
+        """Follow the windower, which has dropped all other groups and numbered these anew."""
+        self._memory.keep(groups)
+        self._watches.keep(groups)
+        if self.companion:
+            self.companion.keep(groups)
 
     def _closed(self) -> Iterator[Windows]:
         for windows in self.windower.closed():

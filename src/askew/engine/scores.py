@@ -22,7 +22,7 @@ class Scores:
 
     monitor: str
     by: Sequence[str]
-    keys: Sequence[Key]  # the engine's own list, which only grows at its end
+    keys: Sequence[Key]  # the engine's own list, which only grows at its end; dropping groups makes another
     groups: Ints
     columns: dict[str, Array]  # named as the fields of ReadScoresResponse, or as an INPUT
 

@@ -67,6 +67,11 @@ class Watches:
                 yield about(spec, labels, findings.WITHDRAWN, start, max(now, start))
             table.rows[:] = 0
 
+    def keep(self, groups: Ints) -> None:
+        self._silences.keep(groups)
+        self._outlooks.keep(groups)
+        self._climbs.keep((2 * groups[:, None] + [0, 1]).ravel())
+
     def forget(self, groups: Ints) -> None:
         for table in (self._silences, self._outlooks):
             table.rows[groups[groups < len(table)]] = 0

@@ -1119,6 +1119,7 @@ class MonitorStatus(_message.Message):
     MISSING_FIELD_NUMBER: _builtins.int
     MISTYPED_FIELD_NUMBER: _builtins.int
     ACCOMPANIED_SINCE_FIELD_NUMBER: _builtins.int
+    UNPLACED_SAMPLES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.int
     group_count: _builtins.int
@@ -1128,6 +1129,8 @@ class MonitorStatus(_message.Message):
     timezone: _builtins.str
     waiting_groups: _builtins.int
     """Groups with closed windows that wait for a driver or an input."""
+    unplaced_samples: _builtins.int
+    """Samples of new groups that found no place under `max_groups`. They are stored, and not judged."""
     @_builtins.property
     def windows(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Windows so far, by WindowStatus in lower case, such as "scored" or "no_data"."""
@@ -1159,10 +1162,11 @@ class MonitorStatus(_message.Message):
         missing: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         mistyped: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         accompanied_since: _timestamp_pb2.Timestamp | None = ...,
+        unplaced_samples: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["accompanied_since", b"accompanied_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accompanied_since", b"accompanied_since", "group_count", b"group_count", "late_samples", b"late_samples", "missing", b"missing", "mistyped", b"mistyped", "name", b"name", "open_incidents", b"open_incidents", "stalled_metrics", b"stalled_metrics", "timezone", b"timezone", "version", b"version", "waiting_groups", b"waiting_groups", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accompanied_since", b"accompanied_since", "group_count", b"group_count", "late_samples", b"late_samples", "missing", b"missing", "mistyped", b"mistyped", "name", b"name", "open_incidents", b"open_incidents", "stalled_metrics", b"stalled_metrics", "timezone", b"timezone", "unplaced_samples", b"unplaced_samples", "version", b"version", "waiting_groups", b"waiting_groups", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

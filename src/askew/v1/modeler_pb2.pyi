@@ -1289,8 +1289,11 @@ class ForecastResponse(_message.Message):
     LOWER_BOUND_FIELD_NUMBER: _builtins.int
     UPPER_BOUND_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """Why there is no forecast, for people."""
+    timezone: _builtins.str
+    """The monitor's."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -1312,10 +1315,11 @@ class ForecastResponse(_message.Message):
         lower_bound: _abc.Iterable[_builtins.float] | None = ...,
         upper_bound: _abc.Iterable[_builtins.float] | None = ...,
         reason: _builtins.str = ...,
+        timezone: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected", b"expected", "labels", b"labels", "lower_bound", b"lower_bound", "reason", b"reason", "start_unix_nano", b"start_unix_nano", "upper_bound", b"upper_bound"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected", b"expected", "labels", b"labels", "lower_bound", b"lower_bound", "reason", b"reason", "start_unix_nano", b"start_unix_nano", "timezone", b"timezone", "upper_bound", b"upper_bound"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

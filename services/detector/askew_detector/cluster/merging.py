@@ -78,7 +78,7 @@ def _monitor(shards: Sequence[pb.MonitorStatus]) -> pb.MonitorStatus:
     since = [one.accompanied_since.ToNanoseconds() for one in shards if one.HasField("accompanied_since")]
     return pb.MonitorStatus(
         **_shared(shards),
-        **_sums(shards, "group_count", "open_incidents", "late_samples", "waiting_groups"),
+        **_sums(shards, "group_count", "open_incidents", "late_samples", "unplaced_samples", "waiting_groups"),
         windows=_added([one.windows for one in shards]),
         stalled_metrics=dict.fromkeys(metric for one in shards for metric in one.stalled_metrics),
         accompanied_since=stamp(min(since)) if since else None,
