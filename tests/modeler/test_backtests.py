@@ -45,6 +45,18 @@ def test_a_dry_run_shows_what_a_change_gains_and_loses_and_changes_nothing(stack
     assert stack.monitor().live_version == 1
 
 
+def test_a_mark_of_a_group_that_lacks_a_label_is_of_that_group_alone(stack):
+    story, client = Story(), stack.client
+    stack.start().apply(f"monitors: [{story.MONITOR}]")
+    rows = story.rows(0, 500).with_columns(pl.col("host").replace("web-b", None))
+    client.write_samples(rows.filter(pl.col("timestamp") < story.time(400)), backfill=True)
+    client.train("cpu")
+    client.write_samples(rows.filter(pl.col("timestamp") >= story.time(400)), complete_until=story.time(500))
+    stack.catch_up()
+    assert client.mark(next(client.findings()).incident, "real").labels == {"host": ""}
+    assert client.backtest("cpu", since=story.time(400)).accuracy.recall == 1
+
+
 def test_a_group_whose_driver_never_came_is_backtested_too(stack):
     story = Story()
     stack.start().apply(f"monitors: [{story.MONITOR.replace('close: writer', 'idle: 5m, driver_wait: 1m')}]")

@@ -1,7 +1,7 @@
 """Askew watching itself: its troubles become findings, and a heartbeat says that it could raise one."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -33,7 +33,7 @@ WATCHED = ("ingest", "modeler", "detector")
 _CALL_SECONDS = 10
 _MOST_LAG = MINUTE
 # For the checks that are made of each of several things: the label that names the thing.
-_SUBJECTS = {"training": "monitor", "rollout": "monitor", "receiver": "receiver"}
+_SUBJECTS = {"training": "monitor", "rollout": "monitor", "receiver": "receiver", "storage": "service"}
 _ALL_WELL = {
     "ingest": "Ingest is working again.",
     "modeler": "The modeler answers again.",
@@ -41,6 +41,7 @@ _ALL_WELL = {
     "training": "Training {} no longer fails.",
     "rollout": "The rollout of {} has moved on.",
     "receiver": "The receiver {} no longer fails.",
+    "storage": "The {} service reports no more trouble with its storage.",
 }
 
 # A check, and the monitor or receiver that it is about, if any.
@@ -103,6 +104,7 @@ class Watch:
         if status.last_offset == self._last_offset:
             yield ("ingest", ""), "Ingest stores nothing, so nothing is judged. Check its disk and its log."
         self._last_offset = status.last_offset
+        yield from _storage(peer, status.warnings)
 
     def _detector(self, peer: Peer) -> Troubles:
         status = DetectorServiceStub(peer.channel).GetDetectorStatus(GetDetectorStatusRequest(), timeout=_CALL_SECONDS)
@@ -112,6 +114,7 @@ class Watch:
         elif status.offset and lag > _MOST_LAG:
             behind = format_duration(lag // SECOND * SECOND)
             yield ("detector", ""), f"The detector is {behind} behind, so alerts come late."
+        yield from _storage(peer, status.warnings)
 
     def _modeler(self, peer: Peer) -> Troubles:
         stub = ModelerServiceStub(peer.channel)
@@ -162,6 +165,11 @@ def _pages(method: Callable[..., Any], request: Any) -> Iterator[Any]:
         if not page.next_page_token:
             return
         request.page_token = page.next_page_token
+
+
+def _storage(peer: Peer, warnings: Sequence[str]) -> Troubles:
+    if warnings:
+        yield ("storage", peer.service), " ".join(warnings[:3])
 
 
 def _withdrawals(rollout: Rollout) -> Troubles:

@@ -34,6 +34,8 @@ class FeedbackStore:
         feedback = Feedback()
         feedback.CopyFrom(given)
         feedback.ClearField("id")
+        # An incident is of one group. A label that it lacks is empty there, and does not stand for any value.
+        feedback.labels.update({name: "" for name in spec.by if given.incident and name not in given.labels})
         feedback.start.CopyFrom(stamp(start))
         feedback.end.CopyFrom(stamp(end))
         row = {

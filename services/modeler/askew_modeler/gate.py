@@ -10,7 +10,7 @@ from dataclasses import replace
 from askew.data.time import WEEK
 from askew.engine import Judge
 from askew.engine.companion import Companion
-from askew.training.accuracy import accuracy_of, marks_between
+from askew.training.accuracy import accuracy_of, has_labels, marks_between
 from askew.training.executor import Executor
 from askew.training.history import at_rest
 from askew.training.verdicts import Yardstick, decide
@@ -70,9 +70,9 @@ def _compare(task: tuple[Share, bytes, int, bool]) -> bytes:
     later = replace(share, span=replace(span, start=max(span.start, live.trained_until.ToNanoseconds())))
     heard = replay(engine, later, unheard.extend)
     verdict = Verdict(evidence=shadow.witness.evidence())
-    groups = [labels_of(spec.by, key).items() for key in share.keys]
+    groups = [labels_of(spec.by, key) for key in share.keys]
     marks = marks_between(map(Feedback.FromString, share.feedback), since, span.complete)
-    marks = [one for one in marks if any(dict(one.labels).items() <= labels for labels in groups)]
+    marks = [one for one in marks if any(has_labels(labels, one.labels) for labels in groups)]
     if shadow.witness.is_recording:
         verdict.MergeFrom(
             Verdict(tried_accuracy=accuracy_of(unheard, marks), baseline_accuracy=accuracy_of(heard, marks))

@@ -62,6 +62,7 @@ def _ingest(link: Connection) -> Iterator[str]:
         if count and outcome != "stored"
     ]:
         yield f"Rows left out since it started: {', '.join(others)}"
+    yield from status.warnings
     yield from kafka_lines(status.kafka)
     yield from replica_lines(status.replicas)
 
@@ -111,6 +112,7 @@ def _detector(link: Connection) -> Iterator[str]:
         yield status.problem
     elif status.offset and lag > _NOTICEABLE_LAG:
         yield f"Catching up: {format_duration(lag // SECOND * SECOND)} behind"
+    yield from status.warnings
     yield from replica_lines(status.replicas)
     yield from map(monitor_line, status.monitors)
     yield from map(rule_line, status.rules)

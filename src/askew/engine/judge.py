@@ -27,7 +27,7 @@ from askew.v1.model_pb2 import Fit, ModelVersion
 from askew.v1.modeler_pb2 import Deployment
 from askew.v1.spec_pb2 import MODEL_KIND_ONLINE, MODEL_KIND_THRESHOLD
 from askew.windows import Grid, Windows, lag_count
-from askew.windows.groups import ByGroup, Key, labels_of
+from askew.windows.groups import ByGroup, Key
 
 _MOST_FITS = 64
 
@@ -99,7 +99,7 @@ class Judge:
         accepted = np.zeros(len(groups), np.bool_)
         for labels, first, end in self._accepted:
             for row in np.flatnonzero((first <= starts) & (starts < end)).tolist():
-                accepted[row] |= labels.items() <= labels_of(self.spec.by, keys[groups[row]]).items()
+                accepted[row] |= labels.items() <= set(zip(self.spec.by, keys[groups[row]], strict=True))
         return accepted
 
     def inherit(self, earlier: "Judge", keys: Sequence[Key], groups: Ints) -> None:

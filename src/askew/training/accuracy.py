@@ -1,11 +1,15 @@
 """Precision and recall, over the incidents that people have marked as real or false."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from askew.data.time import LATEST
 from askew.v1.feedback_pb2 import FEEDBACK_KIND_FALSE, FEEDBACK_KIND_REAL, Feedback
 from askew.v1.finding_pb2 import CAUSE_ANOMALY, CAUSE_RULE, FINDING_KIND_MATCH, FINDING_KIND_RESOLVED, Finding
 from askew.v1.rollout_pb2 import Accuracy
+
+
+def has_labels(group: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
+    return all(group.get(name, "") == value for name, value in wanted.items())
 
 
 def marks_between(feedback: Iterable[Feedback], since: int, until: int) -> list[Feedback]:
@@ -25,8 +29,10 @@ def accuracy_of(findings: Iterable[Finding], marks: Sequence[Feedback]) -> Accur
             incidents[one.incident] = dict(one.labels), one.start.ToNanoseconds(), ends.get(one.kind, LATEST)
     accuracy = Accuracy()
     for mark in marks:
-        wanted, first, last = dict(mark.labels).items(), mark.start.ToNanoseconds(), mark.end.ToNanoseconds()
-        found = any(start < last and first < end and wanted <= own.items() for own, start, end in incidents.values())
+        first, last = mark.start.ToNanoseconds(), mark.end.ToNanoseconds()
+        found = any(
+            start < last and first < end and has_labels(own, mark.labels) for own, start, end in incidents.values()
+        )
         if mark.kind == FEEDBACK_KIND_REAL:
             accuracy.marked_real += 1
             accuracy.found_real += found
