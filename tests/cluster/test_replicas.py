@@ -2,12 +2,15 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 import pytest
+from nats.js import JetStreamContext
 
 from askew.cli.status import report
 from askew.client import Client, RefusedRowsWarning
+from askew.data.time import HOUR
 from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import InvalidInput, Unavailable
 from askew.runtime.settings import SERVICES
@@ -136,3 +139,23 @@ def test_a_moved_folder_goes_on_as_if_it_had_stayed(tmp_path, backends):
         assert moved.client.train("cpu").version == 2
         assert report(moved.link, SERVICES)[1] == []
     assert "in use already" in askew("move", tmp_path, status=2, env=variables).stderr
+
+
+def test_postgresql_alone_is_enough_to_start_again_from(tmp_path, cluster, jetstream):
+    story = Story()
+    with ClusterStack(tmp_path, cluster) as stack:
+        story.train(stack.start())
+        story.play(stack, 400, 450)
+        stack.catch_up()
+        stack.clock.ahead = HOUR
+        eventually(lambda: not stack.ingest_status().recent_samples)
+    for stream in jetstream.run(lambda js: js.streams_info()):
+        if cluster.name in stream.config.name:
+            jetstream.run(partial(JetStreamContext.delete_stream, name=stream.config.name))
+
+    with ClusterStack(tmp_path, cluster) as stack:
+        story.play(stack.start(), 450, 500)
+        eventually(lambda: ("resolved", "web-b", 1) in stack.timeline())
+        stack.catch_up()
+        assert len(stack.samples("cpu_usage")) == 1000
+        assert stack.scores().group_by("host").len()["len"].to_list() == [100, 100]

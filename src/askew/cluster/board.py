@@ -10,7 +10,7 @@ from askew.errors import Unavailable
 from askew.v1.cluster_pb2 import Heartbeat, Lease
 
 BEAT_SECONDS = 1.0
-LOOK_SECONDS = 0.3
+LOOK_SECONDS = 0.5
 # A replica that is silent for this long has lost its leases. No clocks are compared: each reader times the silence.
 LEASE_SECONDS = 6.0
 # What was read longer ago than this is not acted on.
@@ -32,6 +32,8 @@ class Board:
         self._keys, self._lock, self._looking = Keys(jetstream, service), threading.Lock(), threading.Lock()
         self._replicas: dict[str, _Replica] = {}
         self._leases: dict[str, tuple[int, Lease]] = {}
+        # Set when a lease gets another owner, or is new.
+        self.changed = threading.Event()
         self._seen, self._looked_at, self._trouble = 0, 0.0, "This replica has not reached NATS yet."
 
     def beat(self, *, gone: bool = False) -> None:
@@ -104,5 +106,8 @@ class Board:
         return silent
 
     def _note(self, key: str, revision: int, lease: Lease) -> None:
-        if revision > self._leases.get(key, (0,))[0]:
+        known, old = self._leases.get(key, (0, Lease()))
+        if revision > known:
             self._leases[key] = revision, lease
+            if not lease.owner or lease.owner != old.owner:
+                self.changed.set()

@@ -57,7 +57,8 @@ class JetStream:
         """Do work that is safe to repeat, again and again for `patience`, and for `seconds` at a time."""
 
         async def attempt() -> Result:
-            return await asyncio.wait_for(work(self._context), seconds)
+            async with asyncio.timeout(seconds):
+                return await work(self._context)
 
         deadline = time.monotonic() + patience
         while not self._closing.is_set():

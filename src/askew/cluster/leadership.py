@@ -61,7 +61,7 @@ class Leadership:
         try:
             postgres.require_whole()
             # The server ends the session of a process that has frozen, and that frees its lock.
-            with postgres.errors(), postgres.connect(f"idle_session_timeout = '{LEASE_SECONDS}s'") as session:
+            with postgres.errors(), postgres.connect(f"SET idle_session_timeout = '{LEASE_SECONDS}s'") as session:
                 self._trouble = self._between_terms
                 while not self._service.stopping.is_set():
                     if session.execute(_TRY_LOCK, [f"{postgres.name} {self._name}"]).fetchone() == (True,):

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from askew.cluster.postgres import Postgres
+from askew.cluster.postgres import Postgres, schema_of
 from askew.errors import InvalidInput
 from askew.runtime.database import STORE, Database, Migration
 from askew.runtime.service import Service, run
@@ -82,6 +82,5 @@ def _batches(source: Database, table: sa.Table) -> Iterator[list[Row]]:
 def _go_on_counting(target: Database, table: sa.Table) -> None:
     if (column := table.autoincrement_column) is not None:
         with target.write() as connection:
-            schema = connection.get_execution_options()["schema_translate_map"][None]
-            sequence = sa.func.pg_get_serial_sequence(f"{schema}.{table.name}", column.name)
+            sequence = sa.func.pg_get_serial_sequence(f"{schema_of(connection)}.{table.name}", column.name)
             connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(column))))

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -49,7 +49,7 @@ class Postgres:
             raise InvalidInput("ASKEW_POSTGRES_URL cannot be read. Write special characters as %XX.") from None
         self._where = f"PostgreSQL at {parts.get('host', 'its socket')}:{parts.get('port', 5432)}"
         self.readers = self._pool(isolation_level="REPEATABLE READ")
-        self.writers = self._pool(f"idle_in_transaction_session_timeout = '{_SILENT_WRITER_SECONDS}s'")
+        self.writers = self._pool(f"SET idle_in_transaction_session_timeout = '{_SILENT_WRITER_SECONDS}s'")
         self.claims = sa.Table(
             "claims",
             sa.MetaData(schema=self.name),
@@ -71,7 +71,7 @@ class Postgres:
         # The only such numbers are sums of integers.
         connection.adapters.register_loader("numeric", IntLoader)
         if setting:
-            connection.execute(f"SET {setting}")
+            connection.execute(setting)
         return connection
 
     def now(self) -> int:
@@ -128,6 +128,14 @@ class Postgres:
             address = connection.scalar(sa.select(self.claims.c.address).filter_by(name=name))
         return str(address) if address else None
 
+    def listen(self, store: str, look: Callable[[], object], stopping: threading.Event) -> None:
+        """Call `look` at the start, and after each write to a store that calls `notify`."""
+        with self.errors(), self.connect(f"LISTEN {self.name}_{store}") as session:
+            look()
+            while not stopping.is_set():
+                if list(session.notifies(timeout=0.5, stop_after=1)):
+                    look()
+
     @contextmanager
     def errors(self) -> Iterator[None]:
         try:
@@ -161,6 +169,14 @@ class Postgres:
                 if schema == self.name:
                     self.claims.metadata.create_all(connection)
             self._schemas.add(schema)
+
+
+def schema_of(connection: sa.Connection) -> str:
+    return str(connection.get_execution_options()["schema_translate_map"][None])
+
+
+def notify(connection: sa.Connection) -> None:
+    connection.execute(sa.select(sa.func.pg_notify(schema_of(connection), "")))
 
 
 class Claim:

@@ -118,11 +118,20 @@ class Replica(ABC, Generic[Held]):
             finally:
                 set_ready(is_ready)
 
+        def balance() -> None:
+            self.board.changed.clear()
+            self.sharing.balance(self._pools())
+            self._after_balancing()
+            self.board.changed.wait(LOOK_SECONDS)
+
         member.on_close(self._say_goodbye)
         member.on_close(self.sharing.leave)
         member.repeat(self.board.beat, pause=BEAT_SECONDS)
         member.repeat(look, pause=LOOK_SECONDS)
-        member.repeat(lambda: self.sharing.balance(self._pools()), pause=LOOK_SECONDS)
+        member.repeat(balance, wake=self.board.changed.set)
+
+    def _after_balancing(self) -> None:
+        """What is held may have changed."""
 
     def _say_goodbye(self) -> None:
         with suppress(Unavailable):

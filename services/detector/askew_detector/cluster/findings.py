@@ -1,11 +1,11 @@
 """Findings in a store that all replicas add to."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
+from askew.cluster.postgres import notify
 from askew.engine.leads import Leads
 from askew.runtime.database import Database
 from askew.v1.finding_pb2 import Finding
@@ -15,33 +15,18 @@ from askew_detector.findings import FINDINGS, ById, FindingStore, insert, last_i
 if TYPE_CHECKING:
     from askew.rules.matches import Matches
 
-_LOOK_SECONDS = 0.025
 _LEADS_BACK = 2000
 
 
 class SharedFindings(FindingStore):
-    """For reading. One thread at a time looks for news, on behalf of all that wait."""
-
-    def __init__(self, database: Database, stopping: threading.Event) -> None:
-        super().__init__(database)
-        self._stopping, self._looking = stopping, threading.Lock()
+    """For reading. Those that wait are woken by `newest`."""
 
     def newest(self) -> int:
-        self.last_sequence = self._last_stored()[0]
-        return self.last_sequence
-
-    def wait(self, after: int, seconds: float, monitor: str = "") -> tuple[dict[int, Finding], int]:
-        for _ in range(round(seconds / _LOOK_SECONDS)):
-            if self.last_sequence > after:
-                return super().wait(after, 0, monitor)
-            is_looking = self._looking.acquire(blocking=False)
-            try:
-                if not (is_looking and self.newest() > after):
-                    self._stopping.wait(_LOOK_SECONDS)
-            finally:
-                if is_looking:
-                    self._looking.release()
-        return {}, after
+        last = self._last_stored()[0]
+        with self._grown:
+            self.last_sequence = max(self.last_sequence, last)
+            self._grown.notify_all()
+        return last
 
 
 class SharedLeads:
@@ -89,6 +74,7 @@ class UnitFindings(FindingStore):
                 self._leads.add_to(list(copies.values()), specs, connection, last)
                 new |= copies
             insert(connection, new, last, shared)
+            notify(connection)
 
 
 def _singles(findings: ById) -> dict[str, Finding]:

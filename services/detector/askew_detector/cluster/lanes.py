@@ -66,13 +66,15 @@ class Lanes:
     def __init__(self, service: Service, follow: Follow, series: KnownSeries, riders: Callable[[], Iterable[Rider]]):
         self.service, self.follow, self.series, self.riders = service, follow, series, riders
         self._lanes: dict[Partitions, _Lane] = {}
+        self._opening = threading.Lock()
 
     def open_needed(self) -> None:
-        lanes = {partitions: lane for partitions, lane in self._lanes.items() if lane.is_alive()}
-        for partitions in {rider.partitions for rider in self.riders()} - {(), *lanes}:
-            lanes[partitions] = _Lane(self, partitions)
-            lanes[partitions].start()
-        self._lanes = lanes
+        with self._opening:
+            lanes = {partitions: lane for partitions, lane in self._lanes.items() if lane.is_alive()}
+            for partitions in {rider.partitions for rider in self.riders()} - {(), *lanes}:
+                lanes[partitions] = _Lane(self, partitions)
+                lanes[partitions].start()
+            self._lanes = lanes
 
     @property
     def problem(self) -> str:

@@ -30,7 +30,7 @@ class UnitScores(ScoreStore):
         # The hashes of the groups that were listed last, and of those among them that are another shard's.
         self._listed = np.zeros(0, np.int64), np.zeros(0, np.int64)
         # Here scores are filed under a count of entries, which says nothing of offsets.
-        self.last_log_offset = 0
+        self.last_position, self.last_log_offset = self.last_log_offset, 0
 
     def keeper(self, log_offset: int, now: int) -> Callable[[Scores], None]:
         keep = super().keeper(log_offset, now)
@@ -69,10 +69,10 @@ class UnitPipeline(Pipeline):
         super().__init__(checkpoints, findings, unheard, scores, shard)
         self._survey()
 
-    def begin_at(self, offset: int) -> None:
+    def begin_at(self, offset: int, position: int) -> None:
         """Choose the place in the log of one that runs nothing yet."""
         with self.lock:
-            self.offset = max(self.offset, offset)
+            self.offset, self.position = max(self.offset, offset), max(self.position, position)
             self.engine.now = max(self.engine.now, time_of(offset))
         self.checkpoint()
 

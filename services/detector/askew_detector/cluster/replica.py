@@ -102,7 +102,7 @@ class DetectorReplica(Replica[Unit]):
             partition_count=self.partition_count(),
             shard_groups=self.cluster.shard_groups,
         )
-        self._findings = [SharedFindings(databases[name], service.stopping) for name in ("findings", "shadow")]
+        self._findings = [SharedFindings(databases[name]) for name in ("findings", "shadow")]
         self.router = Router(self, *self._findings)
         self._planner = Planner(self._commons, lambda: self.sharing.held, self._others_reports)
         self._lanes = Lanes(service, self._follow, KnownSeries(self._ingest), lambda: self.sharing.held.values())
@@ -113,13 +113,22 @@ class DetectorReplica(Replica[Unit]):
 
         super()._take_part(member, set_ready)
         member.on_close(self._partition_owners.close)
-        member.repeat(self._look_at_partitions, pause=LOOK_SECONDS)
-        member.repeat(self._lanes.open_needed, pause=0.05)
-        member.repeat(self._planner.sync, wake=self._modeler.close)
-        member.repeat(for_each(Unit.warm_rules), pause=0.05, wake=self._ingest.close)
-        member.repeat(for_each(Unit.keep_up), pause=0.2)
+        member.repeat(self._look_at_partitions, pause=2 * LOOK_SECONDS)
+        member.repeat(self._sync, wake=self._modeler.close)
+        member.repeat(for_each(Unit.warm_rules), pause=LOOK_SECONDS, wake=self._ingest.close)
+        member.repeat(for_each(Unit.keep_up), pause=1)
         member.repeat(lambda: tidy([unit.tidy for unit in self.sharing.held.values()], member.stopping))
+        member.repeat(lambda: self.postgres.listen("findings", self._findings[0].newest, member.stopping))
         member.repeat(self._sweep, pause=_SWEEP_SECONDS)
+
+    def _sync(self) -> None:
+        try:
+            self._planner.sync()
+        finally:
+            self._lanes.open_needed()
+
+    def _after_balancing(self) -> None:
+        self._lanes.open_needed()
 
     def _pools(self) -> dict[str, str]:
         return self._planner.pools()

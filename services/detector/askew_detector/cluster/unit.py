@@ -106,7 +106,7 @@ class Unit:
     def follow(self, report: SyncDeploymentsRequest, wanted: SyncDeploymentsResponse, start: Callable[[], int]) -> None:
         def change() -> None:
             if not self.pipeline.partitions and wanted.ByteSize():
-                self.pipeline.begin_at(start())
+                self.pipeline.begin_at(start(), self._scores.last_position)
             self.deployer.follow(report, wanted)
 
         if self.pipeline.replayed.is_set():

@@ -1,5 +1,6 @@
 """One ingest replica: the partitions that it owns, and the way to all others."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -20,9 +21,11 @@ from askew.v1.kafka_pb2 import KafkaStatus
 from askew_ingest.cluster.log import JetStreamLog
 from askew_ingest.cluster.router import Router
 from askew_ingest.cluster.status import summed
-from askew_ingest.schema import MIGRATIONS
+from askew_ingest.schema import COMPACTED, EVENTS_COMPACTED, MIGRATIONS
 from askew_ingest.series import SeriesRegistry
 from askew_ingest.servicer import Ingest
+
+logger = logging.getLogger(__name__)
 
 _CALLS = pb.DESCRIPTOR.services_by_name["IngestService"]
 
@@ -78,7 +81,10 @@ class IngestReplica(Replica[Partition]):
             term.on_close(log.close)
             # Only now that the log has no other writer are all its series sure to be stored.
             self._registry.catch_up()
-            ingest = Ingest(term, log, Database(term.store("history"), MIGRATIONS), self._registry, self.clock)
+            history = Database(term.store("history"), MIGRATIONS)
+            if not log.last_offset:
+                _begin_afresh(history, tenure.key)
+            ingest = Ingest(term, log, history, self._registry, self.clock)
             ingest.writer.tick()
             on_failure.pop_all()
         return Partition(term, ingest)
@@ -103,3 +109,15 @@ class IngestReplica(Replica[Partition]):
     def _joined_router(self) -> Router:
         self.require_joined()
         return self.router
+
+
+def _begin_afresh(history: Database, partition: str) -> None:
+    """History that has outlived its log, as after a restore, goes on with a new one."""
+    with history.write() as connection:
+        resets = [
+            table.update().where(table.c.log_offset > 0).values(log_offset=0) for table in (COMPACTED, EVENTS_COMPACTED)
+        ]
+        if sum(connection.execute(reset).rowcount for reset in resets):
+            logger.warning(
+                "NATS has no log for partition %s. Rows that were not yet in PostgreSQL are gone.", partition
+            )

@@ -14,13 +14,14 @@ import grpc
 import numpy as np
 
 from askew.cluster.partitions import partition_of
-from askew.data.arrays import Array, Ints
+from askew.data.arrays import Array
 from askew.data.enums import word
 from askew.data.selector import sole_name
 from askew.errors import InvalidInput, NotFound, Unavailable
 from askew.v1 import ingest_pb2 as pb
 from askew_ingest.cluster.status import spanned, summed
 from askew_ingest.series import SeriesRegistry
+from askew_ingest.servicer import Ingest
 from askew_ingest.validation import Write, refuse, validate
 
 Context = grpc.ServicerContext | None
@@ -55,17 +56,16 @@ class Router:
         for refusal in reply.refusals:
             self.refused[word(pb.RefusalReason, refusal.reason)] += len(refusal.rows)
         # All owners are found first, so that nothing is stored of a write that cannot succeed.
-        calls = [partial(self._owner_of(partition).WriteSamples, part, context) for partition, _, part in parts]
+        calls = [partial(self._store, self._owner_of(partition), part, context) for partition, part in parts]
         others = [self._threads.submit(contextvars.copy_context().run, call) for call in calls[1:]]
-        answers = [call() for call in calls[:1]] + [other.result() for other in others]
         refused = defaultdict(list)
-        for (_, rows, _), answer in zip(parts, answers, strict=True):
+        for answer in [call() for call in calls[:1]] + [other.result() for other in others]:
             reply.stored += answer.stored
             reply.repeated += answer.repeated
             for refusal in answer.refusals:
-                refused[refusal.reason, refusal.message].append(rows[np.asarray(refusal.rows)])
-        for (reason, message), some in refused.items():
-            refuse(reply, reason, message, np.sort(np.concatenate(some)))
+                refused[refusal.reason, refusal.message].extend(refusal.rows)
+        for (reason, message), rows in refused.items():
+            refuse(reply, reason, message, np.sort(rows))
         return reply
 
     def WriteEvents(self, request: pb.WriteEventsRequest, context: Context) -> pb.WriteEventsResponse:
@@ -129,8 +129,25 @@ class Router:
     def _homes_of(self, name: str | None) -> list[Any]:
         return [self._owner_of(one) for one in range(self._count)] if name is None else [self._home_of(name)]
 
-    def _parts(self, write: Write) -> Iterator[tuple[int, Ints, pb.WriteSamplesRequest]]:
-        """Give each partition's request, and where its rows stood in the whole."""
+    def _store(self, owner: Any, part: Write, context: Context) -> pb.WriteSamplesResponse:
+        """The refusals of its reply name rows of the whole write."""
+        if isinstance(owner, Ingest):
+            owner.writer.write(part)
+            return part.reply
+        entry, request = (
+            part.entry,
+            pb.WriteSamplesRequest(store_id=self._registry.store_id, backfill=part.entry.backfill),
+        )
+        part.samples.encode(request.samples)
+        if entry.complete_metrics:
+            request.complete_until.CopyFrom(entry.complete_until)
+            request.complete_metrics.extend(entry.complete_metrics)
+        reply: pb.WriteSamplesResponse = owner.WriteSamples(request, context)
+        for refusal in reply.refusals:
+            refusal.rows[:] = part.rows[np.asarray(refusal.rows)].tolist()
+        return reply
+
+    def _parts(self, write: Write) -> Iterator[tuple[int, Write]]:
         catalog, entry, by_metric = self._registry.catalog, write.entry, self._partition_by_metric
         if new := catalog.metrics[len(by_metric) :]:
             added = np.array([partition_of(name, self._count) for name in new], np.uint8)
@@ -142,12 +159,11 @@ class Router:
         present = np.flatnonzero(np.bincount(homes)).tolist()
         for partition in sorted({*present, *completed}):
             rows = slice(None) if present == [partition] else np.flatnonzero(homes == partition)
-            part = pb.WriteSamplesRequest(store_id=self._registry.store_id, backfill=entry.backfill)
-            write.samples[rows].encode(part.samples)
+            own = pb.LogEntry(backfill=entry.backfill, traceparent=entry.traceparent)
             if partition in completed:
-                part.complete_until.CopyFrom(entry.complete_until)
-                part.complete_metrics.extend(completed[partition])
-            yield partition, write.rows[rows], part
+                own.complete_until.CopyFrom(entry.complete_until)
+                own.complete_metrics.extend(completed[partition])
+            yield partition, Write(write.samples[rows], write.rows[rows], own, pb.WriteSamplesResponse())
 
 
 def _pages(streams: Iterable[Iterator[Any]], field: str) -> Iterator[list[Any]]:
