@@ -3,7 +3,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY src src
 COPY services services
-RUN python -m venv /opt/askew && /opt/askew/bin/pip install --no-cache-dir --constraint constraints.txt .
+RUN python -m venv /opt/askew && /opt/askew/bin/pip install --no-cache-dir --constraint constraints.txt '.[cluster,kafka]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/askew /opt/askew

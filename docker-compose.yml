@@ -1,4 +1,5 @@
 # One container for each service. First make its tokens: `askew tokens .env`. See docs/security.md.
+# For the profile `cluster`, see docs/cluster.md.
 name: askew
 
 x-service: &service
@@ -22,6 +23,22 @@ x-service: &service
     # Calls stay on this machine: on the project's own network, and on ports that are published on loopback.
     # Before you publish one further, put certificates in place of this.
     ASKEW_TLS: "off"
+    # These are empty, and the services embedded, until .env has a password for the cluster.
+    ASKEW_NATS_URL: ${ASKEW_CLUSTER_PASSWORD:+nats://askew:${ASKEW_CLUSTER_PASSWORD}@nats:4222}
+    ASKEW_POSTGRES_URL: ${ASKEW_CLUSTER_PASSWORD:+postgresql://askew:${ASKEW_CLUSTER_PASSWORD}@postgres/askew}
+    ASKEW_DASK_ADDRESS: ${ASKEW_CLUSTER_PASSWORD:+tcp://dask:8786}
+
+x-replica: &replica
+  <<: *service
+  profiles: [cluster]
+  healthcheck: {disable: true}
+
+x-nats: &nats
+  image: nats:2.11-alpine
+  profiles: [cluster]
+  restart: unless-stopped
+  configs: [nats.conf]
+  networks: {default: {aliases: [nats]}}
 
 x-health: &health
   interval: 15s
@@ -73,7 +90,84 @@ services:
       <<: *health
       test: [CMD, askew, status, --only, console]
 
+  # Each shares the name of the service above, so callers find both. Add more with --scale.
+  more-ingest:
+    <<: *replica
+    command: [serve, --only, ingest, --host, 0.0.0.0, --port, "7700", --data, /data]
+    networks: {default: {aliases: [ingest]}}
+
+  more-modeler:
+    <<: *replica
+    command: [serve, --only, modeler, --host, 0.0.0.0, --port, "7700", --data, /data]
+    networks: {default: {aliases: [modeler]}}
+
+  more-detector:
+    <<: *replica
+    command: [serve, --only, detector, --host, 0.0.0.0, --port, "7700", --data, /data]
+    networks: {default: {aliases: [detector]}}
+
+  more-alerter:
+    <<: *replica
+    command: [serve, --only, alerter, --host, 0.0.0.0, --port, "7700", --data, /data]
+    networks: {default: {aliases: [alerter]}}
+
+  nats-1:
+    <<: *nats
+    command: [--config, /nats.conf, --name, nats-1]
+    volumes: ["nats-1:/data"]
+
+  nats-2:
+    <<: *nats
+    command: [--config, /nats.conf, --name, nats-2]
+    volumes: ["nats-2:/data"]
+
+  nats-3:
+    <<: *nats
+    command: [--config, /nats.conf, --name, nats-3]
+    volumes: ["nats-3:/data"]
+
+  postgres:
+    image: postgres:17
+    profiles: [cluster]
+    restart: unless-stopped
+    command: [postgres, -c, max_connections=300]
+    environment:
+      POSTGRES_USER: askew
+      POSTGRES_PASSWORD: ${ASKEW_CLUSTER_PASSWORD:-}
+    volumes: ["postgres:/var/lib/postgresql/data"]
+
+  dask:
+    <<: *replica
+    entrypoint: [dask, scheduler, --no-dashboard]
+    command: [--port, "8786"]
+    environment: {}
+
+  dask-worker:
+    <<: *replica
+    entrypoint: [dask, worker, --no-dashboard]
+    command: ["tcp://dask:8786", --nthreads, "1"]
+    deploy: {replicas: 2}
+    environment:
+      ASKEW_TOKEN: ${ASKEW_READ_TOKENS:-}
+      ASKEW_TLS: "off"
+
+configs:
+  nats.conf:
+    content: |
+      # A write is acknowledged only once it is on the disks of a quorum.
+      jetstream { store_dir: /data, sync_interval: always }
+      authorization { user: askew, password: "${ASKEW_CLUSTER_PASSWORD:-}" }
+      cluster {
+        name: askew
+        port: 6222
+        routes: ["nats://nats-1:6222", "nats://nats-2:6222", "nats://nats-3:6222"]
+      }
+
 volumes:
+  nats-1:
+  nats-2:
+  nats-3:
+  postgres:
   ingest:
   modeler:
   detector:

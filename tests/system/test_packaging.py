@@ -17,13 +17,22 @@ from tests.support.stack import Story, eventually
 
 
 def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack, tmp_path, monkeypatch):
-    services = YAML(typ="safe").load(ROOT / "docker-compose.yml")["services"]
+    every = YAML(typ="safe").load(ROOT / "docker-compose.yml")["services"]
+    services = {name: service for name, service in every.items() if "profiles" not in service}
+    for name, replica in every.items():
+        if original := services.get(name.removeprefix("more-")):
+            assert [replica[key] for key in ("command", "environment")] == [
+                original["command"],
+                original["environment"],
+            ]
+    assert [name for name in every.keys() - services.keys() if "ports" in every[name]] == []
     first_port = int(stack.address.rpartition(":")[2])
 
     tokens = dict(line.split("=") for line in askew("tokens", "-").stdout.split())
     monkeypatch.setenv("ASKEW_TOKEN", tokens["ASKEW_ADMIN_TOKENS"])
 
     def on_this_machine(text, name):
+        text = "" if text.startswith("${ASKEW_CLUSTER_PASSWORD:+") else text
         text = re.sub(r"^\$\{(\w+):(?:-|\?.*)\}$", lambda match: tokens[match[1]], text)
         text = re.sub(r"^(?:\w+(?=:770)|0\.0\.0\.0$)", LOOPBACK, text)
         text = re.sub(r"\b770(\d)$", lambda match: str(first_port + int(match[1])), text)
