@@ -77,7 +77,7 @@ def test_a_rollout_reaches_every_shard_and_one_replica_trains_and_notifies(pair,
     assert [stack.servicers["alerter"].own is not None for stack in pair] == [True, False]
     one.stop("alerter", "modeler")
     story.play(other, 470, 500)
-    eventually(lambda: len(slack.messages) > 1)
+    eventually(lambda: "RESOLVED" in slack.messages[-1]["text"])
     assert [alert.state for alert in other.client.alerts("all")] == ["resolved"]
     assert len(slack.messages) == 2
     assert [kind for kind, *_ in other.timeline()][-1] == "resolved"

@@ -1,9 +1,9 @@
 """Replicas of which one works at a time, by holding a lock in PostgreSQL: the modeler and the alerter."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,7 @@ class Term(Service):
     """A service within a service, which lasts as long as a claim. Its stores lie in PostgreSQL."""
 
     def __init__(self, outer: Service, postgres: Postgres, claim: Claim, prefix: str = "") -> None:
-        super().__init__(replace(outer.settings, config=None), claim.lost)
+        super().__init__(outer.settings, claim.lost)
         self._postgres, self._claim, self._prefix = postgres, claim, prefix
 
     def store(self, name: str) -> Place:
@@ -83,15 +83,18 @@ class Leadership:
     def _lead(self, session: psycopg.Connection[Any], set_ready: Callable[[bool], None]) -> None:
         claim = self._postgres.claim(self._name, self._postgres.now(), self._address)
         with Term(self._service, self._postgres, claim) as term:
+            # The claim outlasts an orderly stop, so that a message which is on its way out is recorded as sent.
+            term.stopping = threading.Event()
             term.repeat(partial(self._keep_lock, session, claim), pause=BEAT_SECONDS)
             try:
                 self.own = self._assemble(term)
                 log.info("This replica is now in charge.")
                 set_ready(True)
-                while not (term.stopping.wait(0.1) or self._service.stopping.is_set()):
+                while not (claim.lost.wait(0.1) or term.stopping.is_set() or self._service.stopping.is_set()):
                     pass
             finally:
                 self.own = None
+        claim.lost.set()
         if term.fault:
             self._service.fail(term.fault)
 
