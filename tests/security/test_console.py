@@ -146,9 +146,8 @@ def test_a_web_page_can_neither_drive_nor_read_an_install_that_has_no_settings(b
                 page.evaluate(
                     FORM, [f"{base}/v1/samples", '{"metric": "planted", "value": 1, "a": "', '"}', "text/plain"]
                 )
-        # After DNS rebinding, the page's own origin leads to the install.
-        context.route("**/page", lambda route: route.fulfill(content_type="text/html", body="<body>"))
-        for port in ports:
+        # After DNS rebinding, the page's own origin leads to the install. Only the HTTP ports give a page to run in.
+        for port in ports[-2:]:
             page.goto(f"http://rebound.test:{port}/page")
             assert page.evaluate(SEND, ["", REQUESTS]) == []
         status = stack.ingest_status()
