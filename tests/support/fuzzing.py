@@ -1,4 +1,4 @@
-"""Inputs that are nearly sound, for whatever reads bytes or text from outside. `make fuzz` tries many more."""
+"""Inputs that are nearly sound, for whatever reads bytes or text from outside. ASKEW_FUZZ_TIMES tries more."""
 
 import math
 import os

@@ -25,7 +25,7 @@ _NODES = (
     *(nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not, nodes.Concat),
     *(nodes.Add, nodes.Sub, nodes.Mul, nodes.Div, nodes.Neg),
 )
-_LISTS = (nodes.List, nodes.Tuple)
+_LISTS: tuple[type[nodes.Node], ...] = (nodes.List, nodes.Tuple)
 _FILTERS = (
     *("abs", "capitalize", "default", "dictsort", "float", "int", "length"),
     *("lower", "title", "trim", "truncate", "upper", "urlencode"),

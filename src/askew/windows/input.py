@@ -149,8 +149,9 @@ class Input(OpenWindows):
             self._histograms.keep(kept, gone, group)
         if not self._pooled:
             self._series.rows["name"] = self.members.keep(self._series.rows["name"])
-        for part in filter(None, (self._names, self.reader)):
-            part.keep(kept)
+        for part in (self._names, self.reader):
+            if part:
+                part.keep(kept)
 
     def save(self, prefix: str) -> dict[str, Array]:
         saved = super().save(prefix)
