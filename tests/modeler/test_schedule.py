@@ -158,6 +158,14 @@ def test_a_trial_of_ones_own_holds_training_for_a_day(stack):
     assert stack.client.rollout("cpu").companion == 2
 
 
+def test_a_clock_that_is_set_back_does_not_stall_training(stack):
+    hosts = Hosts(stack.start("ingest", "detector", "alerter"), "min_history: 1h")
+    stack.client.write_samples(hosts.rows(0, hosts.HISTORY), backfill=True)
+    stack.clock.ahead = -HOUR
+    stack.start("modeler").apply(f"monitors: [{hosts.monitor}]")
+    eventually(lambda: stack.client.versions("cpu"))
+
+
 def test_never_means_no_training_as_history_grows_either():
     spec = make_spec(retrain="never")
     assert next_training(spec, 0, None) == spec.min_history.ToNanoseconds()

@@ -61,7 +61,7 @@ class Scheduler:
         for name, review in self.review().items():
             failed = name in jobs and jobs[name].state == pb.JOB_STATE_FAILED
             started, pause = self._tries.get(name, (0, 0)) if failed else (0, 0)
-            if review.is_due and now - started >= pause:
+            if review.is_due and abs(now - started) >= pause:
                 self._tries[name] = (now, min(max(2 * pause, _FIRST_RETRY), _LAST_RETRY))
                 self._jobs.submit(name, pb.JOB_CAUSE_SCHEDULE)
         # Many monitors make a round slow, and then rounds come less often.
@@ -124,7 +124,9 @@ class Scheduler:
 
     def _history_note(self, spec: MonitorSpec, current: VersionInfo | None, describe: Describe) -> tuple[str, bool]:
         stored = {source: describe(source) for source in needed_sources(spec)}
-        loading = any(self._clock() - one.backfill_time.ToNanoseconds() < _BACKFILL_PAUSE for one in stored.values())
+        # The clock may have been set back.
+        ages = (abs(self._clock() - one.backfill_time.ToNanoseconds()) for one in stored.values())
+        loading = any(age < _BACKFILL_PAUSE for age in ages)
         span = self._trainer.span(spec, value_extent(spec, describe))
         if current is not None:
             trained = (current.trained_from.ToNanoseconds(), current.trained_until.ToNanoseconds())
