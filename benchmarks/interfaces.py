@@ -7,9 +7,12 @@ import time
 from itertools import count
 from statistics import median
 
+import httpx
 import polars as pl
 
 from askew.data.files import write_table
+from askew.data.samples import Samples
+from askew.runtime.settings import http_address
 from benchmarks.fleet import Load, running_fleet
 
 HOSTS, HISTORY_SECONDS = 1000, 3000
@@ -25,6 +28,28 @@ def _report(name, work, repeats=5):
     print(f"  {name:<52}{1000 * median(times):10.2f} ms", flush=True)
 
 
+def _report_bare_writes(fleet, load, seconds, rows, repeats):
+    def frame():
+        return pl.concat(load.frame(next(seconds)) for _ in range(-(-rows // HOSTS)))[:rows]
+
+    def request():
+        whole = fleet.request(load, next(seconds), slice(1, 2))
+        parts = [Samples.decode(fleet.request(load, next(seconds)).samples) for _ in range(rows // HOSTS)]
+        if parts:
+            whole.ClearField("samples")
+            Samples.join(parts)[:rows].encode(whole.samples)
+        return whole
+
+    requests = iter([request() for _ in range(repeats + 1)])
+    _report(f"gRPC with handles, {rows:,} rows", lambda: fleet.send(next(requests)), repeats)
+    bodies = iter([frame().write_ndjson() for _ in range(repeats + 1)])
+    url = f"http://{http_address(fleet.client.connection.peers['ingest'].address)}/v1/samples"
+    with httpx.Client(headers={"Content-Type": "application/json"}, trust_env=False) as web:
+        _report(
+            f"JSON over HTTP, {rows:,} rows", lambda: web.post(url, content=next(bodies)).raise_for_status(), repeats
+        )
+
+
 def run():
     load, seconds = Load(HOSTS, 2 * HISTORY_SECONDS), count(HISTORY_SECONDS)
     with running_fleet() as fleet:
@@ -38,6 +63,8 @@ def run():
         report_writes("1 row as a dict", lambda: load.frame(next(seconds)).row(0, named=True), 100)
         report_writes("1,000 rows", lambda: load.frame(next(seconds)), 100)
         report_writes("100,000 rows", lambda: pl.concat(load.frame(next(seconds)) for _ in range(100)), 5)
+        for rows, repeats in ((1, 100), (100_000, 5)):
+            _report_bare_writes(fleet, load, seconds, rows, repeats)
         _report("client.score", lambda: client.score("cpu", {"host": load.hosts[0]}, drivers={"openCount": 90}), 200)
 
         # As an installed package runs: with its bytecode compiled.
