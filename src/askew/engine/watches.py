@@ -70,7 +70,7 @@ class Watches:
     def keep(self, groups: Ints) -> None:
         self._silences.keep(groups)
         self._outlooks.keep(groups)
-        self._climbs.keep((2 * groups[:, None] + [0, 1]).ravel())
+        self._climbs.keep(np.column_stack([2 * groups, 2 * groups + 1]).ravel())
 
     def forget(self, groups: Ints) -> None:
         for table in (self._silences, self._outlooks):
