@@ -25,7 +25,7 @@ _NODES = (
     *(nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not, nodes.Concat),
     *(nodes.Add, nodes.Sub, nodes.Mul, nodes.Div, nodes.Neg),
 )
-_LISTS: tuple[type[nodes.Node], ...] = (nodes.List, nodes.Tuple)
+_LISTS = (nodes.List, nodes.Tuple)
 _FILTERS = (
     *("abs", "capitalize", "default", "dictsort", "float", "int", "length"),
     *("lower", "title", "trim", "truncate", "upper", "urlencode"),
@@ -85,12 +85,16 @@ def _check_tree(tree: nodes.Template) -> None:
         if isinstance(node, nodes.For) and (node.recursive or node.find(nodes.For)):
             raise InvalidInput("may not have a loop inside a loop.")
         # Each time that a list is written as text, its backslashes double.
-        if isinstance(node, _LISTS) and any(inner.find(_LISTS) for inner in node.find_all(_LISTS)):
+        if isinstance(node, _LISTS) and any(map(_lists_in, _lists_in(node))):
             raise InvalidInput("may not have lists inside lists more than two deep.")
         if isinstance(node, nodes.Filter) and node.name not in _SANDBOX.filters:
             raise InvalidInput(f"there is no filter {node.name!r}. {suggest(node.name, _SANDBOX.filters)}")
     for name in sorted(meta.find_undeclared_variables(tree) - VARIABLES.keys()):
         raise InvalidInput(f"there is no variable {name!r}. {suggest(name, VARIABLES)}")
+
+
+def _lists_in(node: nodes.Node) -> list[nodes.Node]:
+    return [inner for inner in node.find_all(nodes.Node) if isinstance(inner, _LISTS)]
 
 
 def render(source: str, variables: Mapping[str, object]) -> str:
