@@ -95,7 +95,7 @@ def restore(backup: Path, data: Path, services: Sequence[str]) -> Manifest:
 
 
 def _stores_in(data: Sequence[Path]) -> dict[str, Path]:
-    files = {}
+    files: dict[str, Path] = {}
     for service in SERVICES:
         # Unlike a glob, this says so if the folder may not be read.
         folders = [one / service for one in dict.fromkeys(data) if (one / service).is_dir()]

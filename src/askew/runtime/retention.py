@@ -27,7 +27,8 @@ class RetentionClock:
     def __init__(self, database: Database) -> None:
         self._database = database
         with database.read() as connection:
-            self._stored: tuple[int, int | None] = tuple(connection.execute(CLOCK.select()).first() or (0, None))
+            row = connection.execute(CLOCK.select()).first()
+        self._stored: tuple[int, int | None] = (row.believed, row.jumped_to) if row else (0, None)
         self._believed, self._jumped_to = self._stored
 
     def for_expiring(self, now: int) -> int:
