@@ -165,6 +165,8 @@ def test_checkpoints_keep_the_last_state_what_came_after_it_and_the_versions_of_
     store = open_checkpoints()
     assert store.load() == (running("b", activation=2), activations[2:])
     assert (store.version("b"), store.version("c")) == (large, b"3")
+    # The embedded form also keeps the checkpoint before the last.
+    store.save(running("b", activation=2))
     with pytest.raises((KeyError, NotFoundError, AskewError)):
         store.version("a")
 

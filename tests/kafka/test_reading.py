@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError
 
 from askew.cli.kafka_status import kafka_lines
 from askew.data.time import HOUR
-from askew.errors import InvalidInput, NotFound, Unavailable
+from askew.errors import NotFound, Unavailable
 from askew.runtime import telemetry
 from askew_ingest.kafka import backlog
 from askew_ingest.kafka.reader import Reader
@@ -255,7 +255,7 @@ def test_fetching_pauses_while_ingest_is_overloaded(kafka, stack, member, monkey
 
 def test_a_damaged_store_skips_no_message(kafka, stack, member):
     def damaged():
-        raise InvalidInput("It is damaged.") from OSError()
+        raise Unavailable("It is damaged.")
 
     topic = kafka.topic()
     kafka.send(topic, numbered(0, 3))

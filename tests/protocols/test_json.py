@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 from askew.errors import InvalidInput
+from askew.runtime.migrations import DamagedStore
 from askew.runtime.settings import http_address, split_address
 from askew_ingest import writer
 from tests.support.processes import ROOT
@@ -144,3 +145,13 @@ def test_an_event_whose_time_has_another_name_does_not_get_that_of_its_arrival(h
 @pytest.mark.parametrize("until", ["2026-03-02T11:00:00+01:00", "2026-03-02T11:00+0100", "2026-03-02 10:00"])
 def test_the_plus_of_an_offset_needs_no_escape(http, until):
     assert http.post(f"/v1/samples?complete_until={until}", json=ROW).status_code == 200
+
+
+def test_a_damaged_store_asks_the_sender_to_keep_its_rows(stack, http, monkeypatch):
+    def damaged(write):
+        raise DamagedStore("log.db", "malformed")
+
+    monkeypatch.setattr(stack.servicers["ingest"].writer, "write", damaged)
+    for path in ("/v1/samples", "/v1/events/logins"):
+        reply = http.post(path, json=ROW)
+        assert (reply.status_code, "log.db is damaged" in reply.text) == (503, True)

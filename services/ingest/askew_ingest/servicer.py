@@ -1,16 +1,18 @@
 """Ingest's calls, answered from one log and its history."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import grpc
 import numpy as np
 
 from askew.data.samples import Samples
 from askew.data.time import EARLIEST, LATEST, time_or
-from askew.errors import LostPlace
+from askew.errors import LostPlace, Unavailable
 from askew.runtime.damage import DamageReports
 from askew.runtime.database import Database
 from askew.runtime.disks import disk_warnings
+from askew.runtime.migrations import DamagedStore
 from askew.runtime.retention import RetentionClock
 from askew.runtime.service import Service
 from askew.runtime.streams import unless_stalled
@@ -31,6 +33,15 @@ from askew_ingest.writer import Writer
 # Replies stay under the 4 MiB that gRPC clients accept by default, unless one log entry alone is larger.
 _ROWS_PER_REPLY = 100_000
 _BYTES_PER_REPLY = 1 << 20
+
+
+@contextmanager
+def _kept_by_the_sender() -> Iterator[None]:
+    """Senders drop rows that are called invalid, and a damaged store is no fault of theirs."""
+    try:
+        yield
+    except DamagedStore as error:
+        raise Unavailable(str(error)) from None
 
 
 class Ingest(IngestServiceServicer):
@@ -61,11 +72,13 @@ class Ingest(IngestServiceServicer):
         service.repeat(self.writer.tick, pause=0.2)
         service.repeat(lambda: self.upkeep.run(clock()), pause=0.2)
 
+    @_kept_by_the_sender()
     def write_samples(self, request: pb.WriteSamplesRequest) -> pb.WriteSamplesResponse:
         write = validate(request, self._registry, self.clock())
         self.writer.write(write)
         return write.reply
 
+    @_kept_by_the_sender()
     def write_events(self, request: pb.WriteEventsRequest) -> pb.WriteEventsResponse:
         write = validate_events(request, self.events.fields_of(request.stream), self.clock())
         self.writer.write(write)

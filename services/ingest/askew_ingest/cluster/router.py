@@ -58,7 +58,7 @@ class Router:
         # All owners are found first, so that nothing is stored of a write that cannot succeed.
         calls = [partial(self._store, self._owner_of(partition), part, context) for partition, part in parts]
         others = [self._threads.submit(contextvars.copy_context().run, call) for call in calls[1:]]
-        refused = defaultdict(list)
+        refused: defaultdict[tuple[pb.RefusalReason.ValueType, str], list[int]] = defaultdict(list)
         for answer in [call() for call in calls[:1]] + [other.result() for other in others]:
             reply.stored += answer.stored
             reply.repeated += answer.repeated

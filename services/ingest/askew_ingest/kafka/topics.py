@@ -117,9 +117,6 @@ class TopicWriter:
         try:
             reply = (self._send_events if self._topic.events else self._send_samples)(rows, backfill)
         except InvalidInput as error:
-            # A damaged store, which is no fault of a message.
-            if error.__cause__:
-                raise
             if len(owners) == 1:
                 tally.skip(rows.messages[owners[0]], error)
             else:

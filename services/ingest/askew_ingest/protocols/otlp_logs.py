@@ -35,9 +35,6 @@ def write_logs(store: Store, body: bytes) -> Counter[str]:
             encode_events([min(time or now, LATEST) for time in times], rows, request.events)
             refused.update({one.message: len(one.rows) for one in store.write_events(request).refusals})
         except InvalidInput as error:
-            # A damaged store is no fault of the records.
-            if error.__cause__:
-                raise
             refused[str(error)] += len(rows)
     return refused
 
