@@ -159,3 +159,29 @@ def test_postgresql_alone_is_enough_to_start_again_from(tmp_path, cluster, jetst
         stack.catch_up()
         assert len(stack.samples("cpu_usage")) == 1000
         assert stack.scores().group_by("host").len()["len"].to_list() == [100, 100]
+
+
+def test_a_monitor_whose_checkpoint_is_lost_starts_afresh_and_says_so(tmp_path, cluster, jetstream):
+    story = Story()
+    with ClusterStack(tmp_path, cluster) as stack:
+        story.train(stack.start())
+        story.play(stack, 400, 470)
+        eventually(lambda: ("opened", "web-b", 1) in stack.timeline())
+        stack.stop("detector")
+        jetstream.run(lambda js: js.purge_stream(f"OBJ_{cluster.name}-checkpoints"))
+        stack.start("detector")
+        assert stack.timeline()[-1] == ("resolved", "web-b", 1)
+        assert "lost the checkpoint of cpu" in stack.detector_status().warnings[0]
+        eventually(lambda: [one.version for one in stack.detector_status().monitors] == [1])
+
+
+def test_a_replica_that_cannot_reach_postgresql_loses_its_work_to_one_that_can(pair, monkeypatch):
+    def away():
+        raise Unavailable("away")
+
+    one, other = (stack.start("ingest") for stack in pair)
+    eventually(lambda: all(replica.partitions for replica in one.ingest_status().replicas))
+    monkeypatch.setattr(other.servicers["ingest"].postgres, "now", away)
+    eventually(lambda: len(one.servicers["ingest"].sharing.held) == 3)
+    samples = Workload().samples(450)
+    assert other.client.write_samples(samples).stored == len(samples)

@@ -184,9 +184,9 @@ def test_a_former_owner_can_commit_no_checkpoint_and_write_no_row(jetstream, pos
     assert texts(Database(postgres.store("notes"), [NOTES.create])) == []
 
     stray = objects.add(b"left by a crash")
-    for _ in range(2):
+    for seconds in (600, 600, 0):
         assert objects.get(stray)
-        objects.sweep(objects_of(new.lease.unit))
+        objects.sweep(objects_of(new.lease.unit), seconds)
     stream = jetstream.run(lambda js: js.stream_info(f"OBJ_{jetstream.cluster.name}-checkpoints"))
     # The one checkpoint's description and data.
     assert stream.state.messages == 2

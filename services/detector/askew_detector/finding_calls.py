@@ -47,7 +47,7 @@ class FindingCalls:
                     yield pb.WatchFindingsResponse(
                         findings=page.values(), sequences=page, store_id=store.id, after_sequence=after
                     )
-                after = max(page, default=reached)
+                after = max(page, default=max(after, reached))
         finally:
             self._watchers.release()
 

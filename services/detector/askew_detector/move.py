@@ -9,7 +9,7 @@ from askew.cluster.board import Board
 from askew.cluster.jetstream import JetStream, Objects
 from askew.cluster.moving import copy_store, run_move
 from askew.cluster.postgres import Postgres
-from askew.errors import AskewError, Unavailable
+from askew.errors import AskewError, InvalidInput, Unavailable
 from askew.runtime.database import Database
 from askew.runtime.rpc import CALL_SECONDS, Peer
 from askew.runtime.service import Service
@@ -60,6 +60,8 @@ def move(service: Service, postgres: Postgres) -> None:
 
 def _caught_up(service: Service) -> Checkpoints:
     checkpoints, *results = open_stores(service)
+    if checkpoints.losses or checkpoints.damaged_versions():
+        raise InvalidInput("The detector's checkpoints are damaged. Run `askew serve` on the folder once to mend them.")
     pipeline, ingest = Pipeline(checkpoints, *results), Peer("ingest", service.settings.peers)  # type: ignore[arg-type]
     with ingest.errors():
         last = IngestServiceStub(ingest.channel).GetIngestStatus(GetIngestStatusRequest(), timeout=CALL_SECONDS)

@@ -33,7 +33,7 @@ def recover(checkpoints: SqliteCheckpoints, findings: FindingStore, reports: Dam
         what = ", ".join(dict.fromkeys(losses))
         reports.tell(f"At {when} the detector found damage to {what}. {outcome} Check the disk.")
     # No engine remembers these, so nothing else would end them.
-    if is_blank and (endings := [_ending(last) for last in findings.last_of_open_incidents()]):
+    if is_blank and (endings := [ending_of(last) for last in findings.last_of_open_incidents()]):
         findings.add(endings, findings.last_log_offset, time.time_ns())
 
 
@@ -48,7 +48,7 @@ def _fetched(modeler: Peer, deployment: Deployment) -> bytes:
     return version if hashlib.sha256(version).hexdigest() == deployment.sha256 else b""
 
 
-def _ending(last: Finding) -> Finding:
+def ending_of(last: Finding) -> Finding:
     kept = ("incident", "name", "labels", "start", "severity", "cause", "metric", "version")
     return Finding(
         id=f"{last.id}-lost",

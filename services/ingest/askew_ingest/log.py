@@ -73,9 +73,9 @@ class Log(ABC):
         """Allow the entries up to this offset to go. The last entry always stays."""
         self._trim(min(through, self.last_offset - 1))
 
+    @abstractmethod
     def size(self) -> int:
-        """Give the bytes that it takes on this machine's disk."""
-        return 0
+        """Give the bytes that it takes on disk."""
 
     @abstractmethod
     def close(self) -> None: ...

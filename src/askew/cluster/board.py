@@ -22,6 +22,7 @@ _REPLICA, _LEASE = "replica.", "lease."
 class _Replica:
     address: str
     heard_at: float
+    unfit: bool
 
 
 class Board:
@@ -32,12 +33,20 @@ class Board:
         self._keys, self._lock, self._looking = Keys(jetstream, service), threading.Lock(), threading.Lock()
         self._replicas: dict[str, _Replica] = {}
         self._leases: dict[str, tuple[int, Lease]] = {}
+        self._fit_at = self._fit_since = time.monotonic()
         # Set when a lease gets another owner, or is new.
         self.changed = threading.Event()
         self._seen, self._looked_at, self._trouble = 0, 0.0, "This replica has not reached NATS yet."
 
+    def note_fit(self) -> None:
+        """Call this every second that PostgreSQL answers."""
+        now = time.monotonic()
+        self._fit_since = now if now - self._fit_at > _FRESH_SECONDS else self._fit_since
+        self._fit_at = now
+
     def beat(self, *, gone: bool = False) -> None:
-        self._keys.put(_REPLICA + self.id, Heartbeat(address=self.address, gone=gone).SerializeToString())
+        beat = Heartbeat(address=self.address, gone=gone, unfit=time.monotonic() - self._fit_at > LEASE_SECONDS)
+        self._keys.put(_REPLICA + self.id, beat.SerializeToString())
 
     def look(self) -> None:
         with self._looking:
@@ -58,6 +67,15 @@ class Board:
         """Give the addresses of those that live, by id."""
         with self._lock:
             return {id: one.address for id, one in self._replicas.items()}
+
+    def workers(self) -> list[str]:
+        """List the ids of those that should have work, this one included, in an order that all agree on."""
+        # When PostgreSQL comes back, the others have yet to say that they reach it too.
+        may_judge = self._fit_at - self._fit_since > _FRESH_SECONDS
+        with self._lock:
+            fit = {id: one.address for id, one in self._replicas.items() if not (one.unfit and may_judge)}
+        fit[self.id] = self.address
+        return sorted(fit, key=fit.__getitem__)
 
     def leases(self) -> dict[str, Lease]:
         with self._lock:
@@ -93,7 +111,7 @@ class Board:
                 elif (beat := Heartbeat.FromString(value)).gone:
                     self._replicas.pop(key.removeprefix(_REPLICA), None)
                 else:
-                    self._replicas[key.removeprefix(_REPLICA)] = _Replica(beat.address, now)
+                    self._replicas[key.removeprefix(_REPLICA)] = _Replica(beat.address, now, beat.unfit)
             # One that has this address is an earlier life of this replica.
             silent = [
                 id

@@ -34,6 +34,10 @@ _NO_MESSAGE = 10037
 _NOT_CLUSTERED = 10074
 
 
+class LostObject(AskewError):
+    """What a lease names is not there, or is not what was stored."""
+
+
 class JetStream:
     """It connects in the background, and again whenever it must."""
 
@@ -60,7 +64,7 @@ class JetStream:
             async with asyncio.timeout(seconds):
                 return await work(self._context)
 
-        deadline = time.monotonic() + patience
+        deadline, last = time.monotonic() + patience, None
         while not self._closing.is_set():
             try:
                 if self._client.is_connected:
@@ -68,10 +72,13 @@ class JetStream:
             except (nats.errors.Error, OSError) as error:
                 if getattr(error, "err_code", 0) == _NOT_CLUSTERED:
                     raise InvalidInput(f"{self._where} is one server. Add two, or set ASKEW_NATS_COPIES=1.") from None
-                self._note(error)
+                self._note(last := error)
             if time.monotonic() >= deadline:
                 break
             self._closing.wait(0.1)
+        # A server that is behind says the same for a moment, so it takes the whole patience to believe it.
+        if patience and not self._closing.is_set() and self._client.is_connected and _is_loss(last):
+            raise LostObject(f"An object in {self._where} is missing or damaged.")
         raise Unavailable(f"Cannot use {self._where}: {self._trouble}. The call can be repeated.")
 
     def require_answer(self) -> None:
@@ -131,6 +138,9 @@ class Stream:
     def span(self) -> range:
         state = self._run(lambda js: js.stream_info(self._name)).state
         return range(max(state.first_seq, 1), state.last_seq + 1)
+
+    def size(self) -> int:
+        return self._run(lambda js: js.stream_info(self._name), 0).state.bytes
 
     def append(self, payload: bytes, after: int) -> bool:
         """Say whether it is now the message that follows `after`. No two payloads may be the same."""
@@ -218,7 +228,7 @@ class Objects:
         )
         self._bucket = partial(ObjectStore, bucket, f"OBJ_{bucket}")
         self._name = bucket
-        self._needless: set[str] = set()
+        self._needless: dict[str, float] = {}
 
     def add(self, data: bytes) -> str:
         async def put(js: JetStreamContext) -> str:
@@ -234,7 +244,9 @@ class Objects:
         async def read(js: JetStreamContext) -> bytes:
             info, data, start = await self._bucket(js).get_info(name), io.BytesIO(), 1
             for _ in range(info.chunks or 0):
-                chunk = await js.get_msg(f"OBJ_{self._name}", start, f"$O.{self._name}.C.{info.nuid}", next=True)
+                subject = f"$O.{self._name}.C.{info.nuid}"
+                if not (chunk := await _message(js.get_msg(f"OBJ_{self._name}", start, subject, next=True))):
+                    break
                 data.write(chunk.data or b"")
                 start = (chunk.seq or 0) + 1
             if info.digest != f"SHA-256={urlsafe_b64encode(hashlib.sha256(data.getbuffer()).digest()).decode()}":
@@ -248,12 +260,12 @@ class Objects:
         with suppress(AskewError):
             self._purge(self._subjects_of(names))
 
-    def sweep(self, needed: Collection[str]) -> None:
-        """Remove what a crash left behind. It must have been needless the last time too, as it may just be new."""
+    def sweep(self, needed: Collection[str], seconds: float) -> None:
+        """Remove what a crash left behind. It must have been needless for this long, as it may just be new."""
         info = self._run(lambda js: js.stream_info(f"OBJ_{self._name}", subjects_filter=">"), 0)
-        needless = set(info.state.subjects or ()) - self._subjects_of(needed)
-        self._purge(needless & self._needless)
-        self._needless = needless
+        now, needless = time.monotonic(), set(info.state.subjects or ()) - self._subjects_of(needed)
+        self._needless = {subject: self._needless.get(subject, now) for subject in needless}
+        self._purge([subject for subject, since in self._needless.items() if now - since > seconds])
 
     def _subjects_of(self, names: Collection[str]) -> set[str]:
         subjects = set()
@@ -272,6 +284,10 @@ class Objects:
         # The client's own `delete` would leave a marker for each object, for ever.
         for subject in subjects:
             self._run(partial(JetStreamContext.purge_stream, name=f"OBJ_{self._name}", subject=subject), 0)
+
+
+def _is_loss(error: Exception | None) -> bool:
+    return isinstance(error, errors.ObjectNotFoundError | errors.DigestMismatchError)
 
 
 async def _found_or_made(find: Awaitable[Any], make: Callable[[], Awaitable[Any]]) -> None:

@@ -81,7 +81,7 @@ class Leadership:
         set_ready(self._leader is not None)
 
     def _lead(self, session: psycopg.Connection[Any], set_ready: Callable[[bool], None]) -> None:
-        claim = self._postgres.claim(self._name, self._postgres.now(), self._address)
+        claim = self._postgres.claim(self._name, self._postgres.next_epoch(self._name), self._address)
         with Term(self._service, self._postgres, claim) as term:
             # The claim outlasts an orderly stop, so that a message which is on its way out is recorded as sent.
             term.stopping = threading.Event()

@@ -121,6 +121,11 @@ class Postgres:
                 raise Unavailable(f"Another replica has taken over {name}.")
         return Claim(self.claims, name, epoch)
 
+    def next_epoch(self, name: str) -> int:
+        self._make(self.name)
+        with self.errors(), self.readers.connect() as connection:
+            return int(connection.scalar(sa.select(self.claims.c.epoch).filter_by(name=name)) or 0) + 1
+
     def claimant(self, name: str) -> str | None:
         """Give the address of the replica that made the last claim."""
         self._make(self.name)

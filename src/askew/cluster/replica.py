@@ -126,12 +126,17 @@ class Replica(ABC, Generic[Held]):
 
         member.on_close(self._say_goodbye)
         member.on_close(self.sharing.leave)
+        member.repeat(self._probe, pause=BEAT_SECONDS)
         member.repeat(self.board.beat, pause=BEAT_SECONDS)
         member.repeat(look, pause=LOOK_SECONDS)
         member.repeat(balance, wake=self.board.changed.set)
 
     def _after_balancing(self) -> None:
         """What is held may have changed."""
+
+    def _probe(self) -> None:
+        self.postgres.now()
+        self.board.note_fit()
 
     def _say_goodbye(self) -> None:
         with suppress(Unavailable):

@@ -1,9 +1,10 @@
-"""Shares pieces of work evenly among the replicas that live. Each replica decides for itself, from the board."""
+"""Shares pieces of work evenly among the replicas that live. Each works out the same plan from the board."""
 
 import logging
 import threading
 import time
-from collections import Counter, defaultdict
+import zlib
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar
@@ -16,8 +17,8 @@ from askew.v1.cluster_pb2 import Lease
 
 log = logging.getLogger(__name__)
 
-# Work that is free for this long is taken even by a replica that has its share.
-_UNWANTED_SECONDS = 3.0
+# Work that is free for this long is taken by a replica that it is not meant for, and offered again after a while.
+_UNWANTED_SECONDS, _FOSTER_SECONDS = 3.0, 30.0
 # Work that has hit a fault is left to the others for this long.
 _FAULT_PAUSE_SECONDS = 10.0
 
@@ -70,6 +71,7 @@ class Sharing(Generic[Held]):
         self.faults: dict[str, str] = {}
         self._free_since: dict[str, float] = {}
         self._paused_until: dict[str, float] = {}
+        self._kept_until: dict[str, float] = {}
         self._lock = threading.Lock()
 
     def balance(self, pools: Mapping[str, str]) -> None:
@@ -77,14 +79,14 @@ class Sharing(Generic[Held]):
         with self._lock:
             self._drop_lost()
             self._board.require_fresh()
-            by_pool = defaultdict(list)
-            for key, pool in pools.items():
-                by_pool[pool].append(key)
-            for key in self.held.keys() - pools.keys():
-                self._release(key)
+            me, workers = self._board.id, self._board.workers()
+            homes = self._homes(pools, workers)
             self.faults = {key: fault for key, fault in self.faults.items() if key in pools}
-            for keys in by_pool.values():
-                self._spread(keys)
+            for key, home in homes.items():
+                self._take_if_free(key, workers, is_home=home == me)
+            for key in list(self.held):
+                if homes.get(key) != me and time.monotonic() >= self._kept_until.get(key, 0):
+                    self._release(key)
 
     def leave(self) -> None:
         with self._lock:
@@ -96,42 +98,41 @@ class Sharing(Generic[Held]):
             for key in list(self.held):
                 self._drop(key)
 
-    def _spread(self, keys: Sequence[str]) -> None:
-        me, now = self._board.id, time.monotonic()
-        loads = Counter(dict.fromkeys([*self._board.replicas(), me], 0))
-        free = []
-        for key in keys:
-            owner = self._board.lease(key)[1].owner
-            if owner in loads and (owner != me or key in self.held):
-                loads[owner] += 1
-                self._free_since.pop(key, None)
-                self.faults.pop(key, None)
-            elif now >= self._paused_until.get(key, 0):
-                free.append(key)
-        least, most = len(keys) // len(loads), -(-len(keys) // len(loads))
-        # Each begins at a place of its own, so that replicas seldom want the same piece.
-        first = len(free) * sorted(loads).index(me) // len(loads)
-        for key in free[first:] + free[:first]:
-            unwanted = now - self._free_since.setdefault(key, now) > _UNWANTED_SECONDS
-            if unwanted or loads[me] < least or loads[me] == min(loads.values()):
-                loads[me] += self._take(key)
-        mine = [key for key in keys if key in self.held]
-        keep = most if free or min(loads.values()) >= least else least
-        for key in mine[keep:] if not free else ():
-            self._release(key)
+    def _homes(self, pools: Mapping[str, str], workers: Sequence[str]) -> dict[str, str]:
+        by_pool, homes = defaultdict(list), {}
+        for key, pool in pools.items():
+            by_pool[pool].append(key)
+        for pool, keys in by_pool.items():
+            # So that small pools do not all begin with the same replica.
+            first = zlib.crc32(pool.encode())
+            for place, key in enumerate(keys):
+                homes[key] = workers[(first + place * len(workers) // len(keys)) % len(workers)]
+        return homes
+
+    def _take_if_free(self, key: str, workers: Sequence[str], *, is_home: bool) -> None:
+        owner, now = self._board.lease(key)[1].owner, time.monotonic()
+        if owner in workers and (owner != self._board.id or key in self.held):
+            self._free_since.pop(key, None)
+            self.faults.pop(key, None)
+        elif now >= self._paused_until.get(key, 0):
+            if is_home:
+                self._take(key)
+            elif now - self._free_since.setdefault(key, now) > _UNWANTED_SECONDS and self._take(key):
+                self._kept_until[key] = now + _FOSTER_SECONDS
 
     def _take(self, key: str) -> bool:
         revision, lease = self._board.lease(key)
-        if lease.owner != self._board.id and lease.owner in self._board.replicas():
+        if lease.owner != self._board.id and lease.owner in self._board.workers():
             return False
         # The time is read after the lease, so a later owner always has a higher epoch.
         lease = Lease(owner=self._board.id, epoch=max(self._postgres.now(), lease.epoch + 1), unit=lease.unit)
         if not (taken := self._board.swap(key, revision, lease)):
             return False
-        tenure = Tenure(self._board, self._postgres, key, taken, lease)
         try:
+            tenure = Tenure(self._board, self._postgres, key, taken, lease)
             self.held = self.held | {key: self._open(tenure)}
-        except Unavailable:
+        except Unavailable as error:
+            self.faults[key] = str(error)
             raise
         except Exception as error:
             log.error("Cannot take over %s: %s", key, error, exc_info=not isinstance(error, AskewError))

@@ -21,9 +21,9 @@ from askew.scoring.policy import ESCALATED
 from askew.specs.differences import JUDGING_KEYS, differences, same_windows
 from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import MonitorStatus, WindowStatus
-from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, CAUSE_STALL, Finding, Mover
+from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_LATENESS, CAUSE_SILENCE, CAUSE_STALL, Finding, Mover
 from askew.v1.spec_pb2 import MonitorSpec, Severity
-from askew.windows import Batch, Windower, Windows
+from askew.windows import Batch, Notice, Windower, Windows
 from askew.windows.groups import ByGroup, labels_of
 
 if TYPE_CHECKING:
@@ -95,7 +95,9 @@ class Monitor:
         if shard := self.shard:
             narrowed = {name: shard.narrow(name, self.spec.by, rows) for name, rows in batch.metrics.items()}
             batch = replace(batch, metrics=narrowed)
-        yield from (findings.about_metric(self.spec, notice) for notice in self.windower.step(batch, tick=tick))
+        yield from (
+            findings.about_metric(self.spec, notice) for notice in self._to_tell(self.windower.step(batch, tick=tick))
+        )
         if tick and (self.judges[-1].deployment.version or not is_trained(self.spec)):
             for source in self.windower.inputs:
                 source.expect()
@@ -145,7 +147,7 @@ class Monitor:
         """End every open incident, as the monitor stops."""
         spec, version = self.spec, self.judges[-1].deployment.version
         troubles = dict.fromkeys(notice for source in self.windower.inputs for notice in source.troubles())
-        ended = [findings.about_metric(spec, notice, withdrawn=True) for notice in troubles]
+        ended = [findings.about_metric(spec, notice, withdrawn=True) for notice in self._to_tell(troubles)]
         ended += self._watches.withdraw(spec, self.windower, now, CAUSE_SILENCE, CAUSE_FORECAST)
         for labels, start, severity in self.open_incidents():
             ended.append(
@@ -193,6 +195,11 @@ class Monitor:
         if self.companion:
             self.companion.load(saved)
 
+    def _to_tell(self, notices: Iterable[Notice]) -> Iterable[Notice]:
+        """Each shard has its own share of late rows, so the first speaks for all."""
+        is_quiet = self.shard and self.shard.number
+        return [one for one in notices if one.cause != CAUSE_LATENESS] if is_quiet else notices
+
     def _own_groups(self) -> Flags:
         assert self.shard
         return self._is_own.of(self.windower.target.keys.keys, self.shard.has)
@@ -208,7 +215,9 @@ class Monitor:
         for windows in self.windower.closed():
             if not self.shard or (own := self._own_groups()[windows.groups]).all():
                 yield windows
-            elif own.any():
+                continue
+            self.windower.target.retire(windows.groups[~own])
+            if own.any():
                 yield windows[own]
 
     def _hand_over(self, groups: Ints, judge: Judge) -> None:

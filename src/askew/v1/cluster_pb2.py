@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/cluster.proto\x12\x08\x61skew.v1\"l\n\rReplicaStatus\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x12\n\npartitions\x18\x02 \x03(\r\x12%\n\x06shards\x18\x03 \x03(\x0b\x32\x15.askew.v1.ShardStatus\x12\x0f\n\x07problem\x18\x04 \x01(\t\"K\n\x0bShardStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12\x0e\n\x06shards\x18\x03 \x01(\r\x12\x0f\n\x07version\x18\x04 \x01(\r\"*\n\tHeartbeat\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0c\n\x04gone\x18\x02 \x01(\x08\"X\n\x05Lease\x12\r\n\x05owner\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x10\x12\r\n\x05nonce\x18\x03 \x01(\x0c\x12\"\n\x04unit\x18\x04 \x01(\x0b\x32\x14.askew.v1.UnitRecord\"\xc4\x02\n\nUnitRecord\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12\x0e\n\x06shards\x18\x03 \x01(\r\x12\x13\n\x06offset\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x12\n\ncheckpoint\x18\x05 \x01(\t\x12:\n\x0b\x61\x63tivations\x18\x06 \x03(\x0b\x32%.askew.v1.UnitRecord.ActivationsEntry\x12\x34\n\x08versions\x18\x07 \x03(\x0b\x32\".askew.v1.UnitRecord.VersionsEntry\x1a\x32\n\x10\x41\x63tivationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\t\n\x07_offsetb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/cluster.proto\x12\x08\x61skew.v1\"l\n\rReplicaStatus\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x12\n\npartitions\x18\x02 \x03(\r\x12%\n\x06shards\x18\x03 \x03(\x0b\x32\x15.askew.v1.ShardStatus\x12\x0f\n\x07problem\x18\x04 \x01(\t\"K\n\x0bShardStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12\x0e\n\x06shards\x18\x03 \x01(\r\x12\x0f\n\x07version\x18\x04 \x01(\r\"9\n\tHeartbeat\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0c\n\x04gone\x18\x02 \x01(\x08\x12\r\n\x05unfit\x18\x03 \x01(\x08\"X\n\x05Lease\x12\r\n\x05owner\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x10\x12\r\n\x05nonce\x18\x03 \x01(\x0c\x12\"\n\x04unit\x18\x04 \x01(\x0b\x32\x14.askew.v1.UnitRecord\"\xd8\x02\n\nUnitRecord\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12\x0e\n\x06shards\x18\x03 \x01(\r\x12\x13\n\x06offset\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x12\n\ncheckpoint\x18\x05 \x01(\t\x12:\n\x0b\x61\x63tivations\x18\x06 \x03(\x0b\x32%.askew.v1.UnitRecord.ActivationsEntry\x12\x34\n\x08versions\x18\x07 \x03(\x0b\x32\".askew.v1.UnitRecord.VersionsEntry\x12\x12\n\npartitions\x18\x08 \x03(\r\x1a\x32\n\x10\x41\x63tivationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\t\n\x07_offsetb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,13 +40,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SHARDSTATUS']._serialized_start=146
   _globals['_SHARDSTATUS']._serialized_end=221
   _globals['_HEARTBEAT']._serialized_start=223
-  _globals['_HEARTBEAT']._serialized_end=265
-  _globals['_LEASE']._serialized_start=267
-  _globals['_LEASE']._serialized_end=355
-  _globals['_UNITRECORD']._serialized_start=358
-  _globals['_UNITRECORD']._serialized_end=682
-  _globals['_UNITRECORD_ACTIVATIONSENTRY']._serialized_start=572
-  _globals['_UNITRECORD_ACTIVATIONSENTRY']._serialized_end=622
-  _globals['_UNITRECORD_VERSIONSENTRY']._serialized_start=624
-  _globals['_UNITRECORD_VERSIONSENTRY']._serialized_end=671
+  _globals['_HEARTBEAT']._serialized_end=280
+  _globals['_LEASE']._serialized_start=282
+  _globals['_LEASE']._serialized_end=370
+  _globals['_UNITRECORD']._serialized_start=373
+  _globals['_UNITRECORD']._serialized_end=717
+  _globals['_UNITRECORD_ACTIVATIONSENTRY']._serialized_start=607
+  _globals['_UNITRECORD_ACTIVATIONSENTRY']._serialized_end=657
+  _globals['_UNITRECORD_VERSIONSENTRY']._serialized_start=659
+  _globals['_UNITRECORD_VERSIONSENTRY']._serialized_end=706
 # @@protoc_insertion_point(module_scope)

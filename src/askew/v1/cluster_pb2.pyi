@@ -94,19 +94,23 @@ class Heartbeat(_message.Message):
 
     ADDRESS_FIELD_NUMBER: _builtins.int
     GONE_FIELD_NUMBER: _builtins.int
+    UNFIT_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     """HOST:PORT of its gRPC server."""
     gone: _builtins.bool
     """It has given up its leases, and will not write again."""
+    unfit: _builtins.bool
+    """It cannot reach PostgreSQL, so one that can should take its work."""
     def __init__(
         self,
         *,
         address: _builtins.str = ...,
         gone: _builtins.bool = ...,
+        unfit: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "gone", b"gone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "gone", b"gone", "unfit", b"unfit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -201,6 +205,7 @@ class UnitRecord(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     ACTIVATIONS_FIELD_NUMBER: _builtins.int
     VERSIONS_FIELD_NUMBER: _builtins.int
+    PARTITIONS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     shard: _builtins.int
     """It has the groups whose hash leaves `shard` when divided by `shards`, which is a power of two."""
@@ -216,6 +221,10 @@ class UnitRecord(_message.Message):
     def versions(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By hash."""
 
+    @_builtins.property
+    def partitions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Those that it read when it was made. Units that read the same are kept together."""
+
     def __init__(
         self,
         *,
@@ -226,10 +235,11 @@ class UnitRecord(_message.Message):
         checkpoint: _builtins.str = ...,
         activations: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
         versions: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        partitions: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "offset", b"offset"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "activations", b"activations", "checkpoint", b"checkpoint", "name", b"name", "offset", b"offset", "shard", b"shard", "shards", b"shards", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "activations", b"activations", "checkpoint", b"checkpoint", "name", b"name", "offset", b"offset", "partitions", b"partitions", "shard", b"shard", "shards", b"shards", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__offset: _TypeAlias = _typing.Literal["offset"]  # noqa: Y015
     _WhichOneofArgType__offset: _TypeAlias = _typing.Literal["_offset", b"_offset"]  # noqa: Y015

@@ -69,8 +69,12 @@ class OpenWindows:
         groups, count = self.groups.rows, max(count - int(np.count_nonzero(self.spare())), 0)
         idle = np.flatnonzero(self.silent() & groups["awake"] & (groups["reported"] > groups["last_filled"] + 1))
         chosen = idle[np.argsort(groups["last_filled"][idle], kind="stable")[:count]]
-        groups["last_filled"][chosen] = LOWEST
+        self.retire(chosen)
         return chosen
+
+    def retire(self, groups: Ints) -> None:
+        """Have these retire with their next window, if that is empty."""
+        self.groups.rows["last_filled"][groups] = LOWEST
 
     def _keep_groups(self, kept: Ints, *, pooled: bool) -> Ints:
         """Drop the others, which must be spare. Return the new number of each, or -1."""

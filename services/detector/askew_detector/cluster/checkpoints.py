@@ -17,6 +17,7 @@ def copy_of(record: UnitRecord, objects: Objects) -> UnitRecord:
     """Each lease has objects of its own, so that it can remove them without asking."""
     return UnitRecord(
         name=record.name,
+        partitions=record.partitions,
         offset=record.offset,
         checkpoint=objects.add(objects.get(record.checkpoint)),
         activations={number: objects.add(objects.get(name)) for number, name in record.activations.items()},
@@ -60,6 +61,7 @@ class LeasedCheckpoints:
             name=old.name,
             shard=old.shard,
             shards=old.shards,
+            partitions=old.partitions,
             offset=checkpoint.offset if checkpoint.monitors or checkpoint.rules or later else None,
             checkpoint=self._objects.add(checkpoint.SerializeToString()),
             activations={one.number: old.activations[one.number] for one in later},

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from askew.cluster.postgres import notify
 from askew.engine.leads import Leads
+from askew.runtime.checksums import is_intact
 from askew.runtime.database import Database
 from askew.v1.finding_pb2 import Finding
 from askew.v1.spec_pb2 import MonitorSpec
@@ -39,9 +40,9 @@ class SharedLeads:
         self, findings: Sequence[Finding], specs: Mapping[str, MonitorSpec], connection: sa.Connection, last: int
     ) -> None:
         """Call it while it is this writer's turn. `last` is the last sequence number before these."""
-        stored = sa.select(FINDINGS.c.data).where(FINDINGS.c.sequence > max(self._seen, last - _LEADS_BACK))
-        missed = connection.scalars(stored.filter_by(matches=0).order_by(FINDINGS.c.sequence))
-        self._leads.add_to(list(map(Finding.FromString, missed)), {})
+        stored = FINDINGS.select().where(FINDINGS.c.sequence > max(self._seen, last - _LEADS_BACK))
+        missed = connection.execute(stored.filter_by(matches=0).order_by(FINDINGS.c.sequence))
+        self._leads.add_to([Finding.FromString(row.data) for row in missed if is_intact(row._mapping)], {})
         self._leads.add_to(findings, specs)
         self._seen = last + len(findings)
 
@@ -58,6 +59,9 @@ class UnitFindings(FindingStore):
     def add(self, findings: Sequence["Finding | Matches"], log_offset: int, now: int) -> None:
         if own := [one for one in findings if _name_of(one) == self._name]:
             super().add(own, log_offset, now)
+
+    def last_of_open_incidents(self) -> list[Finding]:
+        return [one for one in super().last_of_open_incidents() if one.name == self._name]
 
     def _id_of(self, matches: "Matches", log_offset: int, now: int) -> str:
         return f"{super()._id_of(matches, log_offset, now)} {self._shard}"

@@ -8,6 +8,7 @@ import numpy as np
 from askew.cluster.partitions import partitions_of, time_of
 from askew.engine import Scores
 from askew.engine.leads import Leads
+from askew.errors import AskewError, Unavailable
 from askew.runtime.database import Database
 from askew.v1.finding_pb2 import Finding
 from askew.v1.spec_pb2 import MonitorSpec
@@ -95,6 +96,13 @@ class UnitPipeline(Pipeline):
 
     def _position_of(self, batch: Batch) -> int:
         return self.position + 1
+
+    def _repeat_activations(self) -> None:
+        try:
+            super()._repeat_activations()
+        except Unavailable as error:
+            # The activation is half repeated, so only a start from the checkpoint is safe.
+            raise AskewError(str(error)) from None
 
     def _apply(self, activation: Activation, change: Change) -> None:
         super()._apply(activation, change)

@@ -33,14 +33,14 @@ class Planner:
             IngestServiceStub(commons.ingest.channel),
         )
         self._synced_at = self._released_at = -float("inf")
-        # For each name that is wanted: the partitions that it reads, and whether it is owed the backlog.
-        self._wanted: dict[str, tuple[Partitions, bool]] = {}
+        # For each name that is wanted.
+        self._is_owed_backlog: dict[str, bool] = {}
         self.has_rules = False
 
     def pools(self) -> dict[str, str]:
         """Neighbours read the same partitions, so that a replica reads few. Shards are spread, as they are large."""
-        units, wanted = units_in(self._board.leases()), self._wanted
-        order = sorted(units, key=lambda key: (wanted.get(units[key].name, ((),))[0], key))
+        units = units_in(self._board.leases())
+        order = sorted(units, key=lambda key: (list(units[key].partitions), key))
         return {key: units[key].name if units[key].shards > 1 else "" for key in order}
 
     def sync(self) -> None:
@@ -51,10 +51,11 @@ class Planner:
         with commons.modeler.errors():
             wanted = self._modeler.SyncDeployments(report, timeout=CALL_SECONDS)
         self._note(parts := parts_of(wanted))
-        for name in parts:
+        for name, part in parts.items():
             revision, lease = self._board.lease(key_of(name))
             if not lease.unit.name:
-                self._board.swap(key_of(name), revision, Lease(epoch=lease.epoch, unit=UnitRecord(name=name, shards=1)))
+                record = UnitRecord(name=name, shards=1, partitions=self._partitions_of(part))
+                self._board.swap(key_of(name), revision, Lease(epoch=lease.epoch, unit=record))
         # Only those held before the question, as the answer may be older than a lease taken since.
         for key, unit in held.items():
             unit.follow(own[key], parts.get(unit.name, SyncDeploymentsResponse()), partial(self._start_of, unit.name))
@@ -65,10 +66,7 @@ class Planner:
 
     def _note(self, parts: Mapping[str, SyncDeploymentsResponse]) -> None:
         was_away = time.monotonic() - self._synced_at > _IN_TOUCH_SECONDS
-        self._wanted = {
-            name: (self._partitions_of(part), self._wanted[name][1] if name in self._wanted else was_away)
-            for name, part in parts.items()
-        }
+        self._is_owed_backlog = {name: self._is_owed_backlog.get(name, was_away) for name in parts}
         self._synced_at, self.has_rules = time.monotonic(), any(part.rules for part in parts.values())
 
     def _partitions_of(self, part: SyncDeploymentsResponse) -> Partitions:
@@ -78,7 +76,7 @@ class Planner:
         return partitions_of([one.name for one in sources if not one.is_stream], streams, self._commons.partition_count)
 
     def _start_of(self, name: str) -> int:
-        if self._wanted[name][1]:
+        if self._is_owed_backlog[name]:
             return self._board.lease(FLOOR)[1].unit.offset
         return offset_at(self._commons.postgres.now())
 

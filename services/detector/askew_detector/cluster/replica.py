@@ -14,7 +14,9 @@ from askew.cluster.sharing import Tenure
 from askew.data.time import stamp
 from askew.errors import Unavailable
 from askew.runtime.cluster_settings import Cluster
+from askew.runtime.damage import DamageReports
 from askew.runtime.database import Database
+from askew.runtime.retention import RetentionClock
 from askew.runtime.rpc import Peer
 from askew.runtime.service import Service
 from askew.v1 import detector_pb2 as pb
@@ -51,16 +53,19 @@ class DetectorReplica(Replica[Unit]):
     def own_status(self, request: pb.GetDetectorStatusRequest, context: Any = None) -> pb.GetDetectorStatusResponse:
         self.require_joined()
         problem = " ".join(self.sharing.faults.values()) or self._lanes.problem
-        own, parts = ReplicaStatus(address=self.address, problem=problem), []
+        own, parts, warnings = ReplicaStatus(address=self.address, problem=problem), [], self._damage.warnings()
         for unit in sorted(self.sharing.held.values(), key=lambda unit: (unit.name, unit.shard)):
             status = unit.calls.GetDetectorStatus(request, context)
+            warnings += status.warnings
             part = pb.GetDetectorStatusResponse(offset=status.offset, arrival_time=status.arrival_time)
             part.monitors.extend(one for one in status.monitors if one.name == unit.name)
             part.rules.extend(one for one in status.rules if one.name == unit.name)
             for version in (*(one.version for one in part.monitors), *(one.version for one in part.rules)):
                 own.shards.add(name=unit.name, shard=unit.shard, shards=unit.shards, version=version)
                 parts.append(part)
-        return merging.status([*parts, pb.GetDetectorStatusResponse(problem=problem, replicas=[own])])
+        return merging.status(
+            [*parts, pb.GetDetectorStatusResponse(problem=problem, replicas=[own], warnings=warnings)]
+        )
 
     def whole_status(self, request: pb.GetDetectorStatusRequest) -> pb.GetDetectorStatusResponse:
         def absent(address: str, problem: str) -> pb.GetDetectorStatusResponse:
@@ -101,8 +106,12 @@ class DetectorReplica(Replica[Unit]):
             modeler=self._modeler,
             partition_count=self.partition_count(),
             shard_groups=self.cluster.shard_groups,
+            believed=RetentionClock(databases["scores"]).for_expiring,
         )
         self._findings = [SharedFindings(databases[name]) for name in ("findings", "shadow")]
+        self._damage = DamageReports(databases["scores"])
+        for store in self._findings:
+            store.tell_of_damage = self._damage.tell
         self.router = Router(self, *self._findings)
         self._planner = Planner(self._commons, lambda: self.sharing.held, self._others_reports)
         self._lanes = Lanes(service, self._follow, KnownSeries(self._ingest), lambda: self.sharing.held.values())
@@ -165,11 +174,14 @@ class DetectorReplica(Replica[Unit]):
     def _sweep(self) -> None:
         """It is enough that one replica does this."""
         self.board.require_fresh()
-        if self.board.id == min(self.board.replicas(), default=""):
-            self._commons.objects.sweep({name for unit in self.units().values() for name in objects_of(unit)})
+        if self.board.id == self.board.workers()[0]:
+            now = time.time_ns()
             for store in self._findings:
                 store.newest()
-                store.expire(time.time_ns() - self.service.settings.finding_retention)
+                store.expire(self._commons.believed(now) - self.service.settings.finding_retention, now)
+            self._commons.objects.sweep(
+                {name for unit in self.units().values() for name in objects_of(unit)}, _SWEEP_SECONDS
+            )
 
     def _calls_of_replica(self) -> Any:
         return SimpleNamespace(GetDetectorStatus=self.own_status, ReportShards=self.own_reports)

@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from askew.cluster.board import Board
-from askew.cluster.jetstream import Objects
+from askew.cluster.jetstream import LostObject, Objects
 from askew.cluster.leadership import Term
 from askew.cluster.partitions import offset_at
 from askew.cluster.postgres import Postgres
@@ -26,6 +27,7 @@ from askew_detector.cluster.lanes import LaneArrival, Partitions
 from askew_detector.cluster.leases import key_of
 from askew_detector.cluster.pipeline import UnitPipeline, UnitScores
 from askew_detector.deployer import Deployer
+from askew_detector.recovery import ending_of
 from askew_detector.servicer import Detector
 from askew_detector.upkeep import Upkeep
 from askew_detector.warmer import Warmer
@@ -51,6 +53,8 @@ class Commons:
     modeler: Peer
     partition_count: int
     shard_groups: int
+    # Gives the time to expire by.
+    believed: Callable[[int], int]
 
 
 class Unit:
@@ -70,13 +74,18 @@ class Unit:
         shard = Shard(self.name, self.shard, self.shards) if self.shards > 1 else None
         self._scores = UnitScores(stores["scores"], self.name, tenure.key, shard)
         checkpoints = LeasedCheckpoints(tenure, commons.objects)
-        self.pipeline = UnitPipeline(checkpoints, findings, unheard, self._scores, shard, commons.partition_count)
+        load = partial(UnitPipeline, checkpoints, findings, unheard, self._scores, shard, commons.partition_count)
+        try:
+            self.pipeline = load()
+        except LostObject:
+            self._forget_state(findings, until)
+            self.pipeline = load()
         monitors = self.pipeline.engine.monitors
         findings.specs = lambda: {name: monitor.spec for name, monitor in monitors.items() if name == self.name}
         self.calls = Detector(self.pipeline, findings, unheard, self._scores)
         self.deployer = Deployer(self.pipeline, commons.modeler)
         self._warmer = Warmer(self.pipeline, commons.ingest, findings, self.term.stopping)
-        self._upkeep = Upkeep(self.pipeline, self._scores, commons.service.settings.score_retention)
+        self._upkeep = Upkeep(self.pipeline, self._scores, commons.service.settings.score_retention, commons.believed)
         # Checkpoints must be saved in the order in which they were taken, and none after the last.
         self._changing = threading.Lock()
         self._next_idle_look = time.monotonic() + _IDLE_LOOK_SECONDS
@@ -127,6 +136,18 @@ class Unit:
             self.pipeline.halt()
             self.pipeline.checkpoint()
 
+    def _forget_state(self, findings: UnitFindings, offset: int) -> None:
+        def forget(lease: Lease) -> None:
+            for field in ("offset", "checkpoint", "activations", "versions"):
+                lease.unit.ClearField(field)
+
+        # Without its spec, a shard cannot tell its own incidents from the others'.
+        if self.shards == 1:
+            findings.add(list(map(ending_of, findings.last_of_open_incidents())), offset, time.time_ns())
+        incidents = "Its open incidents were ended" if self.shards == 1 else "Close its open incidents by hand"
+        self._scores.damage.tell(f"NATS had lost the checkpoint of {self.name}, which has started afresh. {incidents}.")
+        self._tenure.commit(forget)
+
     def _keep_up(self) -> None:
         pipeline = self.pipeline
         if not (pipeline.partitions or self._tenure.lease.unit.HasField("offset")):
@@ -138,7 +159,7 @@ class Unit:
 
     def _is_too_large(self) -> bool:
         commons, engine = self._commons, self.pipeline.engine
-        if self.shards >= len(commons.board.replicas()) or not self.pipeline.replayed.is_set():
+        if self.shards >= len(commons.board.workers()) or not self.pipeline.replayed.is_set():
             return False
         with self.pipeline.lock:
             if rule := engine.rules.get(self.name):
@@ -168,7 +189,7 @@ class Unit:
         if time.monotonic() < self._next_idle_look:
             return
         self._next_idle_look = time.monotonic() + _IDLE_LOOK_SECONDS
-        self._scores.expire(time.time_ns() - self._commons.service.settings.score_retention)
+        self._scores.expire(self._commons.believed(time.time_ns()) - self._commons.service.settings.score_retention)
         # Shards together hold all groups, so none goes alone.
         if self.shards == 1 and not self._scores.has(self.name):
             record = self._tenure.lease.unit

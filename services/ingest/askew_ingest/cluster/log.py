@@ -46,7 +46,8 @@ class JetStreamLog(Log):
     def __init__(self, stream: Stream, partition: int, now: int, on_doubt: Callable[[], object]) -> None:
         """`now` is the cluster's time in microseconds. After `on_doubt` the log must be opened again."""
         self._stream, self._partition, self._on_doubt = stream, partition, on_doubt
-        self._is_open, self._clock_lead = True, now - time.monotonic_ns() // 1000
+        self._is_open = True
+        self.set_time(now)
         # By an offset where a read ended: the message to go on from.
         self._places: dict[int, int] = {}
         self._sequence, last_offset = stream.span().stop - 1, 0
@@ -55,6 +56,12 @@ class JetStreamLog(Log):
             last_offset = last.through if last.is_last else last.after
         super().__init__(last_offset)
         self._store([])
+
+    def set_time(self, now: int) -> None:
+        self._clock_lead = now - time.monotonic_ns() // 1000
+
+    def size(self) -> int:
+        return self._stream.size()
 
     def offset_after(self, offset: int) -> int:
         return offset_at(self._clock_lead + time.monotonic_ns() // 1000, self._partition, offset)

@@ -27,6 +27,7 @@ from askew_ingest.servicer import Ingest
 
 logger = logging.getLogger(__name__)
 
+_CLOCK_SECONDS = 10
 _CALLS = pb.DESCRIPTOR.services_by_name["IngestService"]
 
 
@@ -79,6 +80,7 @@ class IngestReplica(Replica[Partition]):
             on_failure.callback(term.close)
             log = JetStreamLog(self._streams[tenure.key], int(tenure.key), self.postgres.now(), tenure.lost.set)
             term.on_close(log.close)
+            term.repeat(lambda: log.set_time(self.postgres.now()), pause=_CLOCK_SECONDS)
             # Only now that the log has no other writer are all its series sure to be stored.
             self._registry.catch_up()
             history = Database(term.store("history"), MIGRATIONS)
