@@ -29,7 +29,7 @@ class Site:
     """Every write has a sample of every series, so it touches every partition that is in use."""
 
     def __init__(self, replicas, shape):
-        self.replicas, (monitors, hosts) = replicas, shape
+        self.replicas, (monitors, hosts), self._monitors = replicas, shape, shape[0]
         self.link, self._random = replicas.client(retry_seconds=60).connection, np.random.default_rng(1)
         spec = "by: [host], window: 10s, model: online"
         lines = [f"  - {{name: m{one}, metric: metric_{one}, {spec}}}\n" for one in range(monitors)]
@@ -58,7 +58,7 @@ class Site:
     def spread_over(self, count):
         def is_even():
             loads = [len(replica.shards) for replica in self.status().replicas]
-            return len(loads) == count and min(loads) == max(loads) > 0
+            return len(loads) == count and 0 < max(loads) <= 1.4 * min(loads) and sum(loads) >= self._monitors
 
         self.send(0)
         wait_for(is_even)

@@ -21,7 +21,7 @@ from askew_detector.sheets import START, WRITTEN, Sheet
 ROOT = 1
 _BITS, _DEEPEST = 4, 7
 _FULL_NODE_ROWS = 1 << 17
-_MOST_ROWS_MOVED = 1 << 19
+_MOST_ROWS_MOVED = 1 << 17
 # So few groups stay together, since reading all of them is quick enough.
 _FEW_GROUPS = 4
 # This many small chunks of one tier become one of the next. A chunk that is settled is never touched again.

@@ -12,6 +12,7 @@ from google.protobuf.descriptor import ServiceDescriptor
 
 from askew.cluster.board import BEAT_SECONDS, LOOK_SECONDS, Board
 from askew.cluster.forwarding import WHOLE_REPLICA, Remotes, Switchboard, piece_meant
+from askew.cluster.homes import Kind
 from askew.cluster.jetstream import JetStream
 from askew.cluster.postgres import Postgres
 from askew.cluster.sharing import Held, Sharing, Tenure
@@ -147,8 +148,8 @@ class Replica(ABC, Generic[Held]):
         """Do what must be done before any work is taken. It is repeated if it fails."""
 
     @abstractmethod
-    def _pools(self) -> Mapping[str, str]:
-        """List the work to be shared, as `Sharing.balance` takes it."""
+    def _pools(self) -> Mapping[str, Kind]:
+        """List the work to be shared."""
 
     @abstractmethod
     def _open(self, tenure: Tenure) -> Held: ...

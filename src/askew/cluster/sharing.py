@@ -3,13 +3,12 @@
 import logging
 import threading
 import time
-import zlib
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar
 
 from askew.cluster.board import Board
+from askew.cluster.homes import Kind, homes_of
 from askew.cluster.postgres import Postgres
 from askew.errors import AskewError, Unavailable
 from askew.runtime.service import Service
@@ -74,13 +73,12 @@ class Sharing(Generic[Held]):
         self._kept_until: dict[str, float] = {}
         self._lock = threading.Lock()
 
-    def balance(self, pools: Mapping[str, str]) -> None:
-        """`pools` names each piece's pool. Each pool is spread by itself, in runs of neighbours."""
+    def balance(self, pools: Mapping[str, Kind]) -> None:
         with self._lock:
             self._drop_lost()
             self._board.require_fresh()
             me, workers = self._board.id, self._board.workers()
-            homes = self._homes(pools, workers)
+            homes = homes_of(pools, workers)
             self.faults = {key: fault for key, fault in self.faults.items() if key in pools}
             for key, home in homes.items():
                 self._take_if_free(key, workers, is_home=home == me)
@@ -97,17 +95,6 @@ class Sharing(Generic[Held]):
                     self._release(key)
             for key in list(self.held):
                 self._drop(key)
-
-    def _homes(self, pools: Mapping[str, str], workers: Sequence[str]) -> dict[str, str]:
-        by_pool, homes = defaultdict(list), {}
-        for key, pool in pools.items():
-            by_pool[pool].append(key)
-        for pool, keys in by_pool.items():
-            # So that small pools do not all begin with the same replica.
-            first = zlib.crc32(pool.encode())
-            for place, key in enumerate(keys):
-                homes[key] = workers[(first + place * len(workers) // len(keys)) % len(workers)]
-        return homes
 
     def _take_if_free(self, key: str, workers: Sequence[str], *, is_home: bool) -> None:
         owner, now = self._board.lease(key)[1].owner, time.monotonic()

@@ -37,12 +37,6 @@ class Planner:
         self._is_owed_backlog: dict[str, bool] = {}
         self.has_rules = False
 
-    def pools(self) -> dict[str, str]:
-        """Neighbours read the same partitions, so that a replica reads few. Shards are spread, as they are large."""
-        units = units_in(self._board.leases())
-        order = sorted(units, key=lambda key: (list(units[key].partitions), key))
-        return {key: units[key].name if units[key].shards > 1 else "" for key in order}
-
     def sync(self) -> None:
         commons, held = self._commons, self._held()
         own = {key: unit.deployer.report() for key, unit in held.items()}

@@ -7,6 +7,7 @@ from typing import Any
 
 from askew.cluster.board import LOOK_SECONDS, Board
 from askew.cluster.forwarding import Remotes
+from askew.cluster.homes import Kind
 from askew.cluster.jetstream import Objects
 from askew.cluster.partitions import offset_at
 from askew.cluster.replica import Replica
@@ -139,8 +140,9 @@ class DetectorReplica(Replica[Unit]):
     def _after_balancing(self) -> None:
         self._lanes.open_needed()
 
-    def _pools(self) -> dict[str, str]:
-        return self._planner.pools()
+    def _pools(self) -> dict[str, Kind]:
+        """Shards are large, so those of each name are spread by themselves."""
+        return {key: Kind(one.name * (one.shards > 1), tuple(one.partitions)) for key, one in self.units().items()}
 
     def _open(self, tenure: Tenure) -> Unit:
         return Unit(self._commons, tenure)

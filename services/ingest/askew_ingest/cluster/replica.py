@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
+from askew.cluster.homes import Kind
 from askew.cluster.jetstream import Stream
 from askew.cluster.leadership import Term
 from askew.cluster.replica import Replica
@@ -71,8 +72,8 @@ class IngestReplica(Replica[Partition]):
         )
         self.service.on_close(self.router.close)
 
-    def _pools(self) -> dict[str, str]:
-        return dict.fromkeys(self._streams, "")
+    def _pools(self) -> dict[str, Kind]:
+        return dict.fromkeys(self._streams, Kind())
 
     def _open(self, tenure: Tenure) -> Partition:
         with ExitStack() as on_failure:
