@@ -1,5 +1,6 @@
 """The start of the detector service."""
 
+import threading
 from functools import partial
 from typing import Any
 
@@ -61,8 +62,17 @@ def _embedded(service: Service) -> Detector:
     believed = scores.retention_clock().for_expiring
     upkeep = Upkeep(pipeline, scores, settings.score_retention, believed)
 
+    # Each needs much memory for a moment, so they take turns.
+    turn = threading.Lock()
+
+    def tidy_scores() -> bool:
+        with turn:
+            return scores.tidy()
+
     def keep_up() -> None:
-        if upkeep.checkpoint_if_due() is not None:
+        with turn:
+            offset = upkeep.checkpoint_if_due()
+        if offset is not None:
             now = pipeline.engine.now
             for store in (findings, unheard):
                 store.expire(believed(now) - settings.finding_retention, now)
@@ -75,5 +85,5 @@ def _embedded(service: Service) -> Detector:
     service.on_close(ingest.close)
     service.repeat(deployer.sync, wake=modeler.close)
     service.repeat(keep_up, pause=0.2)
-    service.repeat(lambda: tidy([scores.tidy], service.stopping))
+    service.repeat(lambda: tidy([tidy_scores], service.stopping))
     return detector
