@@ -9,7 +9,6 @@ from functools import partial
 
 import pytest
 import sqlalchemy as sa
-from sqlite_utils.db import NotFoundError
 
 from askew.cluster.board import Board
 from askew.cluster.jetstream import LARGEST_PAYLOAD, JetStream, Objects, Stream
@@ -17,7 +16,7 @@ from askew.cluster.postgres import Postgres
 from askew.cluster.sharing import Tenure
 from askew.data.time import parse_duration
 from askew.demo.receivers import LOOPBACK, free_ports
-from askew.errors import AskewError, InvalidInput, LostPlace, TooNew, Unavailable
+from askew.errors import InvalidInput, LostPlace, TooNew, Unavailable
 from askew.runtime.database import Database, Serial
 from askew.training.dask_executor import DaskExecutor
 from askew.training.executor import LocalExecutor
@@ -167,8 +166,7 @@ def test_checkpoints_keep_the_last_state_what_came_after_it_and_the_versions_of_
     assert (store.version("b"), store.version("c")) == (large, b"3")
     # The embedded form also keeps the checkpoint before the last.
     store.save(running("b", activation=2))
-    with pytest.raises((KeyError, NotFoundError, AskewError)):
-        store.version("a")
+    assert store.version("a") == b""
 
 
 def test_a_former_owner_can_commit_no_checkpoint_and_write_no_row(jetstream, postgres):

@@ -3,13 +3,21 @@
 import numpy as np
 import pytest
 
+from askew.data.events import Events
+from askew.data.time import SECOND
+from askew.engine import Engine
 from askew.errors import InvalidInput
+from askew.rules.rule import Rule
 from askew.runtime.cluster_settings import cluster_from_environment
+from askew.specs.load import load_config
 from askew.v1.cluster_pb2 import Lease, UnitRecord
 from askew.v1.ingest_pb2 import LogEntry
+from askew.v1.rule_pb2 import RuleDeployment
+from askew.windows import Batch
 from askew.windows.shard import Shard
 from askew_detector.cluster.lanes import merged
 from askew_detector.cluster.leases import key_of, units_in
+from tests.cluster.workload import CONFIG, Workload
 
 
 def test_shards_part_the_groups_evenly_and_a_split_moves_none_sideways():
@@ -57,3 +65,34 @@ def test_a_wrong_setting_is_named(monkeypatch, variable, value, words):
         monkeypatch.setenv(name, text)
     with pytest.raises(InvalidInput, match=words):
         cluster_from_environment()
+
+
+@pytest.mark.parametrize("cooldown", [0, 90])
+def test_a_rule_that_is_split_at_any_moment_makes_the_matches_of_the_whole(tmp_path, cooldown):
+    (path := tmp_path / "askew.yml").write_text(CONFIG)
+    spec = next(rule for rule in load_config(path).rules if rule.name == "takeover")
+    spec.cooldown.FromSeconds(cooldown)
+    story, deployment = Workload(), RuleDeployment(spec=spec, version=1)
+
+    def running(shard=None, saved=None):
+        engine, rule = Engine(shard=shard), Rule(deployment)
+        if saved:
+            rule.load(saved)
+        engine.change_rules([rule])
+        return engine
+
+    def step(engine, window):
+        frame, until = story.events(window), int(story.time(window + 1).timestamp()) * SECOND
+        events = Events.of(frame["timestamp"].dt.epoch("ns").to_numpy(), frame.drop("timestamp").get_columns())
+        batch = Batch(until, complete_until=until, streams={"logins": events}, complete_streams=["logins"])
+        return [finding.id for finding in engine.step(batch, print)]
+
+    whole, parts = running(), [running()]
+    for window in range(400, 460):
+        if window in (417, 433):
+            count, saved = 2 * len(parts), [part.rules["takeover"].save() for part in parts]
+            parts = [running(Shard("takeover", one, count), saved[one % len(saved)]) for one in range(count)]
+            for part in parts:
+                part.confine(0, count // 2)
+        assert sorted(id for part in parts for id in step(part, window)) == sorted(step(whole, window))
+    assert whole.rules["takeover"].tally.counts["matches"] > 50

@@ -37,7 +37,7 @@ def test_an_old_data_folder_opens_and_goes_on(stack, slack, archive, later):
     opened, _, resolved, match = client.findings()
     assert (resolved.kind, resolved.incident) == ("resolved", opened.incident)
     assert (match.kind, match.labels) == ("match", {"user": "bob"})
-    eventually(lambda: client.alert(resolved.id).deliveries[0].findings_told == 2 and "bob" in str(slack.messages))
+    eventually(lambda: "bob" in str(slack.messages) and client.alert(resolved.id).deliveries[0].findings_told == 2)
     assert "user=ann" not in str(slack.messages)
     assert client.promote("cpu", 2).version == 2
     assert not stack.detector_status().warnings

@@ -95,7 +95,9 @@ class Engine:
             self.monitors[name].confine(keeps_counts=not is_new)
         for rule in self.rule_versions:
             if rule.spec.name == name:
-                rule.begin_warming(offset, self.now)
+                # Otherwise the others' actors stay until they expire, and their matches are dropped.
+                if not rule.plan.has_chains:
+                    rule.begin_warming(offset, self.now)
                 if is_new:
                     rule.tally.keep_shared()
         if is_new and name in self.rule_companions:

@@ -73,6 +73,12 @@ class Plan:
         return bool(self.spec.by) and not self.program.stats["of_all"].any()
 
     @property
+    def has_chains(self) -> bool:
+        """Whether one match bears on the next, so that no stretch of history is sure to give its state back."""
+        settings = self.program.settings[0]
+        return bool(settings["span"] or settings["cooldown"])
+
+    @property
     def horizon(self) -> int:
         """How far back events can bear on what happens next."""
         settings = self.program.settings[0]

@@ -119,7 +119,7 @@ class Rule:
         progress.warms_again |= any(stream in self._clocks for stream in batch.backfilled_streams)
         if progress.warms_again and not (self.is_warming and batch.now - progress.held_since >= _LONGEST_HOLD):
             self.begin_warming(batch.offset, batch.now)
-        return Matches(self.deployment, list(self.plan.measures), columns) if columns else None, notices
+        return self._own(Matches(self.deployment, list(self.plan.measures), columns)) if columns else None, notices
 
     def clear_out(self) -> None:
         self._matcher.clear_out(np.empty(0, np.int64))
@@ -153,6 +153,13 @@ class Rule:
         self._matcher.load(saved)
         for number, clock in enumerate(self._clocks.values()):
             clock.load(f"clock{number}", saved)
+
+    def _own(self, matches: Matches) -> Matches | None:
+        shard, plan = self.plan.shard, self.plan
+        if shard and plan.has_chains and plan.is_divisible and not (own := shard.has(matches.actors())).all():
+            self.tally.counts["matches"] -= int(np.count_nonzero(~own))
+            return matches[own] or None
+        return matches
 
     def _judge(self) -> dict[str, Array] | None:
         journal, most, progress = self._matcher.journal, self.spec.max_waiting, self.progress

@@ -36,7 +36,8 @@ class LeasedCheckpoints:
         return Checkpoint.FromString(self._objects.get(name)) if name else None, self._activations_after(0)
 
     def version(self, sha256: str) -> bytes:
-        return self._objects.get(self._tenure.lease.unit.versions[sha256])
+        name = self._tenure.lease.unit.versions.get(sha256)
+        return self._objects.get(name) if name else b""
 
     def keep(self, versions: Mapping[str, bytes]) -> None:
         known = self._tenure.lease.unit.versions
