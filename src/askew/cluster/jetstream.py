@@ -88,13 +88,15 @@ class JetStream:
         async def end() -> None:
             with suppress(Exception):
                 await asyncio.wait_for(self._client.close(), 1)
-            others = asyncio.all_tasks() - {asyncio.current_task()}
-            for task in others:
-                task.cancel()
-            await asyncio.wait(others, timeout=1) if others else None
+            # The client swallows a cancellation that comes while it connects.
+            while others := asyncio.all_tasks() - {asyncio.current_task()}:
+                for task in others:
+                    task.cancel()
+                await asyncio.wait(others, timeout=0.1)
 
         self._closing.set()
-        asyncio.run_coroutine_threadsafe(end(), self._loop).result()
+        with suppress(TimeoutError):
+            asyncio.run_coroutine_threadsafe(end(), self._loop).result(3)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
 
