@@ -11,9 +11,11 @@ import pytest
 import sqlalchemy as sa
 
 from askew.cluster.board import Board
-from askew.cluster.jetstream import LARGEST_PAYLOAD, JetStream, Objects, Stream
+from askew.cluster.jetstream import LARGEST_PAYLOAD, JetStream
+from askew.cluster.objects import Objects
 from askew.cluster.postgres import Postgres
 from askew.cluster.sharing import Tenure
+from askew.cluster.streams import Stream
 from askew.data.time import parse_duration
 from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import InvalidInput, LostPlace, TooNew, Unavailable

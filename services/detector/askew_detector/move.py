@@ -6,8 +6,9 @@ from contextlib import closing
 import sqlalchemy as sa
 
 from askew.cluster.board import Board
-from askew.cluster.jetstream import JetStream, Objects
+from askew.cluster.jetstream import JetStream
 from askew.cluster.moving import copy_store, run_move
+from askew.cluster.objects import Objects
 from askew.cluster.postgres import Postgres
 from askew.errors import AskewError, InvalidInput, Unavailable
 from askew.runtime.database import Database

@@ -28,7 +28,7 @@ from askew_detector.chunks import CHUNKS, LATEST, ROOT, Node
 from askew_detector.sheets import WRITTEN, Sheet, hashes_of, text_of
 
 MIGRATIONS: list[Migration] = [chunks.TABLES.create_all, DAMAGE.create, CLOCK.create]
-MOST_WAITING_ROWS = 400_000
+MOST_WAITING_ROWS = 600_000
 _PLACES_PER_ENTRY = 1 << 22
 _ROWS_PER_CHUNK = 1 << 18
 ROWS_PER_REPLY = 20_000

@@ -5,7 +5,8 @@ import time
 import uuid
 from dataclasses import dataclass
 
-from askew.cluster.jetstream import JetStream, Keys
+from askew.cluster.jetstream import JetStream
+from askew.cluster.keys import Keys
 from askew.errors import Unavailable
 from askew.v1.cluster_pb2 import Heartbeat, Lease
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from askew.cluster.jetstream import Objects
+from askew.cluster.objects import Objects
 from askew.cluster.sharing import Tenure
 from askew.v1.cluster_pb2 import Lease, UnitRecord
 from askew.v1.storage_pb2 import Activation, Checkpoint

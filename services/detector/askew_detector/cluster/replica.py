@@ -8,7 +8,7 @@ from typing import Any
 from askew.cluster.board import LOOK_SECONDS, Board
 from askew.cluster.forwarding import Remotes
 from askew.cluster.homes import Kind
-from askew.cluster.jetstream import Objects
+from askew.cluster.objects import Objects
 from askew.cluster.partitions import offset_at
 from askew.cluster.replica import Replica
 from askew.cluster.sharing import Tenure

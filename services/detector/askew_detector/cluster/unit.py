@@ -9,8 +9,9 @@ from functools import partial
 from typing import TypeVar
 
 from askew.cluster.board import Board
-from askew.cluster.jetstream import LostObject, Objects
+from askew.cluster.jetstream import LostObject
 from askew.cluster.leadership import Term
+from askew.cluster.objects import Objects
 from askew.cluster.partitions import offset_at
 from askew.cluster.postgres import Postgres
 from askew.cluster.sharing import Tenure

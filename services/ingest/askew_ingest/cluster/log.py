@@ -7,8 +7,9 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
-from askew.cluster.jetstream import LARGEST_PAYLOAD, Stream
+from askew.cluster.jetstream import LARGEST_PAYLOAD
 from askew.cluster.partitions import offset_at
+from askew.cluster.streams import Stream
 from askew.errors import Unavailable
 from askew_ingest.log import Entry, Log
 

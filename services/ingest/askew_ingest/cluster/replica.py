@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import grpc
 
 from askew.cluster.homes import Kind
-from askew.cluster.jetstream import Stream
 from askew.cluster.leadership import Term
 from askew.cluster.replica import Replica
 from askew.cluster.sharing import Tenure
+from askew.cluster.streams import Stream
 from askew.runtime.cluster_settings import Cluster
 from askew.runtime.database import Database
 from askew.runtime.service import Service
