@@ -67,3 +67,10 @@ def test_it_survives_a_restart_and_hands_its_incident_to_the_first_version():
     timeline = play(watching, [200] * 5 + [100] * 3, PAST + 5)
     assert timeline == [(1, "opened"), (6, "escalated"), (13, "resolved")]
     assert len({finding.incident for finding in watching.findings}) == 1
+
+
+def test_incidents_that_a_fixed_limit_opens_do_not_widen_the_band_without_end():
+    values, watching = 50 + 5 * noise(900), Watching(by=["host"], above="90")
+    values[30::20] = 99
+    assert sum(kind == "opened" for _, kind in play(watching, values)) > 30
+    assert list(watching.scores.values())[-1]["upper_bound"] < 1000

@@ -61,7 +61,9 @@ def judge_online(policy: Record, baseline: Record, value: float, verdict: Record
 def learn_online(baseline: Record, value: float, change: int, anomalous: bool) -> None:
     """An anomaly teaches nothing. Once over, its incident doubles the band, in case it is a daily event."""
     if change >= RECOVERED:
-        baseline.largest = max(2 * baseline.largest, baseline.peak * _PEAK_SHARE * (change == RECOVERED))
+        # A fixed limit opens incidents inside the band too, and those would double it without end.
+        if baseline.peak > baseline.largest:
+            baseline.largest = max(2 * baseline.largest, baseline.peak * _PEAK_SHARE * (change == RECOVERED))
         baseline.peak, baseline.later, baseline.since = 0.0, 0.0, 0
     if change == NEW_NORMAL or baseline.count == 0:
         baseline.level, baseline.largest = value, baseline.largest * (baseline.count > 0)
