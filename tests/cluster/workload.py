@@ -12,7 +12,8 @@ from tests.support.stack import Story
 PARTITIONS, HOSTS, USERS = 3, 24, 60
 # It lets a monitor of all hosts be split, and a rule of all users, and nothing smaller.
 SHARD_GROUPS = 8
-_CLOSED = "window: 10s, close: writer, idle: 1h"
+# No monitor trains by itself, as the moment of that would differ from run to run.
+_CLOSED = "window: 10s, close: writer, idle: 1h, min_history: 28d"
 CONFIG = f"""
 monitors:
   - {{name: cpu, metric: cpu_usage, by: [host], drivers: [openCount], {_CLOSED}}}
