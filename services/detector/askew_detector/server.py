@@ -71,8 +71,8 @@ def _embedded(service: Service) -> Detector:
 
     def keep_up() -> None:
         with turn:
-            offset = upkeep.checkpoint_if_due()
-        if offset is not None:
+            was_due = upkeep.checkpoint_if_due()
+        if was_due:
             now = pipeline.engine.now
             for store in (findings, unheard):
                 store.expire(believed(now) - settings.finding_retention, now)

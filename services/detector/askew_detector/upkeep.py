@@ -22,18 +22,18 @@ class Upkeep:
         self._pipeline, self._scores, self._retention = pipeline, scores, retention
         self._checkpointed_at = time.monotonic()
 
-    def checkpoint_if_due(self) -> int | None:
-        """Return the offset of the checkpoint, if it made one."""
+    def checkpoint_if_due(self) -> bool:
+        """Say whether it made one."""
         pipeline = self._pipeline
         if self._scores.waiting_rows >= _FLUSH_ROWS:
             self._scores.flush(pipeline.position, pipeline.engine.now)
         if not pipeline.offset or time.monotonic() - self._checkpointed_at < CHECKPOINT_SECONDS:
-            return None
-        offset = pipeline.checkpoint()
+            return False
+        pipeline.checkpoint()
         self._checkpointed_at = time.monotonic()
         # By the log's time, so that a detector which catches up does not expire what it has only just made.
         self._scores.expire(self._believed(pipeline.engine.now) - self._retention, self._retention // 16)
-        return offset
+        return True
 
 
 def tidy(steps: Iterable[Callable[[], bool | None]], stopping: threading.Event) -> None:

@@ -26,10 +26,12 @@ _TRY_LOCK = "SELECT pg_try_advisory_lock(hashtextextended(%s, 1))"
 
 
 class Term(Service):
-    """A service within a service, which lasts as long as a claim. Its stores lie in PostgreSQL."""
+    """A service within a service. Its stores lie in PostgreSQL, and are written under a claim."""
 
-    def __init__(self, outer: Service, postgres: Postgres, claim: Claim, prefix: str = "") -> None:
-        super().__init__(outer.settings, claim.lost)
+    def __init__(
+        self, outer: Service, postgres: Postgres, claim: Claim, stopping: threading.Event, prefix: str = ""
+    ) -> None:
+        super().__init__(outer.settings, stopping)
         self._postgres, self._claim, self._prefix = postgres, claim, prefix
 
     def store(self, name: str) -> Place:
@@ -82,9 +84,8 @@ class Leadership:
 
     def _lead(self, session: psycopg.Connection[Any], set_ready: Callable[[bool], None]) -> None:
         claim = self._postgres.claim(self._name, self._postgres.next_epoch(self._name), self._address)
-        with Term(self._service, self._postgres, claim) as term:
-            # The claim outlasts an orderly stop, so that a message which is on its way out is recorded as sent.
-            term.stopping = threading.Event()
+        # The claim outlasts an orderly stop, so that a message which is on its way out is recorded as sent.
+        with Term(self._service, self._postgres, claim, threading.Event()) as term:
             term.repeat(partial(self._keep_lock, session, claim), pause=BEAT_SECONDS)
             try:
                 self.own = self._assemble(term)

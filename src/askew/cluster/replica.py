@@ -20,6 +20,7 @@ from askew.errors import Unavailable
 from askew.runtime.cluster_settings import Cluster
 from askew.runtime.service import Service
 from askew.runtime.settings import split_address
+from askew.v1.cluster_pb2 import ReplicaStatus
 
 Answer = TypeVar("Answer")
 
@@ -93,6 +94,10 @@ class Replica(ABC, Generic[Held]):
         self.board.require_fresh()
         with ThreadPoolExecutor() as threads:
             return list(threads.map(answer_of, set(self.board.replicas().values()) - {self.address}))
+
+    def statuses_of_others(self, ask: Callable[[Any], Answer], reply: Callable[..., Answer]) -> list[Answer]:
+        """One that does not answer is listed with the reason."""
+        return self.ask_others(ask, lambda address, why: reply(replicas=[ReplicaStatus(address=address, problem=why)]))
 
     def _own(self, key: str) -> Any:
         if (work := self.sharing.held.get(key)) and not work.term.stopping.is_set():

@@ -69,11 +69,10 @@ class DetectorReplica(Replica[Unit]):
         )
 
     def whole_status(self, request: pb.GetDetectorStatusRequest) -> pb.GetDetectorStatusResponse:
-        def absent(address: str, problem: str) -> pb.GetDetectorStatusResponse:
-            return pb.GetDetectorStatusResponse(replicas=[ReplicaStatus(address=address, problem=problem)])
-
         now, units = offset_at(self.postgres.now()), self.units().values()
-        others = self.ask_others(lambda other: other.GetDetectorStatus(request, None), absent)
+        others = self.statuses_of_others(
+            lambda other: other.GetDetectorStatus(request, None), pb.GetDetectorStatusResponse
+        )
         status = merging.status([self.own_status(request), *others])
         heard = {(one.name, one.shard, one.shards) for replica in status.replicas for one in replica.shards}
         for unit in units:

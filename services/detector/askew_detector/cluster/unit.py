@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from askew.cluster.board import Board
 from askew.cluster.jetstream import LostObject
-from askew.cluster.leadership import Term
 from askew.cluster.objects import Objects
 from askew.cluster.partitions import offset_at
 from askew.cluster.postgres import Postgres
@@ -64,7 +63,7 @@ class Unit:
     def __init__(self, commons: Commons, tenure: Tenure) -> None:
         self._commons, self._tenure, record = commons, tenure, tenure.lease.unit
         self.name, self.shard, self.shards = record.name, record.shard, record.shards
-        self.term = Term(commons.service, commons.postgres, tenure.claim)
+        self.term = Service(commons.service.settings, tenure.lost)
         stores = {
             name: database.through(commons.postgres.store(name, tenure.claim, in_turn=name != "scores"))
             for name, database in commons.databases.items()

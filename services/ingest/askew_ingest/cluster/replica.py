@@ -77,7 +77,7 @@ class IngestReplica(Replica[Partition]):
 
     def _open(self, tenure: Tenure) -> Partition:
         with ExitStack() as on_failure:
-            term = Term(self.service, self.postgres, tenure.claim, f"partition{tenure.key}_")
+            term = Term(self.service, self.postgres, tenure.claim, tenure.lost, f"partition{tenure.key}_")
             on_failure.callback(term.close)
             log = JetStreamLog(self._streams[tenure.key], int(tenure.key), self.postgres.now(), tenure.lost.set)
             term.on_close(log.close)
@@ -97,10 +97,7 @@ class IngestReplica(Replica[Partition]):
             self.owner_of(partition)
 
     def _statuses(self, request: pb.GetIngestStatusRequest, context: grpc.ServicerContext | None) -> list[Any]:
-        def absent(address: str, problem: str) -> pb.GetIngestStatusResponse:
-            return pb.GetIngestStatusResponse(replicas=[ReplicaStatus(address=address, problem=problem)])
-
-        others = self.ask_others(lambda other: other.GetIngestStatus(request, None), absent)
+        others = self.statuses_of_others(lambda other: other.GetIngestStatus(request, None), pb.GetIngestStatusResponse)
         return [self.own_status(request), *others]
 
     def _describe(self, key: str) -> str:
