@@ -90,6 +90,15 @@ def test_the_stream_of_findings_outlives_a_restart_and_resumes_from_a_cursor(sta
     assert [finding.id for finding in stack.client.findings(since=story.time(470))] == [resolved.id]
 
 
+def test_a_brief_status_does_not_wait_for_scoring(stack, story):
+    stack.catch_up()
+    with stack.servicers["detector"].pipeline.lock:
+        brief = stack.detector_status(brief=True)
+    whole = stack.detector_status()
+    assert (len(brief.monitors), len(whole.monitors)) == (0, 1)
+    assert 0 < brief.offset <= whole.offset
+
+
 def test_score_says_what_is_expected_for_given_drivers(stack, story):
     judgement = stack.client.score("cpu", {"host": "web-a"}, drivers={"openCount": 300}, value=80)
     assert judgement.expected == pytest.approx(38, abs=1)

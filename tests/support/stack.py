@@ -79,15 +79,15 @@ class Stack(ExitStack):
     def ingest_status(self):
         return self.call("ingest", "GetIngestStatus", GetIngestStatusRequest())
 
-    def detector_status(self):
-        return self.call("detector", "GetDetectorStatus", GetDetectorStatusRequest())
+    def detector_status(self, brief=False):
+        return self.call("detector", "GetDetectorStatus", GetDetectorStatusRequest(brief=brief))
 
     def monitor(self):
         return self.call("modeler", "ListMonitors", ListMonitorsRequest()).monitors[0]
 
     def catch_up(self):
         offset = self.ingest_status().last_offset
-        eventually(lambda: self.detector_status().offset >= offset)
+        eventually(lambda: self.detector_status(brief=True).offset >= offset)
 
     def samples(self, metric, **options):
         return pl.concat(self.client.read_samples(metric, **options))

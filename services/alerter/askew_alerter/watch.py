@@ -107,7 +107,8 @@ class Watch:
         yield from _storage(peer, status.warnings)
 
     def _detector(self, peer: Peer) -> Troubles:
-        status = DetectorServiceStub(peer.channel).GetDetectorStatus(GetDetectorStatusRequest(), timeout=_CALL_SECONDS)
+        request = GetDetectorStatusRequest(brief=True)
+        status = DetectorServiceStub(peer.channel).GetDetectorStatus(request, timeout=_CALL_SECONDS)
         lag = self._store.clock() - status.arrival_time.ToNanoseconds()
         if status.problem:
             yield ("detector", ""), f"The detector is not judging. {status.problem}"

@@ -120,6 +120,8 @@ class Pipeline:
         self._restore_rules(saved.rules)
         if shard and shard.count > max(saved.shards, 1):
             self.engine.confine(self.offset, max(saved.shards, 1))
+        # The last offset whose findings are stored, and its time. Reading it needs no lock.
+        self.progress = self.offset, self.engine.now
         self.has_cold_rules = threading.Event()
         self._to_repeat = deque(activations)
         # The last run's results reach this far. A version that took effect sooner could contradict them.
@@ -320,6 +322,7 @@ class Pipeline:
         if self._unstored_unheard:
             self._unheard.add(self._unstored_unheard, self.offset, self.engine.now)
             self._unstored_unheard = []
+        self.progress = self.offset, self.engine.now
 
 
 def _versions_of(monitor: Monitor) -> MonitorCheckpoint:

@@ -74,16 +74,16 @@ class Detector(FindingCalls, DetectorServiceServicer):
     def GetDetectorStatus(
         self, request: pb.GetDetectorStatusRequest, context: grpc.ServicerContext
     ) -> pb.GetDetectorStatusResponse:
-        warnings = self._warnings() + self._scores.damage.warnings()
-        with self.pipeline.lock:
-            return pb.GetDetectorStatusResponse(
-                offset=self.pipeline.offset,
-                arrival_time=stamp(self.pipeline.engine.now),
-                monitors=self.pipeline.engine.monitor_statuses(),
-                rules=[rule.status() for rule in self.pipeline.engine.rules.values()],
-                problem=self._problem(),
-                warnings=warnings,
-            )
+        pipeline, status = self.pipeline, pb.GetDetectorStatusResponse(problem=self._problem())
+        status.warnings.extend(self._warnings() + self._scores.damage.warnings())
+        offset, now = pipeline.progress
+        if not request.brief:
+            with pipeline.lock:
+                offset, now = pipeline.progress
+                status.monitors.extend(pipeline.engine.monitor_statuses())
+                status.rules.extend(rule.status() for rule in pipeline.engine.rules.values())
+        status.MergeFrom(pb.GetDetectorStatusResponse(offset=offset, arrival_time=stamp(now)))
+        return status
 
     def ReportShards(self, request: pb.ReportShardsRequest, context: grpc.ServicerContext) -> pb.ReportShardsResponse:
         return pb.ReportShardsResponse()

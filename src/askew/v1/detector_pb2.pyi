@@ -793,12 +793,17 @@ Global___OpenIncident: _TypeAlias = OpenIncident  # noqa: Y015
 class GetDetectorStatusRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    BRIEF_FIELD_NUMBER: _builtins.int
+    brief: _builtins.bool
+    """Leave out `monitors` and `rules`. The call then neither waits for scoring nor holds it up, so poll with this."""
     def __init__(
         self,
+        *,
+        brief: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -816,7 +821,7 @@ class GetDetectorStatusResponse(_message.Message):
     REPLICAS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     offset: _builtins.int
-    """The last log entry that has been judged."""
+    """The last log entry that has been judged, and whose findings are stored."""
     problem: _builtins.str
     """Why it is not following the log. Empty when it is."""
     @_builtins.property

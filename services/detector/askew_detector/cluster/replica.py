@@ -61,7 +61,7 @@ class DetectorReplica(Replica[Unit]):
             part = pb.GetDetectorStatusResponse(offset=status.offset, arrival_time=status.arrival_time)
             part.monitors.extend(one for one in status.monitors if one.name == unit.name)
             part.rules.extend(one for one in status.rules if one.name == unit.name)
-            for version in (*(one.version for one in part.monitors), *(one.version for one in part.rules)):
+            if (version := unit.version) is not None:
                 own.shards.add(name=unit.name, shard=unit.shard, shards=unit.shards, version=version)
                 parts.append(part)
         return merging.status(

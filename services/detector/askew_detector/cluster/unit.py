@@ -102,6 +102,14 @@ class Unit:
     def offset(self) -> int:
         return self.pipeline.offset
 
+    @property
+    def version(self) -> int | None:
+        """The one in force, unless it runs nothing."""
+        if monitor := self.pipeline.engine.monitors.get(self.name):
+            return monitor.judges[-1].deployment.version
+        rule = self.pipeline.engine.rules.get(self.name)
+        return rule.deployment.version if rule else None
+
     def take(self, arrival: LaneArrival) -> None:
         try:
             self.pipeline.take(arrival)
