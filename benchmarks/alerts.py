@@ -20,7 +20,8 @@ import psutil
 
 from askew.client import Client
 from askew.data.time import MILLISECOND, SECOND, stamp
-from askew.demo.receivers import LOOPBACK, MailInbox, SlackInbox, free_ports
+from askew.demo.receivers import MailInbox, SlackInbox
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.rpc import Server
 from askew.runtime.settings import address_of
 from askew.v1 import finding_pb2 as pb

@@ -17,7 +17,7 @@ import psutil
 from askew.client import Client
 from askew.data.tables import time_column
 from askew.data.time import SECOND, to_datetime
-from askew.demo.receivers import LOOPBACK, free_ports
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.settings import CONSOLE, PORT_COUNT, address_of
 from askew.runtime.web import WebPeer
 from askew.v1.detector_pb2 import GetDetectorStatusRequest

@@ -21,8 +21,8 @@ import psutil
 from askew.client import Client
 from askew.data.tables import time_column
 from askew.data.time import MILLISECOND, to_datetime
-from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import Unavailable
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.settings import PORT_COUNT, SERVICES, address_of
 from benchmarks.fleet import Fleet
 from benchmarks.memory import _megabytes

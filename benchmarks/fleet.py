@@ -15,8 +15,8 @@ from askew.client import Client
 from askew.data.samples import Samples
 from askew.data.tables import time_column
 from askew.data.time import SECOND
-from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import Unavailable
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.settings import PORT_COUNT
 from askew.v1.detector_pb2 import GetDetectorStatusRequest
 from askew.v1.ingest_pb2 import GetIngestStatusRequest, WriteSamplesRequest

@@ -9,7 +9,7 @@ import time
 
 import polars as pl
 
-from askew.data.files import write_table
+from askew.data.saving import write_table
 from benchmarks.fleet import Load, cpu_seconds, running_fleet
 
 SERIES = 10_000

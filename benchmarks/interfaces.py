@@ -10,8 +10,8 @@ from statistics import median
 import httpx
 import polars as pl
 
-from askew.data.files import write_table
 from askew.data.samples import Samples
+from askew.data.saving import write_table
 from askew.runtime.settings import http_address
 from benchmarks.fleet import Load, running_fleet
 

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from askew.data.wire import varint
-from askew.demo.receivers import LOOPBACK, free_ports
+from askew.runtime.ports import LOOPBACK, free_ports
 from benchmarks.fleet import cpu_seconds, wait_for
 
 PROGRAM = shutil.which("victoria-metrics")

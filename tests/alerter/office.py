@@ -4,7 +4,7 @@ import hashlib
 
 from askew.client.alert_results import Alert
 from askew.data.time import SECOND, parse_duration, stamp
-from askew.demo.receivers import LOOPBACK, free_ports
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.specs.load import load_config
 from askew.v1 import alerter_pb2 as pb
 from askew.v1 import finding_pb2

@@ -7,7 +7,8 @@ import re
 from urllib.parse import parse_qsl
 
 from askew.data.time import MINUTE, SECOND
-from askew.demo.receivers import LOOPBACK, MailInbox, WebInbox, fits_slack
+from askew.demo.receivers import MailInbox, WebInbox, fits_slack
+from askew.runtime.ports import LOOPBACK
 
 # Is in every URL, token and key, and must be in nothing that Askew shows.
 SECRET = "T0PSECRET"

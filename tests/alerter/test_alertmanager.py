@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from askew.data.time import MINUTE, SECOND, parse_time
-from askew.demo.receivers import LOOPBACK, free_ports
+from askew.runtime.ports import LOOPBACK, free_ports
 from tests.alerter.office import finding, incident_of
 from tests.alerter.stand_ins import Alertmanager, Apprise
 from tests.support.stack import eventually

@@ -7,8 +7,8 @@ from email.utils import formatdate
 import pytest
 
 from askew.data.time import SECOND
-from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import NotReady
+from askew.runtime.ports import LOOPBACK, free_ports
 from tests.alerter import stand_ins
 from tests.alerter.office import finding, incident_of
 from tests.alerter.stand_ins import SECRET

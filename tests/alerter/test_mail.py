@@ -6,7 +6,7 @@ import pytest
 import trustme
 from aiosmtpd.smtp import AuthResult
 
-from askew.demo.receivers import LOOPBACK
+from askew.runtime.ports import LOOPBACK
 from tests.alerter.office import finding
 from tests.alerter.stand_ins import SECRET, Slack, Smtp
 

@@ -11,8 +11,8 @@ from nats.js import JetStreamContext
 from askew.cli.status import report
 from askew.client import Client, RefusedRowsWarning
 from askew.data.time import HOUR
-from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import InvalidInput, Unavailable
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.settings import SERVICES
 from askew.v1.detector_pb2 import DrawGroupsRequest, GroupLabels, RankGroupsRequest
 from tests.cluster import workload

@@ -17,9 +17,9 @@ from askew.cluster.postgres import Postgres
 from askew.cluster.sharing import Tenure
 from askew.cluster.streams import Stream
 from askew.data.time import parse_duration
-from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import InvalidInput, LostPlace, TooNew, Unavailable
 from askew.runtime.database import Database, Serial
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.training.dask_executor import DaskExecutor
 from askew.training.executor import LocalExecutor
 from askew.v1.cluster_pb2 import Lease, UnitRecord

@@ -15,7 +15,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from askew.data.time import parse_time
-from askew.demo.receivers import LOOPBACK
+from askew.runtime.ports import LOOPBACK
 from askew.runtime.settings import CONSOLE, SERVICES, address_of, split_address
 from askew.training.executor import LocalExecutor
 from askew.v1.alerter_pb2 import ALERT_STATE_MATCH, RankAlertsRequest

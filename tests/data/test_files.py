@@ -10,8 +10,10 @@ import pytest
 
 from askew.data.cells import to_labels, to_numbers, to_times
 from askew.data.columns import Choices, sample_roles
-from askew.data.files import READABLE, check_writable, read_table, write_table
+from askew.data.files import READABLE
+from askew.data.saving import check_writable, write_table
 from askew.errors import InvalidInput, Unavailable
+from tests.support.tables import read_table
 
 CLEAN = "date,value,host\n2026-03-01,1,007\n2026-03-02,,b\n2026-03-03,3,\n"
 CELLS = {"date": ["2026-03-01", "2026-03-02", "2026-03-03"], "value": ["1", None, "3"], "host": ["007", "b", None]}

@@ -11,12 +11,14 @@ import pytest
 
 from askew.data import lines, sorting
 from askew.data.columns import Choices
-from askew.data.files import Table, read_table, write_table
+from askew.data.files import TableSource
 from askew.data.intake import Intake
+from askew.data.saving import write_table
 from askew.data.stacking import joined
 from askew.data.time import HOUR, MINUTE, SECOND, parse_time
 from askew.errors import InvalidInput
 from tests.data.test_files import CELLS, SAVED
+from tests.support.tables import read_table
 
 BERLIN = "Europe/Berlin"
 EPOCH = 1_773_497_104
@@ -28,7 +30,7 @@ def take(request, tmp_path, monkeypatch):
 
     def take(content, kind="samples", name="a.csv", decimal=None, **choices):
         (tmp_path / name).write_bytes(content.encode())
-        intake = Intake(Table(tmp_path / name, decimal=decimal), Choices(**choices))
+        intake = Intake(TableSource(tmp_path / name, decimal=decimal), Choices(**choices))
         pieces, rows = zip(*getattr(intake, kind)(), strict=True)
         return joined(pieces)[np.concatenate(rows).argsort(kind="stable")]
 
@@ -137,7 +139,7 @@ def test_the_repeated_hour_may_span_pieces(take, step, layout):
 def test_times_that_many_rows_share_are_refused_at_their_own_row(tmp_path):
     (tmp_path / "a.csv").write_text(table(["2026-03-14"] * 3000 + ["", "2026-03-15", "soon"]))
     with pytest.raises(InvalidInput, match="row 3003: 'soon'"):
-        list(Intake(Table(tmp_path / "a.csv"), Choices()).samples())
+        list(Intake(TableSource(tmp_path / "a.csv"), Choices()).samples())
 
 
 def test_a_column_that_begins_late_gets_the_role_that_it_would_have_had(take):
@@ -157,8 +159,8 @@ def test_a_column_that_begins_late_gets_the_role_that_it_would_have_had(take):
 def test_a_measurement_with_few_digits_is_not_taken_for_a_label(tmp_path):
     (tmp_path / "a.csv").write_text("time,cpu,disk\n" + "".join(f"{EPOCH + at},1,{at % 50}\n" for at in range(500)))
     with pytest.raises(InvalidInput, match="--id disk"):
-        list(Intake(Table(tmp_path / "a.csv"), Choices(value=["cpu"])).samples())
-    ((samples, _),) = Intake(Table(tmp_path / "a.csv"), Choices(id=["disk"])).samples()
+        list(Intake(TableSource(tmp_path / "a.csv"), Choices(value=["cpu"])).samples())
+    ((samples, _),) = Intake(TableSource(tmp_path / "a.csv"), Choices(id=["disk"])).samples()
     assert samples["disk"].n_unique() == 50
 
 

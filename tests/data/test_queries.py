@@ -5,11 +5,12 @@ import pytest
 
 from askew.data import queries
 from askew.data.cells import to_times
-from askew.data.files import Table, read_table
+from askew.data.files import TableSource
 from askew.data.time import MINUTE, parse_time
-from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import AskewError, InvalidInput, Unavailable
+from askew.runtime.ports import LOOPBACK, free_ports
 from tests.support.backends import Backends
+from tests.support.tables import read_table
 
 
 @pytest.fixture
@@ -63,7 +64,7 @@ def test_no_message_holds_the_password(url, kind, message):
     url = url.format(address=f"{LOOPBACK}:{free_ports(1)}")
     with pytest.raises(kind, match=message) as caught:
         read_table("sql:SELECT 1", database=url)
-    assert "hunter2" not in f"{caught.value} {Table('sql:SELECT 1', database=url)}"
+    assert "hunter2" not in f"{caught.value} {TableSource('sql:SELECT 1', database=url)}"
 
 
 def test_a_url_in_place_of_a_file_is_not_repeated():

@@ -5,9 +5,9 @@ import xlsxwriter
 
 from askew.data.cells import to_labels, to_numbers, to_times
 from askew.data.columns import time_cells, time_columns_of
-from askew.data.files import read_table
 from askew.data.time import parse_time
 from askew.errors import InvalidInput
+from tests.support.tables import read_table
 
 NINE = datetime.fromisoformat("2026-03-02T09:00:04.250")
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from askew.data.cells import to_numbers, to_times
 from askew.data.columns import Choices
 from askew.data.events import Events
-from askew.data.files import Table
+from askew.data.files import TableSource
 from askew.data.intake import Intake
 from askew.data.patterns import compile_pattern
 from askew.data.selector import SeriesSelector, sole_name
@@ -95,7 +95,7 @@ def test_numbers_in_cells(cells):
 
 def read(path, data, *, events):
     path.write_bytes(data)
-    intake = Intake(Table(path), Choices(wide=not events))
+    intake = Intake(TableSource(path), Choices(wide=not events))
     return list(intake.events() if events else intake.samples())
 
 

@@ -16,9 +16,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 
 from askew.client import Client
-from askew.demo.receivers import LOOPBACK, WebInbox, free_ports
+from askew.demo.receivers import WebInbox
 from askew.errors import InvalidInput, NotFound
 from askew.runtime import telemetry
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.settings import PORT_COUNT, http_address
 from askew.v1.detector_pb2 import ListFindingsRequest
 from askew.v1.finding_pb2 import Finding

@@ -9,8 +9,9 @@ import httpx
 import pytest
 
 from askew.data.time import HOUR, MILLISECOND, SECOND
-from askew.demo.receivers import LOOPBACK, WebInbox, free_ports
+from askew.demo.receivers import WebInbox
 from askew.errors import InvalidInput, Unavailable
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.settings import http_address
 from askew.sources import backfill, prometheus
 from askew.sources.backfill import Backfill

@@ -15,8 +15,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from askew.demo.receivers import LOOPBACK, free_ports
 from askew.runtime.cluster_settings import Cluster
+from askew.runtime.ports import LOOPBACK, free_ports
 from tests.support.stack import eventually
 
 # PostgreSQL refuses to run as root.

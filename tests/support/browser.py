@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import sync_playwright
 
-from askew.demo.receivers import LOOPBACK, WebInbox
+from askew.demo.receivers import WebInbox
+from askew.runtime.ports import LOOPBACK
 
 CHROMIUM = shutil.which("chromium")
 # Names under .test stand for other sites.

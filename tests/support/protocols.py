@@ -8,7 +8,7 @@ import cramjam
 import httpx
 from google.protobuf import descriptor_pb2, message_factory
 
-from askew.demo.receivers import LOOPBACK, free_ports
+from askew.runtime.ports import LOOPBACK, free_ports
 from tests.support.stack import eventually
 
 REMOTE_WRITE = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}

@@ -5,7 +5,7 @@ import sys
 from contextlib import ExitStack
 
 from askew.client import Client
-from askew.demo.receivers import LOOPBACK, free_ports
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.rpc import Peer
 from askew.runtime.settings import PORT_COUNT, SERVICES, address_of
 from askew.runtime.supervisor import _environment

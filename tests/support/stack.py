@@ -10,8 +10,8 @@ import polars as pl
 from askew.client import Client
 from askew.data.tables import time_column
 from askew.data.time import SECOND, to_datetime
-from askew.demo.receivers import LOOPBACK, free_ports
 from askew.errors import Unavailable
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.service import Service
 from askew.runtime.settings import PORT_COUNT, SERVICES, Settings, address_of
 from askew.v1.detector_pb2 import GetDetectorStatusRequest

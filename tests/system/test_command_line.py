@@ -5,7 +5,7 @@ import sys
 import polars as pl
 import pytest
 
-from askew.data.files import write_table
+from askew.data.saving import write_table
 from tests.support.processes import askew, environment
 from tests.support.stack import Story, eventually
 

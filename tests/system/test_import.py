@@ -13,7 +13,7 @@ from askew.cli import app
 from askew.client import events, writing
 from askew.client.connection import Connection
 from askew.data import lines
-from askew.data.files import write_table
+from askew.data.saving import write_table
 from askew.data.tables import time_column
 from askew.data.time import HOUR, MINUTE, to_datetime
 from askew.errors import InvalidInput, NotFound, Unavailable

@@ -9,7 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from askew.client import Client
-from askew.demo.receivers import LOOPBACK
+from askew.runtime.ports import LOOPBACK
 from askew.runtime.settings import PROCESSES
 from askew.runtime.tokens import Unauthenticated
 from tests.support.processes import ROOT, askew, environment, running

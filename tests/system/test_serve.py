@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from askew.client import Client
-from askew.demo.receivers import LOOPBACK, free_ports
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.settings import PORT_COUNT
 from tests.support.processes import askew, environment, running
 from tests.support.stack import Stack, Story, eventually

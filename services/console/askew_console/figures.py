@@ -10,8 +10,7 @@ import numpy as np
 from askew.charts.figure import Trace, clocks, figure_of, plain
 from askew.charts.panel import Shade, make_panel
 from askew.charts.style import ANOMALY, one_line
-from askew.charts.thinning import runs
-from askew.data.arrays import Array
+from askew.data.arrays import Array, runs
 from askew.data.tables import score_table
 from askew.data.time import DAY, MILLISECOND, to_datetime, zone_named
 from askew.data.words import counted

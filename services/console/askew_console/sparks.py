@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from askew.charts.thinning import runs
-from askew.data.arrays import Floats
+from askew.data.arrays import Floats, runs
 from askew.v1.detector_pb2 import ReadScoresResponse
 from askew_console.figures import columns_of
 

@@ -9,8 +9,7 @@ import polars as pl
 
 from askew.charts import style
 from askew.charts.panel import Panel
-from askew.charts.thinning import runs
-from askew.data.arrays import Floats, Ints
+from askew.data.arrays import Floats, Ints, runs
 from askew.data.tables import time_column
 
 FONT = "system-ui, sans-serif"

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from askew.charts.style import BRIEF_GAP, BRIEF_GAP_HEIGHT, STRETCHES, one_line
-from askew.charts.thinning import runs, thin
-from askew.data.arrays import Flags, Floats, Ints
+from askew.charts.thinning import thin
+from askew.data.arrays import Flags, Floats, Ints, runs
 from askew.data.time import DAY, MINUTE, SECOND
 from askew.data.words import counted
 from askew.v1.finding_pb2 import Finding

@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 
-from askew.data.arrays import Flags, Ints
 from askew.data.peaks import peaks, strangeness_of
 
 MOST_ROWS = 5000
@@ -18,12 +17,3 @@ def thin(rows: pl.DataFrame) -> pl.DataFrame:
     drawn = rows["value"] if rows["value"].count() else rows["expected"]
     strangeness = strangeness_of(rows["score"].to_numpy(), rows["is_anomaly"].to_numpy())
     return rows[peaks(np.arange(len(rows)), _BUCKETS, drawn.to_numpy(), -drawn.to_numpy(), strangeness)]
-
-
-def runs(flags: Flags) -> Ints:
-    """Give the start and the end, which is excluded, of each run of true flags.
-
-    >>> runs(np.array([True, True, False, True])).tolist()
-    [[0, 2], [3, 4]]
-    """
-    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)

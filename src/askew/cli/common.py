@@ -13,7 +13,7 @@ from askew.errors import InvalidInput
 
 if TYPE_CHECKING:
     from askew.client import Client, Finding
-    from askew.data.files import Table
+    from askew.data.files import TableSource
 
 Address = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Ingest's address. [default: ASKEW_ADDRESS, or 127.0.0.1:7700]")
@@ -45,15 +45,15 @@ Database = Annotated[
 SOURCES = "CSV, TSV, JSON Lines, Parquet or xlsx, gzipped or not; - for standard input; a .sql file or 'sql:SELECT …'."
 
 
-def table_at(source: str | Path, arguments: Mapping[str, Any]) -> "Table":
+def table_at(source: str | Path, arguments: Mapping[str, Any]) -> "TableSource":
     """Take how to read it from a command's arguments."""
-    from askew.data.files import Table
+    from askew.data.files import TableSource
 
-    return Table(source, **{name: arguments[name] for name in ("sheet", "encoding", "decimal", "database")})
+    return TableSource(source, **{name: arguments[name] for name in ("sheet", "encoding", "decimal", "database")})
 
 
 def check_output(out: Path, sources: Iterable[str | Path]) -> None:
-    from askew.data.files import check_writable
+    from askew.data.saving import check_writable
 
     check_writable(out)
     for source in sources:

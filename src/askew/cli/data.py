@@ -121,7 +121,7 @@ def export(
     address: Address = None,
 ) -> None:
     """Write stored samples or events, or a monitor's scores, to a file."""
-    from askew.data.files import write_table
+    from askew.data.saving import write_table
 
     if sum(map(bool, (metric, scores, events))) != 1:
         raise InvalidInput("Name either a metric or --scores MONITOR or --events STREAM.")

@@ -13,7 +13,7 @@ from askew.data.words import counted
 from askew.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from askew.data.files import Table
+    from askew.data.files import TableSource
     from askew.offline import Detection, Options
     from askew.v1 import finding_pb2
 
@@ -84,7 +84,7 @@ def detect(
     import polars as pl
 
     from askew.cli.compiling import announcing_compilation
-    from askew.data.files import write_table
+    from askew.data.saving import write_table
     from askew.offline import Options
 
     options = Options.among(context.params)
@@ -130,7 +130,7 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def _judge(source: "Table", options: "Options", *, named: bool) -> "Detection":
+def _judge(source: "TableSource", options: "Options", *, named: bool) -> "Detection":
     from askew.offline import run_detection
 
     table = source.whole()

@@ -54,7 +54,7 @@ def forecast(
 ) -> None:
     """Forecast the series in a file, with no server."""
     from askew.cli.compiling import announcing_compilation
-    from askew.data.files import write_table
+    from askew.data.saving import write_table
     from askew.offline import Options
     from askew.offline.forecast import run_forecast
 

@@ -55,7 +55,7 @@ def _move(data: Path, name: str, address: str) -> None:
 @contextmanager
 def _ingest_of(data: Path) -> Iterator[str]:
     """Run the folder's own ingest where no client looks for it, so that the detector can finish the log."""
-    from askew.demo.receivers import LOOPBACK, free_ports
+    from askew.runtime.ports import LOOPBACK, free_ports
     from askew.runtime.settings import PORT_COUNT
     from askew.runtime.supervisor import Supervisor
 

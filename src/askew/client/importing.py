@@ -18,7 +18,7 @@ from askew.client.writing import SampleWriter, rows_per_write
 from askew.data.arrays import Ints
 from askew.data.cells import to_text
 from askew.data.columns import Choices
-from askew.data.files import Table
+from askew.data.files import TableSource
 from askew.data.frames import column_named
 from askew.data.intake import Intake
 from askew.data.samples import Samples
@@ -80,7 +80,7 @@ class Tally:
 
 
 class SampleImport:
-    def __init__(self, table: Table, choices: Choices) -> None:
+    def __init__(self, table: TableSource, choices: Choices) -> None:
         self.tally, self._intake = Tally(), Intake(table, choices)
         self._sorter = Sorter()
         # A row for each series: its metric and labels.
@@ -149,7 +149,7 @@ def _positions(rows: pl.DataFrame, known: pl.DataFrame) -> pl.Series:
 class EventImport:
     """Without a key, events count once by the ids of their requests, which follow from the table's cells alone."""
 
-    def __init__(self, table: Table, choices: Choices, stream: str, key: str | None) -> None:
+    def __init__(self, table: TableSource, choices: Choices, stream: str, key: str | None) -> None:
         self.tally, self._stream, self._key = Tally(), stream, key
         self._intake, self._sorter = Intake(table, choices, observe=self._measure), Sorter()
         self._digest, self._columns, self._widest = hashlib.sha256(), list[str](), 0

@@ -20,11 +20,8 @@ from askew.data.delimited import delimited_pieces
 from askew.data.frames import unnested
 from askew.data.json_lines import parse_json_lines
 from askew.data.lines import line_blocks
-from askew.data.saving import check_writable, write_table
 from askew.data.stacking import joined
 from askew.errors import AskewError, InvalidInput
-
-__all__ = ["READABLE", "Table", "check_writable", "read_table", "write_table"]
 
 _DELIMITED, _JSON = (".csv", ".tsv"), (".jsonl", ".ndjson")
 # What is read in a folder.
@@ -38,7 +35,7 @@ _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 @dataclass
-class Table:
+class TableSource:
     """A path, `-` for standard input, or `sql:` and a query. Its pieces can be gone through once."""
 
     source: str | Path
@@ -163,10 +160,6 @@ class Table:
 
         self._position = None
         return query_pieces(query, self.database)
-
-
-def read_table(source: str | Path, **options: Any) -> pl.DataFrame:
-    return Table(source, **options).whole()
 
 
 class _Rejoined(io.RawIOBase):

@@ -12,7 +12,7 @@ from askew.data.arrays import Ints
 from askew.data.cells import to_labels, to_text
 from askew.data.columns import Choices, Roles, check_labels, event_roles, sample_roles, time_cells
 from askew.data.events import Events
-from askew.data.files import Table
+from askew.data.files import TableSource
 from askew.data.frames import find_column
 from askew.data.local_times import Clock
 from askew.data.numbers import NumberReader
@@ -29,7 +29,7 @@ class Intake:
 
     def __init__(
         self,
-        table: Table,
+        table: TableSource,
         choices: Choices,
         *,
         lenient: bool = False,
@@ -163,7 +163,7 @@ class Intake:
 class _FieldReader:
     """Text stays as it is written, since 007 and 1.10 may be names, unless all of it is numbers in a local style."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: TableSource) -> None:
         self._table, self._numbers = table, NumberReader(table.decimal)
         self._is_text, self._is_local = False, table.decimal == "comma"
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from askew.data.arrays import Array, Ints
+from askew.data.arrays import Array, Ints, runs
 from askew.data.text import Cell
 from askew.data.time import DAY, HOUR, to_datetime, zone_named
 from askew.errors import InvalidInput
@@ -97,7 +97,7 @@ class Clock:
         known = np.concatenate([self._open, new])
         self._open = known[:0] if last else known[-1:].copy()
         is_repeated = known["first"] != known["second"]
-        for start, end in np.flatnonzero(np.diff(is_repeated, prepend=False, append=False)).reshape(-1, 2):
+        for start, end in runs(is_repeated):
             before = known[max(start - 1, 0) : start]
             if end == len(known) and not last:
                 self._open = known[start - len(before) :].copy()

@@ -13,8 +13,9 @@ import polars as pl
 from askew.client import Client
 from askew.data.time import SECOND, to_datetime
 from askew.demo import market as story
-from askew.demo.receivers import LOOPBACK, MailInbox, SlackInbox, free_ports
+from askew.demo.receivers import MailInbox, SlackInbox
 from askew.errors import AskewError
+from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.settings import CONSOLE, PORT_COUNT, address_of
 from askew.runtime.supervisor import Supervisor
 

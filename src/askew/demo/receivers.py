@@ -1,34 +1,20 @@
 """A Slack webhook and an SMTP server on loopback, which hold to the real ones' limits and keep what they are sent."""
 
 import json
-import socket
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from email import message_from_bytes, policy
 from email.message import EmailMessage
 from http.client import HTTPMessage
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from random import SystemRandom
 from typing import Any, cast
 
 from aiosmtpd.controller import Controller
 
-from askew.errors import AskewError
-
-LOOPBACK = "127.0.0.1"
-
-
-def free_ports(count: int) -> int:
-    """Find the first of some free ports in a row, below those that the system gives to outgoing connections."""
-    for first in SystemRandom().sample(range(10_000, 30_000, count), 100):
-        with ExitStack() as sockets, suppress(OSError):
-            for port in range(first, first + count):
-                sockets.enter_context(socket.socket()).bind((LOOPBACK, port))
-            return first
-    raise AskewError(f"Cannot find {count} free ports on {LOOPBACK}.")
+from askew.runtime.ports import LOOPBACK, free_ports
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from askew.data.time import EARLIEST, parse_time
 from askew.engine import Scores
 from askew.errors import InvalidInput, suggest
 from askew.offline.layout import Layout, lay_out, windows_by_series
+from askew.offline.monitor_run import MonitorRun, add_leads
 from askew.offline.options import Options
-from askew.offline.replay import Replay, add_leads
 from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING, WINDOW_STATUS_SCORED
 from askew.v1.finding_pb2 import FINDING_KIND_OPENED, Finding
@@ -69,14 +69,14 @@ def run_detection(table: pl.DataFrame, options: Options, progress: Callable[[flo
             share = rows.mean() / len(monitors)
             metrics = {name: samples_of(layout, rows, column) for name, column in (values | layout.drivers).items()}
             end = end_of_data(spec, layout, options)
-            replay = Replay(spec, metrics, end)
-            for played in _run(replay, spec, end, options):
+            run = MonitorRun(spec, metrics, end)
+            for played in _play(run, spec, end, options):
                 if progress:
                     progress(done + share * played)
             done += share
-            found += [(finding, spec) for finding in replay.findings]
+            found += [(finding, spec) for finding in run.findings]
             count = int(np.count_nonzero(windows == window))
-            tables += _tabulate(detection, replay, spec, layout, count, end)
+            tables += _tabulate(detection, run, spec, layout, count, end)
     if not tables:
         raise InvalidInput(f"No window of {', '.join(layout.values)} holds a number, so there is nothing to judge.")
     detection.table = pl.concat(tables)
@@ -95,43 +95,43 @@ def end_of_data(spec: MonitorSpec, layout: Layout, options: Options) -> int:
     return grid.start(grid.window_at(parse_time(options.until, options.timezone)))
 
 
-def _run(replay: Replay, spec: MonitorSpec, end: int, options: Options) -> Iterator[float]:
+def _play(run: MonitorRun, spec: MonitorSpec, end: int, options: Options) -> Iterator[float]:
     grid = Grid(spec)
     if options.train_until is not None:
         until = grid.start(grid.window_at(parse_time(options.train_until, options.timezone)))
         if until >= end:
             raise InvalidInput("--train-until is at or after the end of the data, which leaves nothing to judge.")
-        replay.observe(until)
+        run.observe(until)
         if is_trained(spec):
-            replay.train(EARLIEST, until)
+            run.train(EARLIEST, until)
     elif not is_trained(spec):
         pass
     elif options.online:
-        yield from replay.play_online()
+        yield from run.play_online()
     elif options.fail_on_latest:
         latest = grid.start(grid.window_at(end) - 1)
-        replay.train(EARLIEST, latest, hindsight=True)
-        replay.play(latest)
-        replay.train(EARLIEST, latest)
+        run.train(EARLIEST, latest, hindsight=True)
+        run.play(latest)
+        run.train(EARLIEST, latest)
     else:
-        replay.train(EARLIEST, end, hindsight=True)
-    replay.play(end)
+        run.train(EARLIEST, end, hindsight=True)
+    run.play(end)
     yield 1.0
 
 
 def _tabulate(
-    detection: Detection, replay: Replay, spec: MonitorSpec, layout: Layout, series_count: int, end: int
+    detection: Detection, run: MonitorRun, spec: MonitorSpec, layout: Layout, series_count: int, end: int
 ) -> Iterator[pl.DataFrame]:
     """Count one monitor's series into the totals, and give its table if it has any rows."""
     detection.series_count += series_count
     detection.never_judged += series_count
     detection.latest_unjudged += series_count
-    if not replay.scores:
+    if not run.scores:
         return
     numbers = {key_of(spec.by, labels): number for number, labels in enumerate(layout.labels)}
-    scores = Scores.join(replay.scores)
+    scores = Scores.join(run.scores)
     # The last part knows the most groups.
-    series = np.array([numbers[key] for key in replay.scores[-1].keys])[scores.groups]
+    series = np.array([numbers[key] for key in run.scores[-1].keys])[scores.groups]
     order = np.argsort(series, kind="stable")
     series, columns = series[order], scores[order].columns
 
@@ -144,9 +144,7 @@ def _tabulate(
 
     table = score_table(columns, spec.timezone)
     if spec.metrics:
-        named = [
-            (numbers[key_of(spec.by, one.labels)], one) for one in replay.findings if one.kind == FINDING_KIND_OPENED
-        ]
+        named = [(numbers[key_of(spec.by, one.labels)], one) for one in run.findings if one.kind == FINDING_KIND_OPENED]
         contributors = {
             (number, one.start.ToNanoseconds()): ", ".join(part.metric for part in one.judgement.contributors)
             for number, one in named

@@ -15,7 +15,7 @@ from askew.data.tables import number_rows
 from askew.data.time import EARLIEST
 from askew.engine.rules import Rules, as_events
 from askew.errors import InvalidInput, suggest
-from askew.offline.replay import Replay, add_leads
+from askew.offline.monitor_run import MonitorRun, add_leads
 from askew.rules.matches import Matches
 from askew.rules.rule import Rule
 from askew.specs import inputs
@@ -98,17 +98,17 @@ def _play_monitor(
     # No wall time passes here, so a wait for a driver or an input that has no such group would never end.
     spec = deepcopy(spec)
     spec.driver_wait.FromNanoseconds(0)
-    replay = Replay(
+    run = MonitorRun(
         spec,
         {name: metrics[name] for name in names if name in metrics},
         end,
         {name: streams[name] for name in names if name in streams},
     )
-    for _ in replay.play_online() if is_trained(spec) else ():
+    for _ in run.play_online() if is_trained(spec) else ():
         pass
-    replay.play(end)
-    playback.found += replay.findings
-    playback.monitors.append(replay.status())
+    run.play(end)
+    playback.found += run.findings
+    playback.monitors.append(run.status())
 
 
 def play_rules(

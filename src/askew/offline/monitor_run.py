@@ -36,7 +36,7 @@ def add_leads(found: Iterable[tuple[Finding, MonitorSpec]]) -> list[Finding]:
     return [finding for finding, _ in ordered]
 
 
-class Replay:
+class MonitorRun:
     """The rows are in order of time, and complete up to `end`, which is the end of a window.
 
     Its findings have no leads yet, since those may point to other monitors: see `add_leads`.
