@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from askew.data import robust
 from askew.data.samples import Samples
 from askew.data.state import Table, record_type
 from askew.data.time import DAY, format_duration, parse_duration, zone_named
 from askew.data.wire import pack_columns, unpack_columns
 from askew.errors import InvalidInput
+from askew.models import robust
 from askew.v1 import samples_pb2
 
 

@@ -47,7 +47,7 @@ class Run:
 
     def _judge(self, number, *, warm=True):
         deployment = Deployment(spec=SPEC, version=number)
-        return (warm and self.engine.warm_judge(deployment)) or Judge(deployment, self._versions[number])
+        return (warm and self.engine.running_judge(deployment)) or Judge(deployment, self._versions[number])
 
     def deploy(self, number, *, keep_warm=None):
         standby = keep_warm and self._companion(keep_warm, COMPANION_ROLE_STANDBY)

@@ -1,9 +1,12 @@
 """The exam that every model of several metrics takes, and its agreement with scikit-learn."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 from sklearn.decomposition import PCA
+from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import NearestNeighbors
 
 import askew
@@ -16,6 +19,7 @@ from askew.models.multivariate import forest
 from askew.models.multivariate.whitening import whiten
 from askew.training.choice import choose
 from askew.v1.model_pb2 import Fit
+from askew.v1.multivariate_pb2 import Forest
 from tests.support.timeline import MONDAY, Watching, make_spec
 
 KINDS = ["pca", "knn", "isolation_forest"]
@@ -74,12 +78,66 @@ def test_nearest_neighbours_agree_with_scikit_learn():
     assert distances("knn", readings, points) == pytest.approx(found.mean(axis=1), rel=1e-5)
 
 
-def test_the_forest_agrees_with_scikit_learn_inside_its_box():
+def test_the_forest_scores_as_scikit_learns_does_up_to_chance():
     readings = tied()
-    points = whiten(readings).points
-    assert distances("isolation_forest", readings, readings) == pytest.approx(
-        -forest.grow(points).score_samples(points), rel=1e-5
+    points = whiten(readings.T[None]).points[0].T
+    theirs = [
+        -IsolationForest(n_estimators=forest.TREES, max_samples=forest.POINTS_PER_TREE, random_state=seed)
+        .fit(points)
+        .score_samples(points)
+        for seed in range(9)
+    ]
+    consensus = np.mean(theirs[4:], axis=0)
+    ours, *by_chance = (
+        np.abs(scores - consensus).mean() for scores in (distances("isolation_forest", readings, readings), *theirs[:4])
     )
+    assert ours < 1.25 * max(by_chance) < 0.02
+
+
+def test_each_leaf_holds_the_path_length_of_the_points_that_reach_it():
+    # With so few points, every tree has them all. Some are alike, and so cannot be told apart.
+    points = np.random.default_rng(0).integers(6, size=(100, 3)).astype(np.float32) * [1, 0, 1]
+    forest.grow(points, np.array([100]), grown := Forest())
+
+    def usual_path(count):
+        return count - 1 if count <= 2 else 2 * (np.log(count - 1) + np.euler_gamma) - 2 * (count - 1) / count
+
+    def walk(node, own, depth):
+        assert len(own)
+        if not grown.skips[node]:
+            assert depth == 7 or not np.ptp(own, axis=0).any()
+            assert grown.numbers[node] == pytest.approx((depth + usual_path(len(own))) / usual_path(100))
+            return 1
+        left = own[:, grown.components[node]] <= grown.numbers[node]
+        return 1 + walk(node + 1, own[left], depth + 1) + walk(node + grown.skips[node], own[~left], depth + 1)
+
+    roots = np.cumsum(grown.node_counts) - grown.node_counts
+    assert [walk(root, points, 0) for root in roots] == list(grown.node_counts)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_groups_fit_does_not_depend_on_the_others(kind):
+    alone = [tied(count, seed) for seed, count in enumerate((500, 14, 200))]
+    alone[2][50:53, 1] += 500
+    together = np.full((3, 3, 500), np.nan)
+    together[0], together[1, :, 100:114], together[2, :, 1:400:2] = (one.T for one in alone)
+    history = replace(history_of(alone[0], "multivariate"), values=together[:, 0], drivers=together[:, 1:])
+    fitted, points = models.fitter(kind)(history), tied(50, 7)
+    scorer = models.scorer(fill(fitted.export(np.ones(3, bool)), groups=range(3)), history.spec)
+    for group, readings in enumerate(alone):
+        expected = models.fitter(kind)(history_of(readings, "multivariate"))
+        assert fitted.held_out[group, ~np.isnan(together[group, 0])] == pytest.approx(expected.held_out[0], rel=1e-5)
+        assert fitted.misses[group] == pytest.approx(expected.misses[0])
+        assert scorer.distances(np.full(50, group), points) == pytest.approx(
+            distances(kind, readings, points), rel=1e-5
+        )
+
+
+def test_neighbours_out_of_order_are_refused():
+    fit, spec = stored("knn", tied(100))
+    fit.knn.points[-1] = -100
+    with pytest.raises(InvalidInput, match="damaged"):
+        models.scorer(fit, spec)
 
 
 @pytest.mark.parametrize("kind", KINDS)

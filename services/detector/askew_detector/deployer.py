@@ -116,7 +116,7 @@ class Deployer:
 
     def _judge_for(self, deployment: Deployment, change: Change) -> Judge:
         with self._pipeline.lock:
-            if warm := self._pipeline.engine.warm_judge(deployment):
+            if warm := self._pipeline.engine.running_judge(deployment):
                 return warm
         version = fetch_version(self._modeler, deployment)
         judge = make_judge(deployment, version)

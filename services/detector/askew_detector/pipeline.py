@@ -264,10 +264,10 @@ class Pipeline:
         return make_judge(deployment, self._checkpoints.version(deployment.sha256) if deployment.version else b"")
 
     def _judge_for(self, deployment: Deployment) -> Judge:
-        return self.engine.warm_judge(deployment) or self._stored_judge(deployment)
+        return self.engine.running_judge(deployment) or self._stored_judge(deployment)
 
     def rule_for(self, deployment: RuleDeployment) -> "Rule":
-        return self.engine.warm_rule(deployment) or make_rule(deployment)
+        return self.engine.running_rule(deployment) or make_rule(deployment)
 
     def _restored_monitor(self, saved: MonitorCheckpoint) -> Monitor:
         companion = None

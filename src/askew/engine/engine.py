@@ -106,14 +106,14 @@ class Engine:
     def _shard_of(self, name: str) -> "Shard | None":
         return self._shard if self._shard and self._shard.name == name else None
 
-    def warm_judge(self, deployment: Deployment) -> Judge | None:
+    def running_judge(self, deployment: Deployment) -> Judge | None:
         """Find a version among those that judge every window. Given another role, it keeps what it has learned."""
         if not (monitor := self.monitors.get(deployment.spec.name)):
             return None
         judges = (monitor.judges[-1], monitor.companion.judge) if monitor.companion else monitor.judges[-1:]
         return next((judge for judge in judges if judge.deployment == deployment), None)
 
-    def warm_rule(self, deployment: RuleDeployment) -> "Rule | None":
+    def running_rule(self, deployment: RuleDeployment) -> "Rule | None":
         return next((rule for rule in self.rule_versions if rule.deployment == deployment), None)
 
     def remove(self, name: str) -> list[Finding]:

@@ -7,10 +7,11 @@ import numpy as np
 
 from askew import models
 from askew.data.arrays import Flags, Floats, Ints, Record, Records
+from askew.data.soundness import require_sound
 from askew.engine.tracks import Tracks
 from askew.engine.wording import pattern_of
 from askew.errors import InvalidInput, TooNew
-from askew.models.base import Circumstances, require_sound, sound_column
+from askew.models.base import Circumstances
 from askew.models.multivariate.score import Scorer as CombinationScorer
 from askew.models.seasonal.score import Scorer as SeasonalScorer
 from askew.scoring.checks import CHECK_STATE
@@ -23,7 +24,7 @@ from askew.specs import complete_monitor
 from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING
 from askew.v1.feedback_pb2 import FEEDBACK_KIND_ACCEPT
 from askew.v1.finding_pb2 import Judgement, Part
-from askew.v1.model_pb2 import Fit, ModelVersion
+from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import Deployment
 from askew.v1.spec_pb2 import MODEL_KIND_ONLINE, MODEL_KIND_THRESHOLD
 from askew.windows import Grid, Windows, lag_count
@@ -59,8 +60,8 @@ class Judge:
         self._scorers = [models.scorer(fit, self.spec) for fit in version.fits]
         self.tracks = Tracks(version.fits, count)
         self._places, self.save, self.load = self.tracks.places, self.tracks.save, self.tracks.load
-        self._scales = [_scales_of(fit) for fit in version.fits]
-        self._sizes = [_sizes_of(fit) for fit in version.fits]
+        self._scales = [Scales.decode(fit.calibration, len(fit.groups)) for fit in version.fits]
+        self._sizes = [Sizes.decode(fit.calibration, len(fit.groups)) for fit in version.fits]
         self._scaled = any(self._scales) or any(one.days.size for one in self._sizes)
         require_sound(len(version.recent_drivers) == count * len(self.spec.drivers) * (self._lags - 1), "drivers")
         self._recent = np.asarray(version.recent_drivers).reshape(count, len(self.spec.drivers), self._lags - 1)
@@ -210,24 +211,6 @@ class Judge:
         if self.spec.metrics:
             verdicts["value"][verdicts["fit"] < 0] = np.nan
         return verdicts
-
-
-def _scales_of(fit: Fit) -> Scales:
-    given, count = fit.calibration, len(fit.groups)
-    noisy = sound_column(given.noisy_hours, np.bool_, count, "calibrations")
-    hours = np.ones((count * noisy.any(), 24), np.float32)
-    factors = sound_column(given.hour_factors, np.float32, 24 * noisy.sum(), "calibrations", least=1)
-    hours[np.flatnonzero(noisy)] = factors.reshape(-1, 24)
-    return Scales(hours, sound_column(given.usual_rows, np.float32, count * bool(given.usual_rows), "calibrations"))
-
-
-def _sizes_of(fit: Fit) -> Sizes:
-    given = fit.calibration
-    counts = sound_column(given.size_counts, np.int64, len(fit.groups), "calibrations", least=0)
-    days, sizes = (
-        sound_column(one, np.float64, counts.sum(), "calibrations") for one in (given.size_days, given.sizes)
-    )
-    return Sizes(counts, days, sizes)
 
 
 def _distances(windows: Windows, outputs: Floats) -> Floats:

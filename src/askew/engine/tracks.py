@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from askew.data.arrays import Array, Ints, Records
-from askew.models.base import require_sound
+from askew.data.soundness import require_sound
 from askew.scoring.limits import KNOT_FIELDS, LIMIT, RARITY
 from askew.scoring.signals import BELOW, FALL, SETTINGS, SIGNAL_COUNT, TRACKER, TRACKS
 from askew.v1.model_pb2 import Fit

@@ -6,13 +6,11 @@ spread around it and the probabilities are the same for all kinds, and live in `
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from askew.data.arrays import Array, Flags, Floats, Ints
-from askew.errors import InvalidInput
 from askew.v1.finding_pb2 import Part
 from askew.v1.model_pb2 import Fit
 from askew.v1.spec_pb2 import MonitorSpec
@@ -67,18 +65,6 @@ class Scorer(Protocol):
 
     def parts(self, member: int, circumstances: Circumstances) -> list[Part]:
         """Split the output of a single row by cause."""
-
-
-def require_sound(holds: object, what: str) -> None:
-    """Parameters come from another process, and kernels check no bounds."""
-    if not holds:
-        raise InvalidInput(f"The version's {what} are damaged. Train the monitor again.")
-
-
-def sound_column(field: Sequence[Any], dtype: DTypeLike, length: int, what: str, least: float = -np.inf) -> Array:
-    column = np.array(field, dtype)
-    require_sound(len(column) == length and np.isfinite(column).all() and (column >= least).all(), what)
-    return column
 
 
 def bounds_of(sizes: Ints) -> Ints:

@@ -17,7 +17,7 @@ from askew.v1.spec_pb2 import CLOSE_CLOCK
 from askew.windows import Batch, Notice
 from askew.windows.clocks import SHORTEST_IDLE, idle_after, note_arrival, overdue_by
 from askew.windows.feed import Feed
-from askew.windows.records import HIGHEST, LOWEST, RULES
+from askew.windows.records import HIGHEST, INPUT_SETTINGS, LOWEST
 
 # Further producers share a clock.
 MOST_PRODUCERS = 100_000
@@ -44,9 +44,9 @@ PRODUCER = record_type(
 class StreamClock:
     def __init__(self, stream: str, spec: RuleSpec) -> None:
         self._stream, self._spec = stream, spec
-        self._rules: Record = np.zeros(1, RULES)[0]
-        self._rules["idle"], self._rules["by_clock"] = spec.idle.ToNanoseconds(), spec.close == CLOSE_CLOCK
-        self.feed = Feed(stream, self._rules, spec.stall_hold.ToNanoseconds())
+        self._settings: Record = np.zeros(1, INPUT_SETTINGS)[0]
+        self._settings["idle"], self._settings["by_clock"] = spec.idle.ToNanoseconds(), spec.close == CLOSE_CLOCK
+        self.feed = Feed(stream, self._settings, spec.stall_hold.ToNanoseconds())
         self._producers = Table(PRODUCER, arrived=LOWEST, newest=LOWEST)
         self._numbers: dict[str, int] = {}
 
@@ -58,13 +58,13 @@ class StreamClock:
         feed, state, events = self.feed, self.feed.state, batch.streams.get(self._stream)
         feed.set_time(batch)
         until = batch.complete_until if self._stream in batch.complete_streams else None
-        if until is not None or (events and self._rules["by_clock"]):
+        if until is not None or (events and self._settings["by_clock"]):
             yield from feed.note_arrival()
         if until is not None:
             state["completed"] = max(state["completed"], until)
         if events:
             feed.count(len(events), int(np.searchsorted(events.times, late_before)))
-            if self._rules["by_clock"]:
+            if self._settings["by_clock"]:
                 self._note_events(events)
         if tick:
             if self._is_steady():
@@ -78,9 +78,9 @@ class StreamClock:
         state = self.feed.state
         if not len(self._producers):
             return int(state["completed"])
-        cautious = bool(self._rules["idle"] or state["expected_since"] != LOWEST)
+        cautious = bool(self._settings["idle"] or state["expected_since"] != LOWEST)
         lateness, assumed = self._spec.lateness.ToNanoseconds(), ASSUMED_DELAY * (self._turns() < _TURNS_TO_TRUST)
-        slowest = _slowest(self._rules, state, self._producers.rows, cautious, lateness, assumed)
+        slowest = _slowest(self._settings, state, self._producers.rows, cautious, lateness, assumed)
         return int(max(state["completed"], slowest - lateness))
 
     def save(self, prefix: str) -> dict[str, Array]:
@@ -96,10 +96,10 @@ class StreamClock:
 
     def _is_steady(self) -> bool:
         """Whether the stream is so regular that silence means a broken feed."""
-        state, idle = self.feed.state, int(self._rules["idle"])
+        state, idle = self.feed.state, int(self._settings["idle"])
         if self._spec.sparse or idle >= NEVER or not self.heard:
             return False
-        if not self._rules["by_clock"]:
+        if not self._settings["by_clock"]:
             return idle > 0
         # A producer that sends its events in lots has gaps as long as their delay.
         delay = int(self._producers.rows["delay"].max(initial=0))
@@ -122,42 +122,44 @@ class StreamClock:
             known.setdefault(name if name in known or len(known) < MOST_PRODUCERS else "", len(known)) for name in names
         ]
         self._producers.grow(len(known))
-        _note_arrivals(self._rules, self.feed.state, self._producers.rows, np.array(numbers), oldest, newest)
+        _note_arrivals(self._settings, self.feed.state, self._producers.rows, np.array(numbers), oldest, newest)
 
     def _forget_the_silent(self) -> None:
         """A producer that lagged when it was last heard would otherwise hold the clock back for ever."""
         if len(self._producers) > 1:
             arrived = self._producers.rows["arrived"]
-            kept = arrived >= arrived.max() - max(_FORGET_AFTER, int(self._rules["idle"]))
+            kept = arrived >= arrived.max() - max(_FORGET_AFTER, int(self._settings["idle"]))
             if not kept.all():
                 self._numbers = {name: number for number, name in enumerate(compress(self._numbers, kept))}
                 self._producers.replace(self._producers.rows[kept])
 
 
 @kernel
-def _note_arrivals(rules: Record, feed: Record, producers: Records, numbers: Ints, oldest: Ints, newest: Ints) -> None:
+def _note_arrivals(
+    settings: Record, feed: Record, producers: Records, numbers: Ints, oldest: Ints, newest: Ints
+) -> None:
     for row in range(len(numbers)):
         producer = producers[numbers[row]]
         now = feed.now - feed.paused
         # The many requests of one flush must not talk its delay down.
         faded = min(producer.delay // _DELAYS_REMEMBERED, now - producer.arrived) if producer.turns else 0
         producer.turns += now // SECOND != producer.arrived // SECOND
-        note_arrival(rules, producer, now)
+        note_arrival(settings, producer, now)
         producer.newest = max(producer.newest, min(newest[row], feed.now))
         producer.delay = max(min(feed.now - oldest[row], DAY), producer.delay - faded)
 
 
 @kernel
-def _slowest(rules: Record, feed: Record, producers: Records, cautious: bool, lateness: int, assumed: int) -> int:
+def _slowest(settings: Record, feed: Record, producers: Records, cautious: bool, lateness: int, assumed: int) -> int:
     """A silent producer's clock goes on from its newest event, so one that lags keeps its lag."""
     slowest = HIGHEST
     for number in range(len(producers)):
         producer = producers[number]
         if cautious:
-            gained = max(overdue_by(rules, feed, producer), 0)
+            gained = max(overdue_by(settings, feed, producer), 0)
         else:
             silence = feed.now - feed.paused - producer.arrived
-            lag = min(_DELAYS_TO_WAIT * producer.delay, max(idle_after(rules, producer), ASSUMED_DELAY))
+            lag = min(_DELAYS_TO_WAIT * producer.delay, max(idle_after(settings, producer), ASSUMED_DELAY))
             # An assumed delay holds back only the time after the newest event, so what has come is still judged.
             gained = min(silence - lag, max(silence - assumed, lateness)) if silence > max(lag, SHORTEST_WAIT) else 0
         slowest = min(slowest, producer.newest + gained, feed.now)

@@ -9,17 +9,16 @@ from askew.data.state import Table
 _ODD = 0x2545F4914F6CDD1D
 
 
-def make_room(pool: Table, spare: int) -> bool:
-    """Have this many free rows, and say whether the pool grew."""
+def make_room(pool: Table, spare: int) -> None:
+    """Have this many free rows."""
     known = len(pool)
     if pool.rows["count"][0] >= spare:
-        return False
+        return
     pool.grow(known + max(spare, known // 8))
     links = pool.rows["next"]
     links[known:] = np.arange(known + 1, len(pool) + 1)
     links[-1], links[0] = links[0], known
     pool.rows["count"][0] += len(pool) - known
-    return True
 
 
 def rows_in_use(pool: Table) -> int:

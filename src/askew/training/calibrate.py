@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from askew.data import robust
 from askew.data.arrays import Array, Flags, Floats, Ints, Records
 from askew.data.kernel import kernel
 from askew.data.time import DAY
 from askew.data.wire import fill
+from askew.models import robust
 from askew.models.base import History
 from askew.scoring.limits import KNOT_FIELDS, KNOT_SHARES
 from askew.scoring.scales import Scales, Sizes
@@ -61,11 +61,8 @@ class Calibrated:
 
     def export(self, chosen: Flags, into: Calibration) -> None:
         fill(into, **{name: column[chosen] for name, column in self.columns.items()})
-        kept = np.repeat(chosen, self.sizes.counts)
-        fill(into, size_counts=self.sizes.counts[chosen], size_days=self.sizes.days[kept], sizes=self.sizes.sizes[kept])
-        uneven = self.scales.hours.max(axis=1) > 1
-        fill(into, noisy_hours=uneven[chosen], hour_factors=self.scales.hours[chosen & uneven])
-        fill(into, usual_rows=self.scales.usual_rows[chosen] if self.scales.usual_rows.size else [])
+        self.sizes.export(chosen, into)
+        self.scales.export(chosen, into)
 
 
 def calibrate(history: History, outputs: Floats, marks: Array, *, driven: bool, hindsight: bool) -> Calibrated:
@@ -184,7 +181,8 @@ def _stretch_medians(residuals: Floats, counts: Ints) -> tuple[Floats, Floats]:
 
 def _knots(sampled: Floats, edges: Floats, spec: MonitorSpec) -> dict[str, Floats]:
     """Find how strange normal windows are, now that the edges are known."""
-    strangeness = np.maximum(sampled / edges[:, None, :, ABOVE], -sampled / edges[:, None, :, BELOW]).max(axis=2)
+    strangeness = np.empty(sampled.shape[:2])
+    _strangest(sampled, edges, strangeness)
     ignored_side = {DIRECTION_UP: -1, DIRECTION_DOWN: 1}.get(spec.direction, 0)
     strangeness[sampled[:, :, DEPARTURE] * ignored_side > 0] = 0
     knots, floor = {}, np.zeros(len(edges))
@@ -192,6 +190,17 @@ def _knots(sampled: Floats, edges: Floats, spec: MonitorSpec) -> dict[str, Float
         floor = np.fmin(np.fmax(robust.quantile(strangeness, 1 - share), floor + 1e-3), 0.97 + 0.01 * position)
         knots[name] = floor
     return knots
+
+
+@kernel
+def _strangest(sampled: Floats, edges: Floats, strangeness: Floats) -> None:
+    for group in range(len(edges)):
+        for window in range(sampled.shape[1]):
+            most = -np.inf
+            for signal in range(SIGNAL_COUNT):
+                size = sampled[group, window, signal]
+                most = np.maximum(most, abs(size) / edges[group, signal, ABOVE if size > 0 else BELOW])
+            strangeness[group, window] = most
 
 
 @kernel

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from askew import models
-from askew.data import robust
 from askew.data.arrays import Array, Flags
+from askew.models import robust
 from askew.models.base import Fitted, History
 from askew.training.calibrate import Calibrated, calibrate
 from askew.training.growth import growth_of

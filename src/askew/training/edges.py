@@ -11,9 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from askew.data import robust
 from askew.data.arrays import Array, Flags, Floats, Ints
 from askew.data.time import DAY
+from askew.models import robust
 from askew.scoring.signals import ABOVE, DEPARTURE, FALL, HEIGHT, JUMP, SIGNAL_COUNT, SPIKE, SUDDEN_COUNT
 from askew.specs.monitors import usual_false_alarm_every
 from askew.v1.spec_pb2 import DIRECTION_BOTH, MonitorSpec

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from askew import models
-from askew.data import robust
 from askew.data.arrays import Floats, Ints
 from askew.data.kernel import kernel
 from askew.data.time import DAY, LATEST, MONTH, WEEK
 from askew.errors import InvalidInput
+from askew.models import robust
 from askew.models.base import Circumstances, History
 from askew.models.seasonal.score import Scorer
 from askew.specs.monitors import FEWEST_WINDOWS

@@ -6,9 +6,9 @@ Last year's weekend dip and last year's errors would otherwise be taken at face 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from askew.data import robust
 from askew.data.arrays import Floats
 from askew.data.time import DAY, WEEK
+from askew.models import robust
 from askew.models.base import History
 
 _FEWEST_WEEKS = 6

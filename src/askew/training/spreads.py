@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from askew.data import robust
 from askew.data.arrays import Flags, Floats, Ints
 from askew.data.time import DAY, HOUR
+from askew.models import robust
 from askew.models.seasonal.folding import cell_means
 from askew.scoring.signals import SKEW_ALLOWANCE
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from askew import models
-from askew.data import robust
 from askew.data.arrays import Array, Flags, Ints
 from askew.data.time import stamp
 from askew.data.wire import fill
+from askew.models import robust
 from askew.models.base import History
 from askew.specs.monitors import FEWEST_WINDOWS, WINDOWS_PER_METRIC
 from askew.training.choice import choose, kinds_for

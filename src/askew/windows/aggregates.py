@@ -36,7 +36,7 @@ _TOLERABLE_LATE_START = 0.1
 
 @kernel
 def accept(
-    rules: Record,
+    settings: Record,
     edges: Ints,
     feed: Record,
     groups: Records,
@@ -58,21 +58,21 @@ def accept(
         if times[row] != time:
             time = times[row]
             window = window_at(edges, time)
-            closes = window_at(edges, min(time, feed.now) - rules.lateness) if rules.by_clock else LOWEST
+            closes = window_at(edges, min(time, feed.now) - settings.lateness) if settings.by_clock else LOWEST
             feed.newest = max(feed.newest, time)
         lane = series[positions[row]]
         group = groups[lane.group]
         if group.arrived != own_now:
-            note_arrival(rules, group, own_now)
+            note_arrival(settings, group, own_now)
         counts = not np.isnan(values[row])
         if window < group.closed:
             late += counts
             continue
         if counts:
-            group.cell_count += _add(rules.aggregate, cells, lane, window, time, values[row])
+            group.cell_count += _add(settings.aggregate, cells, lane, window, time, values[row])
             if len(out_cells):
                 out_cells[row] = lane.cursor
-        elif rules.total:
+        elif settings.total:
             group.cell_count += touch(cells, lane, window)
         group.oldest, group.newest = min(group.oldest, time), max(group.newest, time)
         if closes > group.closed:
@@ -115,7 +115,7 @@ def touch(cells: Records, lane: Record, window: int) -> int:
 
 @kernel
 def report(
-    rules: Record,
+    settings: Record,
     edges: Ints,
     feed: Record,
     groups: Records,
@@ -137,20 +137,20 @@ def report(
         group = groups[number]
         while group.reported < group.ready and count < len(out_groups):
             if not group.awake:
-                first = _first_filled(rules, edges, group, series, cells)
+                first = _first_filled(settings, edges, group, series, cells)
                 group.reported, group.awake = min(first, group.ready), first < group.ready
                 continue
             window, cells_before, group.taken = group.reported, group.cell_count, 0
-            value = _take_group(rules, edges, group, series, cells, window, out_movers, count)
+            value = _take_group(settings, edges, group, series, cells, window, out_movers, count)
             filled = group.cell_count < cells_before
             if filled:
                 group.last_filled = window
-            if rules.total:
-                if _partly_seen(rules, edges, blind, group, window):
+            if settings.total:
+                if _partly_seen(settings, edges, blind, group, window):
                     value = np.nan
                 else:
                     value, group.usually_taken = value if filled else 0.0, group.taken
-            group.awake = window - group.last_filled < rules.empties_kept
+            group.awake = window - group.last_filled < settings.empties_kept
             group.reported += 1
             out_groups[count], out_windows[count], out_retires[count] = number, window, not group.awake
             out_values[count] = value if np.isfinite(value) else np.nan
@@ -167,19 +167,26 @@ def report(
 
 
 @kernel
-def _first_filled(rules: Record, edges: Ints, group: Record, series: Records, cells: Records) -> int:
+def _first_filled(settings: Record, edges: Ints, group: Record, series: Records, cells: Records) -> int:
     first, member = HIGHEST, group.first_series
     while member >= 0:
         if series[member].head != NONE:
             key = cells[series[member].head].key
-            first = min(first, window_at(edges, key) if rules.aggregate == AGGREGATE_RATE else key)
+            first = min(first, window_at(edges, key) if settings.aggregate == AGGREGATE_RATE else key)
         member = series[member].next_in_group
     return first
 
 
 @kernel
 def _take_group(
-    rules: Record, edges: Ints, group: Record, series: Records, cells: Records, window: int, movers: Records, row: int
+    settings: Record,
+    edges: Ints,
+    group: Record,
+    series: Records,
+    cells: Records,
+    window: int,
+    movers: Records,
+    row: int,
 ) -> float:
     combined, present, member = np.nan, 0, group.first_series
     start = window_start(edges, window)
@@ -187,27 +194,27 @@ def _take_group(
     while member >= 0:
         lane = series[member]
         member = lane.next_in_group
-        if rules.aggregate == AGGREGATE_RATE:
+        if settings.aggregate == AGGREGATE_RATE:
             value = _take_rate(group, lane, cells, window_start(edges, window + 1))
         else:
-            value = _take_cell(rules.aggregate, group, lane, cells, window)
+            value = _take_cell(settings.aggregate, group, lane, cells, window)
             if not np.isnan(value):
                 lane.counter_time = start
         if tells_movers:
             # A series that is missing takes its part out of a sum.
-            note_move(lane, 0.0 if np.isnan(value) and rules.across == ACROSS_SUM else value, movers[row])
+            note_move(lane, 0.0 if np.isnan(value) and settings.across == ACROSS_SUM else value, movers[row])
         if np.isnan(value):
             continue
         present += 1
         if present == 1:
             combined = value
-        elif rules.across == ACROSS_MIN:
+        elif settings.across == ACROSS_MIN:
             combined = min(combined, value)
-        elif rules.across == ACROSS_MAX:
+        elif settings.across == ACROSS_MAX:
             combined = max(combined, value)
         else:
             combined += value
-    return combined / present if rules.across == ACROSS_MEAN else combined
+    return combined / present if settings.across == ACROSS_MEAN else combined
 
 
 @kernel
@@ -249,9 +256,9 @@ def counter_increase(earlier: float, later: float) -> float:
 
 
 @kernel
-def _partly_seen(rules: Record, edges: Ints, blind: Records, group: Record, window: int) -> bool:
+def _partly_seen(settings: Record, edges: Ints, blind: Records, group: Record, window: int) -> bool:
     start, end = window_start(edges, window), window_start(edges, window + 1)
-    if rules.steady and group.oldest - start > _TOLERABLE_LATE_START * (end - start):
+    if settings.steady and group.oldest - start > _TOLERABLE_LATE_START * (end - start):
         return True
     hidden = 0.0
     for index in range(len(blind)):

@@ -18,33 +18,33 @@ _GAPS_REMEMBERED = 10
 
 
 @kernel
-def idle_after(rules: Record, pace: Record) -> int:
+def idle_after(settings: Record, pace: Record) -> int:
     """Return how long silence can last and still be taken for delay."""
-    if rules.idle:
-        return int(rules.idle)
+    if settings.idle:
+        return int(settings.idle)
     gap = pace.usual_gap
     if pace.gaps_seen < _GAPS_TO_TRUST:
-        gap = max(gap, _ASSUMED_GAP, rules.width)
-    if rules.by_clock:
+        gap = max(gap, _ASSUMED_GAP, settings.width)
+    if settings.by_clock:
         return max(int(_IDLE_GAPS * gap), SHORTEST_IDLE)
-    return max(int(_OVERDUE_GAPS * max(gap, rules.width)), SHORTEST_IDLE)
+    return max(int(_OVERDUE_GAPS * max(gap, settings.width)), SHORTEST_IDLE)
 
 
 @kernel
-def note_arrival(rules: Record, pace: Record, now: int) -> None:
+def note_arrival(settings: Record, pace: Record, now: int) -> None:
     """Keep a slowly fading maximum of the gaps, which a burst of requests cannot talk down as it would a mean."""
     if pace.arrived != LOWEST:
         # One outage may raise the estimate only so far.
-        gap = min(now - pace.arrived, idle_after(rules, pace))
+        gap = min(now - pace.arrived, idle_after(settings, pace))
         pace.usual_gap = max(gap, pace.usual_gap - gap // _GAPS_REMEMBERED)
         pace.gaps_seen += gap >= _BURST
     pace.arrived = now
 
 
 @kernel
-def overdue_by(rules: Record, feed: Record, group: Record) -> int:
+def overdue_by(settings: Record, feed: Record, group: Record) -> int:
     """Return how far a group's silence has gone past mere delay; negative until it has."""
-    return int(feed.now - feed.paused - group.arrived - max(idle_after(rules, group), idle_after(rules, feed)))
+    return int(feed.now - feed.paused - group.arrived - max(idle_after(settings, group), idle_after(settings, feed)))
 
 
 @kernel
@@ -65,13 +65,13 @@ def enqueue(feed: Record, groups: Records, queue: Records, number: int) -> None:
 
 
 @kernel
-def tick(rules: Record, edges: Ints, feed: Record, groups: Records, queue: Records) -> None:
+def tick(settings: Record, edges: Ints, feed: Record, groups: Records, queue: Records) -> None:
     """Move clocks with wall time. An idle clock goes on from its newest sample, so a lagging producer keeps its lag."""
     for number in range(len(groups)):
         group = groups[number]
         if group.awake or group.cell_count:
-            clock = min(group.newest + max(overdue_by(rules, feed, group), 0), feed.now)
-            close_below(feed, groups, queue, number, window_at(edges, clock - rules.lateness))
+            clock = min(group.newest + max(overdue_by(settings, feed, group), 0), feed.now)
+            close_below(feed, groups, queue, number, window_at(edges, clock - settings.lateness))
 
 
 @kernel

@@ -46,7 +46,7 @@ class Driver:
         # Once a stream as a whole is past a window, a group with no events there is known to have had none.
         self._follows_stream = bool(spec.events) and spec.aggregate in TOTALS and not may_be_silent(spec)
         # A formula cannot do without an input, so it also waits for the writer of one that has no such group yet.
-        awaits_writer = source.rules["own"] and monitor.close != CLOSE_CLOCK and not may_be_silent(spec)
+        awaits_writer = source.settings["own"] and monitor.close != CLOSE_CLOCK and not may_be_silent(spec)
         self._awaits_source = self._follows_stream or awaits_writer
         self._wait = (monitor.lateness if self._follows_target else monitor.driver_wait).ToNanoseconds()
         self._missing = 0.0 if may_be_silent(spec) else np.nan
@@ -76,7 +76,7 @@ class Driver:
     def hold_back(self) -> None:
         """Keep the target from reporting windows that this driver is still likely to fill."""
         source, passed = self.input, self._passed() if self._awaits_source else HIGHEST
-        _hold_back(source.rules, source.feed.state, source.groups.rows, *self._waiting(), self._wait, passed)
+        _hold_back(source.settings, source.feed.state, source.groups.rows, *self._waiting(), self._wait, passed)
 
     def catch_up(self) -> None:
         """Close the windows that the target is about to report, where their silence is known to be no delay."""
@@ -135,15 +135,15 @@ class Driver:
 
     def _passed(self) -> int:
         """Return the first window that the metric or stream as a whole may still fill."""
-        feed, rules = self.input.feed.state, self.input.rules
-        if not rules["by_clock"] or feed["newest"] == LOWEST:
+        feed, settings = self.input.feed.state, self.input.settings
+        if not settings["by_clock"] or feed["newest"] == LOWEST:
             return int(feed["completed"])
-        clock = min(feed["newest"], feed["now"]) - rules["lateness"]
+        clock = min(feed["newest"], feed["now"]) - settings["lateness"]
         return max(int(feed["completed"]), self._grid.window_at(clock))
 
     def _seen_whole(self, windows: Ints) -> Flags:
         oldest = self.input.feed.state["oldest"]
-        first = HIGHEST if oldest == HIGHEST else self._grid.window_at(oldest) + int(self.input.rules["steady"])
+        first = HIGHEST if oldest == HIGHEST else self._grid.window_at(oldest) + int(self.input.settings["steady"])
         distinct, places = np.unique(windows, return_inverse=True)
         seen = (distinct >= first) & (distinct < self._passed()) & ~self.input.hides(distinct)
         return np.asarray(seen[places])
@@ -208,7 +208,7 @@ def _free(kept: Records, cells: Records, spare: Flags) -> None:
 
 @kernel
 def _hold_back(
-    rules: Record,
+    settings: Record,
     feed: Record,
     sources: Records,
     targets: Records,
@@ -228,9 +228,9 @@ def _hold_back(
             available = LOWEST if feed.now - group.born < SHORTEST_IDLE else HIGHEST
         elif feed.stalled_at != LOWEST:
             available = HIGHEST
-        elif overdue_by(rules, feed, sources[link]) > 0:
+        elif overdue_by(settings, feed, sources[link]) > 0:
             # The last samples of a formula's input are worth the wait for wall time to close their window.
-            available = sources[link].closed if rules.own and sources[link].cell_count else HIGHEST
+            available = sources[link].closed if settings.own and sources[link].cell_count else HIGHEST
         else:
             available = sources[link].closed
         if feed.now - group.waiting_since >= wait:

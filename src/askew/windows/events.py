@@ -17,7 +17,8 @@ from askew.expr.rows import Rows
 from askew.specs.inputs import TOTALS, InputSpec, condition_of, field_of, own_inputs
 from askew.v1.spec_pb2 import AGGREGATE_COUNT, AGGREGATE_DISTINCT, MonitorSpec
 from askew.windows.groups import GroupKeys, Key
-from askew.windows.hashing import codes_of, hash_rows
+from askew.windows.hash_index import HashIndex
+from askew.windows.hashing import codes_of, hash_keys, hash_rows
 
 
 class EventReader:
@@ -32,8 +33,7 @@ class EventReader:
         # A group with no failures has a count of zero to learn from, unless `where` is what picks the groups.
         picks_groups = self._where is not None and not set(self._by).isdisjoint(self._where.fields)
         self._any_event_starts_a_group = spec.aggregate in TOTALS and not picks_groups
-        # The hashes of the keys in rising order, and their groups.
-        self._hashes, self._groups = np.zeros(0, np.uint64), np.zeros(0, np.int64)
+        self._index = HashIndex()
         self._wanted: Array | None = None
         # Events by the field that they lacked, or had in a form that could not be read.
         self.missing: Counter[str] = Counter()
@@ -43,7 +43,7 @@ class EventReader:
 
     def confine(self, keys: Sequence[Key]) -> None:
         """Start no groups but these, and those that lack a label and so may serve them."""
-        self._wanted = _hash_keys(keys)
+        self._wanted = hash_keys(keys)
 
     def read(self, events: Events, times: Ints, room: int = sys.maxsize) -> Samples:
         """Give the events that belong to a group, whose number is their `series`. New groups are added to the keys."""
@@ -69,7 +69,7 @@ class EventReader:
         self.missing += every.missing | chosen.missing | unplaced
         self.mistyped += every.mistyped | chosen.mistyped
 
-        groups = self._find(hashes)
+        groups = self._index.find(hashes)
         strangers = np.flatnonzero(starters & (groups < 0))
         if self._wanted is not None:
             strangers = strangers[np.isin(hashes[strangers], self._wanted) | partial[strangers]]
@@ -79,16 +79,14 @@ class EventReader:
         return Samples(groups, times, values)[groups >= 0]
 
     def keep(self, kept: Ints) -> None:
-        stays = np.isin(self._groups, kept)
-        self._hashes, self._groups = self._hashes[stays], np.searchsorted(kept, self._groups[stays])
+        self._index = HashIndex(self._index.hashes[kept])
 
     def save(self, prefix: str) -> dict[str, Array]:
         return {f"{prefix}.bad_fields": pack_json([self.missing, self.mistyped])}
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
         self.missing, self.mistyped = map(Counter, unpack_json(saved[f"{prefix}.bad_fields"]))
-        self._hashes, self._groups = self._hashes[:0], self._groups[:0]
-        self._index(_hash_keys(self._keys.keys))
+        self._index = HashIndex(hash_keys(self._keys.keys))
 
     def _values(self, rows: Rows) -> Floats:
         if self._field is None:
@@ -105,26 +103,9 @@ class EventReader:
         columns = [column.filter(is_first).to_list() for column in labels]
         for key in zip(*columns, strict=True) if labels else [()]:
             self._keys.number(tuple(label or "" for label in key))
-        self._index(hashes[firsts])
-        groups = self._find(hashes)
+        self._index.add(hashes[firsts])
+        groups = self._index.find(hashes)
         # Had they come in an earlier batch, the rows before a group's first would not have found it.
         new = np.flatnonzero(groups >= known)
         groups[new[new < firsts[groups[new] - known]]] = -1
         return groups
-
-    def _index(self, hashes: Array) -> None:
-        """Take the hashes of the next groups."""
-        order = np.argsort(hashes)
-        places = np.searchsorted(self._hashes, hashes[order])
-        self._hashes = np.insert(self._hashes, places, hashes[order])
-        self._groups = np.insert(self._groups, places, len(self._groups) + order)
-
-    def _find(self, hashes: Array) -> Ints:
-        if not len(self._groups):
-            return np.full(len(hashes), -1)
-        places = np.minimum(np.searchsorted(self._hashes, hashes), len(self._hashes) - 1)
-        return np.where(self._hashes[places] == hashes, self._groups[places], -1)
-
-
-def _hash_keys(keys: Sequence[Key]) -> Array:
-    return hash_rows([pl.Series(column, dtype=pl.String) for column in zip(*keys, strict=True)], len(keys))[0]

@@ -21,9 +21,9 @@ _LATE_SHARE_TO_CLEAR = 0.01
 
 
 class Feed:
-    def __init__(self, metric: str, rules: Record, stall_hold: int, source: str = "") -> None:
+    def __init__(self, metric: str, settings: Record, stall_hold: int, source: str = "") -> None:
         """A stall is told of `source`, if `metric` is only what is made of that stream."""
-        self._metric, self._source, self._rules, self._stall_hold = metric, source or metric, rules, stall_hold
+        self._metric, self._source, self._settings, self._stall_hold = metric, source or metric, settings, stall_hold
         lowest = dict.fromkeys(
             ["arrived", "now", "newest", "completed", "stalled_at", "period_start", "expected_since"], LOWEST
         )
@@ -65,7 +65,7 @@ class Feed:
         before = int(state["now"])
         if before != LOWEST and (batch.after_downtime or self.held):
             state["paused"] += batch.now - before
-            if batch.after_downtime and self._rules["by_clock"] and not self.stalled:
+            if batch.after_downtime and self._settings["by_clock"] and not self.stalled:
                 self._add_blind_span(before, batch.now)
         state["now"] = batch.now
 
@@ -74,7 +74,7 @@ class Feed:
         if self.stalled:
             yield Notice(CAUSE_STALL, self._source, False, int(state["silent_since"]), int(state["now"]))
             self._resume()
-        note_arrival(self._rules, state, self.own_now)
+        note_arrival(self._settings, state, self.own_now)
         state["silent_since"] = state["now"]
 
     def count(self, rows: int, late: int) -> None:
@@ -91,9 +91,9 @@ class Feed:
     def check(self) -> Iterator[Notice]:
         state = self.state
         watched = state["expected_since"] != LOWEST and not self.stalled
-        if watched and self.own_now - self._last_heard > idle_after(self._rules, state):
+        if watched and self.own_now - self._last_heard > idle_after(self._settings, state):
             state["stalled_at"] = state["now"]
-            if self._rules["by_clock"] and state["newest"] != LOWEST:
+            if self._settings["by_clock"] and state["newest"] != LOWEST:
                 self._add_blind_span(int(state["newest"]), LATEST)
             yield Notice(CAUSE_STALL, self._source, True, int(state["silent_since"]), int(state["now"]))
         if state["now"] - _LATE_PERIOD >= state["period_start"]:
@@ -105,7 +105,7 @@ class Feed:
         state, span = self.state, self.blind[-1]
         if span["end"] == LATEST:
             span["end"] = span["start"] + state["now"] - state["silent_since"]
-        state["usual_gap"] = max(state["usual_gap"], idle_after(self._rules, state) * (state["arrived"] != LOWEST))
+        state["usual_gap"] = max(state["usual_gap"], idle_after(self._settings, state) * (state["arrived"] != LOWEST))
         state["stalled_at"] = LOWEST
         # The stall counts against no group: each has its whole idle time in which to come back.
         state["paused"] = state["now"] - self._last_heard

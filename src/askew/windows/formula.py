@@ -29,13 +29,13 @@ from askew.windows.grid import Grid
 from askew.windows.groups import is_formula_group
 from askew.windows.input import Input
 from askew.windows.open import OpenWindows
-from askew.windows.records import LOWEST, rules_for
+from askew.windows.records import LOWEST, settings_for
 
 
 class Formula(OpenWindows):
     def __init__(self, spec: MonitorSpec, grid: Grid) -> None:
-        rules = rules_for(spec, grid, spec, own=True)
-        super().__init__(list(spec.by), grid, rules, Feed(spec.metric, rules, 0), counted=False)
+        settings = settings_for(spec, grid, spec, own=True)
+        super().__init__(list(spec.by), grid, settings, Feed(spec.metric, settings, 0), counted=False)
         self._tree = formula_of(spec)
         self._divisors = [node.args[1] for node in self._tree.walk() if node.op == "divide" and node.args[1].fields]
         self.operands = {
@@ -125,7 +125,7 @@ class Formula(OpenWindows):
 
     def _samples(self, name: str, rows: Windows, values: Floats) -> Floats:
         operand = self.operands[name]
-        if operand.input.rules["aggregate"] == AGGREGATE_RATE:
+        if operand.input.settings["aggregate"] == AGGREGATE_RATE:
             # What stands behind a counter's rate is its increase, however often it was read.
             seconds = (self._grid.starts(rows.windows + 1) - self._grid.starts(rows.windows)) / SECOND
             return np.asarray(np.round(np.nan_to_num(values) * seconds))

@@ -40,6 +40,8 @@ class Grid:
         uneven = self.width >= DAY and (self.width % MONTH == 0 or spec.timezone != "UTC")
         # Where windows are all alike, the two edges of window 0 stand for the rest.
         self.edges = _calendar_edges(self.width, self.zone) if uneven else np.array([origin, origin + self.width])
+        fixed = self.zone.utcoffset(None)
+        self._fixed_offset = None if fixed is None else fixed // timedelta(seconds=1) * SECOND
 
     def window_at(self, time: int) -> int:
         return window_at(self.edges, int(time))
@@ -57,8 +59,8 @@ class Grid:
     def local_starts(self, windows: Ints) -> Ints:
         """Return what the zone's clock reads as each window starts, counted from its own 1970-01-01."""
         starts = self.starts(windows)
-        if (fixed := self.zone.utcoffset(None)) is not None:
-            return starts + fixed // timedelta(seconds=1) * SECOND
+        if self._fixed_offset is not None:
+            return starts + self._fixed_offset
         steps, positions = np.unique(starts // _OFFSET_STEP, return_inverse=True)
         offsets = np.array([_offset(self.zone, step) for step in steps.tolist()], np.int64)
         return starts + offsets[positions]

@@ -36,6 +36,11 @@ def hash_rows(columns: Sequence[pl.Series], length: int) -> tuple[Array, Flags]:
     return hashes, empty
 
 
+def hash_keys(keys: Sequence[Sequence[str]]) -> Array:
+    """Give what `hash_rows` would for rows with these labels."""
+    return hash_rows([pl.Series(column, dtype=pl.String) for column in zip(*keys, strict=True)], len(keys))[0]
+
+
 def codes_of(texts: pl.Series, *, empty_is_null: bool = True) -> Floats:
     """Stand a number in for each text, by which it can be counted or told from others. Null is NaN."""
     hashes, empty = hash_rows([texts], len(texts))

@@ -22,7 +22,7 @@ from askew.windows.lanes import NONE
 from askew.windows.names import Names
 from askew.windows.open import OpenWindows
 from askew.windows.places import Places, is_worth_dropping
-from askew.windows.records import LOWEST, rules_for
+from askew.windows.records import LOWEST, settings_for
 from askew.windows.sketches import Sketches
 
 if TYPE_CHECKING:
@@ -38,9 +38,9 @@ class Input(OpenWindows):
     def __init__(self, monitor: MonitorSpec, grid: Grid, spec: InputSpec, *, own: bool, counted: bool = False) -> None:
         """The monitored value is made from a monitor's `own` inputs, so their empty windows are reported too."""
         self.metric, self.source = spec.metric, source_of(spec)
-        rules = rules_for(monitor, grid, spec, own=own)
-        feed = Feed(self.metric, rules, monitor.stall_hold.ToNanoseconds(), self.source.name)
-        super().__init__(list(monitor.by), grid, rules, feed, counted=counted)
+        settings = settings_for(monitor, grid, spec, own=own)
+        feed = Feed(self.metric, settings, monitor.stall_hold.ToNanoseconds(), self.source.name)
+        super().__init__(list(monitor.by), grid, settings, feed, counted=counted)
         self._by_clock, self._may_be_silent = monitor.close == CLOSE_CLOCK, may_be_silent(spec)
         self._pooled, self._forget_after = is_pooled(spec), monitor.forget_after.ToNanoseconds()
         self.places = Places(monitor, feed.state)
@@ -89,7 +89,7 @@ class Input(OpenWindows):
             notices += feed.check()
             notices += self._names.check() if self._names else ()
             if self._by_clock and not feed.held:
-                clocks.tick(self.rules, self._grid.edges, feed.state, self.groups.rows, self.queue.rows)
+                clocks.tick(self.settings, self._grid.edges, feed.state, self.groups.rows, self.queue.rows)
         return notices
 
     def expect(self) -> None:
@@ -107,7 +107,7 @@ class Input(OpenWindows):
 
     def report(self, most: int, *, with_movers: bool = False, drivers: tuple[int, int] = (0, 1)) -> Windows:
         rows = super().report(most, with_movers=with_movers, drivers=drivers)
-        if self._names and self.rules["total"]:
+        if self._names and self.settings["total"]:
             rows.values[self._stall_hides(rows.groups, rows.windows)] = np.nan
         return rows
 
@@ -126,7 +126,7 @@ class Input(OpenWindows):
 
     def spare(self) -> Flags:
         spare = super().spare()
-        if self.rules["own"] or self.places.is_nearly_full(len(spare)):
+        if self.settings["own"] or self.places.is_nearly_full(len(spare)):
             return spare
         # A driver's groups sleep after each window.
         return np.asarray(spare & (self.groups.rows["newest"] < self._horizon))

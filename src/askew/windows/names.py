@@ -36,7 +36,7 @@ class Names:
             self._of_series.grow(len(rows.labels))
             names = (rows.labels[position].get(NAME_LABEL, "") for position in range(known, len(rows.labels)))
             self._of_series.rows["name"][known:] = [self._number(name) for name in names]
-        if not self._windows.rules["by_clock"]:
+        if not self._windows.settings["by_clock"]:
             return []
         return self._note_arrivals(self._of_series.rows["name"][rows.samples.series], rows.samples.times)
 
@@ -66,7 +66,7 @@ class Names:
         if self._place is None or feed.stalled:
             return []
         stalling = np.zeros(len(names), np.bool_)
-        if _check(self._windows.rules, feed.state, names, self._stall_hold, stalling):
+        if _check(self._windows.settings, feed.state, names, self._stall_hold, stalling):
             self._windows.groups.rows["arrived"] += names["pause"][self._of_group.rows["name"]]
         return [self._notice(number, began=True) for number in np.flatnonzero(stalling).tolist()]
 
@@ -102,7 +102,7 @@ class Names:
             for number in np.unique(numbers[stalled[numbers]]).tolist():
                 notices.append(self._notice(number, began=False))
                 self._resume(number, times[numbers == number] if len(times) else times)
-        _note_arrivals(self._windows.rules, self._windows.feed.state, names, numbers, times)
+        _note_arrivals(self._windows.settings, self._windows.feed.state, names, numbers, times)
         return notices
 
     def _resume(self, number: int, times: Ints) -> None:
@@ -121,12 +121,12 @@ class Names:
 
 
 @kernel
-def _note_arrivals(rules: Record, feed: Record, names: Records, numbers: Array, times: Ints) -> None:
+def _note_arrivals(settings: Record, feed: Record, names: Records, numbers: Array, times: Ints) -> None:
     own_now = feed.now - feed.paused
     for row in range(len(numbers)):
         name = names[numbers[row]]
         if name.arrived != own_now:
-            note_arrival(rules, name, own_now)
+            note_arrival(settings, name, own_now)
         name.silent_since = feed.now
         if len(times):
             name.newest = max(name.newest, times[row])
@@ -139,7 +139,7 @@ def _close(feed: Record, groups: Records, queue: Records, owners: Records, names
 
 
 @kernel
-def _check(rules: Record, feed: Record, names: Records, stall_hold: int, stalling: Flags) -> bool:
+def _check(settings: Record, feed: Record, names: Records, stall_hold: int, stalling: Flags) -> bool:
     """Set each name's `pause` to how much longer its groups' clocks must stand still. Say whether any must."""
     own_now, any_held = feed.now - feed.paused, False
     for number in range(len(names)):
@@ -147,12 +147,12 @@ def _check(rules: Record, feed: Record, names: Records, stall_hold: int, stallin
         name.pause = 0
         if name.arrived == LOWEST:
             continue
-        idle = max(idle_after(rules, name), idle_after(rules, feed))
+        idle = max(idle_after(settings, name), idle_after(settings, feed))
         # If the others fell silent at about the same time, the whole selector is about to stall, in one finding.
         alone = 2 * (feed.arrived - name.arrived) > idle
         if name.stalled_at == LOWEST and alone and own_now - name.arrived > idle:
             name.stalled_at, stalling[number] = own_now, True
-            if rules.by_clock and name.newest != LOWEST:
+            if settings.by_clock and name.newest != LOWEST:
                 name.blind_start, name.blind_end = name.newest, LATEST
         if name.stalled_at != LOWEST and own_now - name.stalled_at < stall_hold:
             name.pause = max(own_now - name.arrived - name.paused, 0)

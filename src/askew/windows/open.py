@@ -12,7 +12,8 @@ from askew.windows.feed import Feed
 from askew.windows.grid import Grid
 from askew.windows.groups import GroupKeys
 from askew.windows.lanes import Pool
-from askew.windows.members import MOVER, RANKS, MemberNames
+from askew.windows.member_names import MemberNames
+from askew.windows.members import MOVER, RANKS
 from askew.windows.records import GROUP, HIGHEST, LOWEST, QUEUE, SERIES
 
 # A jump of a clock can close millions of windows at once; they leave in pieces of this size.
@@ -22,9 +23,9 @@ _NO_COUNTS = np.zeros(0, np.float32)
 
 
 class OpenWindows:
-    def __init__(self, by: list[str], grid: Grid, rules: Record, feed: Feed, *, counted: bool) -> None:
+    def __init__(self, by: list[str], grid: Grid, settings: Record, feed: Feed, *, counted: bool) -> None:
         """Reported windows have `counts` only if they are `counted`."""
-        self.rules, self.feed, self._by, self._grid, self._counted = rules, feed, by, grid, counted
+        self.settings, self.feed, self._by, self._grid, self._counted = settings, feed, by, grid, counted
         self.keys, self.members = GroupKeys(), MemberNames(by)
         lowest = dict.fromkeys(["arrived", "newest", "reported", "waiting_below"], LOWEST)
         self.groups = Table(GROUP, first_series=-1, oldest=HIGHEST, **lowest)
@@ -102,7 +103,7 @@ class OpenWindows:
         self.members.load(saved[f"{prefix}.members"])
 
     def _arrays(self) -> tuple[Record, Ints, Record, Array, Array, Array]:
-        return self.rules, self._grid.edges, self.feed.state, self.groups.rows, self.queue.rows, self._series.rows
+        return self.settings, self._grid.edges, self.feed.state, self.groups.rows, self.queue.rows, self._series.rows
 
     def _start_groups(self, *, pooled: bool) -> None:
         """Make room for the keys that are new. A pooled group has one lane, which has the group's own number."""

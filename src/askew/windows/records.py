@@ -15,7 +15,7 @@ LOWEST = -(1 << 62)
 HIGHEST = (1 << 63) - 1
 
 # What the spec says about one input. It is not saved.
-RULES = record_type(
+INPUT_SETTINGS = record_type(
     width=np.int64,
     aggregate=np.int64,
     across=np.int64,
@@ -102,8 +102,8 @@ QUEUE = record_type(group=np.int32)
 BLIND_SPAN = record_type(start=np.int64, end=np.int64)
 
 
-def rules_for(monitor: MonitorSpec, grid: Grid, spec: InputSpec, *, own: bool) -> Record:
-    rules, by_clock = np.zeros(1, RULES)[0], monitor.close == CLOSE_CLOCK
+def settings_for(monitor: MonitorSpec, grid: Grid, spec: InputSpec, *, own: bool) -> Record:
+    settings, by_clock = np.zeros(1, INPUT_SETTINGS)[0], monitor.close == CLOSE_CLOCK
     for field, value in {
         "width": grid.width,
         "aggregate": spec.aggregate,
@@ -116,5 +116,5 @@ def rules_for(monitor: MonitorSpec, grid: Grid, spec: InputSpec, *, own: bool) -
         "total": spec.aggregate in TOTALS,
         "steady": by_clock and not may_be_silent(spec),
     }.items():
-        rules[field] = value
-    return rules
+        settings[field] = value
+    return settings

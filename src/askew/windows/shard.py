@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from askew.data.arrays import Flags
+from askew.data.arrays import Array, Flags
 from askew.data.samples import MetricSamples
 from askew.data.selector import sole_name
 from askew.data.state import Growing
 from askew.windows.groups import Key, key_of
-from askew.windows.hashing import hash_rows
+from askew.windows.hashing import hash_keys, hash_rows
 
 
 class Shard:
@@ -21,12 +21,10 @@ class Shard:
         self._needed: dict[tuple[str, ...], Growing] = {}
 
     def has_rows(self, labels: Sequence[pl.Series], length: int) -> Flags:
-        if not length:
-            return np.zeros(0, np.bool_)
-        return np.asarray((hash_rows(labels, length)[0] >> np.uint64(32)) % np.uint64(self.count) == self.number)
+        return self._has(hash_rows(labels, length)[0]) if length else np.zeros(0, np.bool_)
 
     def has(self, keys: Sequence[Sequence[str]]) -> Flags:
-        return self.has_rows([pl.Series(column, dtype=pl.String) for column in zip(*keys, strict=True)], len(keys))
+        return self._has(hash_keys(keys))
 
     def narrow(self, metric: str, by: Sequence[str], rows: MetricSamples) -> MetricSamples:
         """A series that lacks one of the labels may be a driver or an input of any group, so every shard keeps it."""
@@ -39,3 +37,6 @@ class Shard:
             keys: list[Key] = [key_of(by, rows.labels[position]) for position in range(len(needed), len(rows.labels))]
             needed.extend(self.has(keys) | np.array([not all(key) for key in keys]))
         return replace(rows, samples=rows.samples[np.flatnonzero(needed.values[rows.samples.series])])
+
+    def _has(self, hashes: Array) -> Flags:
+        return np.asarray((hashes >> np.uint64(32)) % np.uint64(self.count) == self.number)

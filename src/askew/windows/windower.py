@@ -81,7 +81,7 @@ class Windower:
             return None
         if all(one.size < FEWEST_WORTH_DROPPING and not one.places.is_nearly_full(len(one.keys)) for one in inputs):
             return None
-        if excess := max(one.places.review(len(one.keys)) for one in inputs if one.rules["own"]):
+        if excess := max(one.places.review(len(one.keys)) for one in inputs if one.settings["own"]):
             target.retire_early(excess)
         kept = np.flatnonzero(~(spare := target.spare()))
         spares = [joined.spare(kept) for joined in self._joined]

@@ -1,7 +1,8 @@
 """Gives the driver's own value."""
 
 from askew.data.arrays import Floats, Ints
-from askew.models.base import Circumstances, require_sound
+from askew.data.soundness import require_sound
+from askew.models.base import Circumstances
 from askew.v1.finding_pb2 import Part
 from askew.v1.model_pb2 import ExternalParameters
 from askew.v1.spec_pb2 import MonitorSpec

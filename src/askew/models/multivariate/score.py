@@ -1,20 +1,18 @@
 """Measures how far a window's metrics lie from their usual combinations, and says which of them made it so."""
 
-import math
 from functools import partial
 
 import numpy as np
 
 from askew.data.arrays import Array, Floats, Ints
-from askew.data.kernel import kernel
-from askew.models.base import Circumstances, bounds_of, require_sound, sound_column
+from askew.data.soundness import require_sound, sound_column
+from askew.models.base import Circumstances, bounds_of
+from askew.models.multivariate.measures import NEIGHBOURS, isolate, to_neighbours, whiten_rows
 from askew.v1.finding_pb2 import Contributor, Part
 from askew.v1.multivariate_pb2 import Forest, MultivariateParameters
 from askew.v1.spec_pb2 import MonitorSpec
 
-NEIGHBOURS = 5
 _LEAST_SHARE = 0.1
-_FARTHEST = 1e15
 _BEYOND = 0.1  # about what a forest's score gains with each spread inside its box
 _column = partial(sound_column, what="multivariate parameters")
 
@@ -38,8 +36,9 @@ class Scorer:
 
     def distances(self, members: Ints, readings: Floats) -> Floats:
         members, points = np.ascontiguousarray(members, np.int64), np.empty(readings.shape)
-        _whiten(self._centres, self._whitenings, members, np.ascontiguousarray(readings), points)
-        return np.where(np.isnan(readings).any(axis=1), np.nan, self._measure(members, points))
+        known = np.empty(len(members), np.bool_)
+        whiten_rows(self._centres, self._whitenings, members, np.ascontiguousarray(readings), points, known)
+        return np.where(known, self._measure(members, points), np.nan)
 
     def contributors(self, member: int, circumstances: Circumstances) -> list[Contributor]:
         """Compare the window with the normal ones that agree with it on most metrics, one metric at a time."""
@@ -61,15 +60,21 @@ class Scorer:
         ]
 
     def _measure(self, members: Ints, points: Floats) -> Floats:
-        return np.asarray(np.linalg.norm(points, axis=1))
+        return _lengths(points)
 
 
 class NeighbourScorer(Scorer):
     """The distance is the mean of those to the nearest normal points."""
 
+    def __init__(self, parameters: MultivariateParameters, group_count: int, spec: MonitorSpec) -> None:
+        super().__init__(parameters, group_count, spec)
+        falls = np.diff(self._points[:, -1]) < 0
+        falls[self._bounds[1:-1] - 1] = False
+        require_sound(not falls.any(), "points")
+
     def _measure(self, members: Ints, points: Floats) -> Floats:
         distances = np.empty(len(points))
-        _to_neighbours(self._bounds, self._points, members, points, np.empty(NEIGHBOURS), distances)
+        to_neighbours(self._bounds, self._points, members, points, distances)
         return distances
 
 
@@ -86,8 +91,8 @@ class ForestScorer(Scorer):
 
     def _measure(self, members: Ints, points: Floats) -> Floats:
         scores = np.empty(len(points))
-        _isolate(*self._trees, members, points.astype(np.float32), scores)
-        beyond = np.linalg.norm(points - np.clip(points, self._lows[members], self._highs[members]), axis=1)
+        isolate(*self._trees, members, points.astype(np.float32), scores)
+        beyond = _lengths(points - np.clip(points, self._lows[members], self._highs[members]))
         return np.asarray(scores + _BEYOND * beyond)
 
 
@@ -101,55 +106,10 @@ def _checked_trees(forest: Forest, group_count: int, size: int) -> tuple[Ints, I
     return tree_bounds, roots, components, _column(forest.numbers, np.float32, roots[-1]), skips
 
 
+def _lengths(points: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("rc,rc->r", points, points)))
+
+
 def _readings(circumstances: Circumstances) -> Floats:
     assert circumstances.values is not None
     return np.column_stack([circumstances.values, circumstances.drivers[:, :, 0]])
-
-
-@kernel
-def _whiten(centres: Floats, whitenings: Floats, members: Ints, readings: Floats, points: Floats) -> None:
-    for row in range(len(members)):
-        member = members[row]
-        for component in range(readings.shape[1]):
-            total = 0.0
-            for metric in range(readings.shape[1]):
-                total += (readings[row, metric] - centres[member, metric]) * whitenings[member, metric, component]
-            points[row, component] = total if abs(total) < _FARTHEST else _FARTHEST
-
-
-@kernel
-def _to_neighbours(bounds: Ints, normal: Array, members: Ints, points: Floats, nearest: Floats, out: Floats) -> None:
-    for row in range(len(members)):
-        nearest[:] = np.inf
-        for other in range(bounds[members[row]], bounds[members[row] + 1]):
-            square, rank = 0.0, len(nearest) - 1
-            for component in range(points.shape[1]):
-                square += (points[row, component] - normal[other, component]) ** 2
-            if square < nearest[rank]:
-                while rank > 0 and square < nearest[rank - 1]:
-                    nearest[rank], rank = nearest[rank - 1], rank - 1
-                nearest[rank] = square
-        out[row] = 0.0
-        for square in nearest:
-            out[row] += math.sqrt(square) / len(nearest)
-
-
-@kernel
-def _isolate(
-    tree_bounds: Ints,
-    roots: Ints,
-    components: Array,
-    numbers: Array,
-    skips: Array,
-    members: Ints,
-    points: Array,
-    out: Floats,
-) -> None:
-    for row in range(len(members)):
-        first, end, total = tree_bounds[members[row]], tree_bounds[members[row] + 1], 0.0
-        for tree in range(first, end):
-            node = roots[tree]
-            while skips[node]:
-                node += 1 if points[row, components[node]] <= numbers[node] else skips[node]
-            total += numbers[node]
-        out[row] = 2.0 ** (-total / (end - first))

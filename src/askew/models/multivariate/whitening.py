@@ -1,10 +1,15 @@
-"""Principal components of a group's normal windows, scaled so that each has a spread of one."""
+"""Principal components of each group's normal windows, scaled so that each has a spread of one.
+
+Readings are by group, metric and window. A window that is not to be used has NaN for every metric.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from askew.data.arrays import Floats
+from askew.data.arrays import Flags, Floats, Ints
+from askew.models import robust
+from askew.models.base import bounds_of
 
 # Metrics that are tied exactly, or never move, still need some room. These are in units of each metric's own spread.
 _LEAST_SPREAD = 0.02
@@ -16,37 +21,63 @@ _OUTLYING = 2.5  # times the distance that nine windows in ten keep within
 
 @dataclass(frozen=True)
 class Whitening:
-    centre: Floats
-    matrix: Floats  # by metric and component
-    points: Floats  # the windows that were not set aside as past incidents
+    centres: Floats  # by group and metric
+    matrices: Floats  # by group, metric and component
+    points: Floats  # by group, component and window
+    normal: Flags  # by group and window: it was not set aside as a past incident
 
 
 def whiten(readings: Floats) -> Whitening:
-    """`readings` are by window and metric, with none missing."""
-    # One incident can turn the components toward itself and so hide, unless the first round pulls it in.
-    low, high = np.quantile(readings, [0.05, 0.95], axis=0)
-    margin = np.where(high > low, high - low, np.ptp(readings, axis=0))
-    kept = readings[((readings >= low - margin) & (readings <= high + margin)).all(axis=1)]
-    kept = kept if 2 * len(kept) > len(readings) else readings
-    # What a metric does in most stretches of time is routine, however few windows it takes up.
-    strays = np.array_split(np.abs(readings - np.median(readings, axis=0)), min(_STRETCHES, len(readings)))
-    least_spreads = np.median([stretch.max(axis=0) for stretch in strays], axis=0) / _ROUTINE_SPREADS
+    known = ~np.isnan(readings[:, 0])
+    least_spreads, fractional = _routine_strays(readings, known) / _ROUTINE_SPREADS, np.floor(readings) < readings
+    normal = _near_the_bulk(readings, known)
     for _ in range(_ROUNDS):
-        centre, matrix = _components(kept, least_spreads)
-        points = (readings - centre) @ matrix
-        distances = np.linalg.norm(points, axis=1)
-        normal = distances <= _OUTLYING * max(np.quantile(distances, 0.9), 1)
-        kept = readings[normal]
-    return Whitening(centre, matrix, points[normal])
+        kept = normal[:, None]
+        centres, matrices = _components(readings, kept, least_spreads, ~(fractional & kept).any(axis=2))
+        points = matrices.transpose(0, 2, 1) @ (readings - centres[..., None])
+        distances = np.sqrt(np.einsum("gcw,gcw->gw", points, points))
+        normal = distances <= _OUTLYING * np.maximum(robust.quantile(distances, 0.9), 1)[:, None]
+        if (normal == kept[:, 0]).all():
+            break
+    return Whitening(centres, matrices, points, normal)
 
 
-def _components(readings: Floats, least_spreads: Floats) -> tuple[Floats, Floats]:
-    centre, spreads = readings.mean(axis=0), readings.std(axis=0, ddof=1)
-    whole = (readings == np.floor(readings)).all(axis=0)
-    still = spreads <= 1e-13 * np.abs(centre)
-    spreads = np.where(still, np.where(whole, 1, _STILL_SHARE * np.abs(centre)), spreads)
-    scaled = (readings - centre) / spreads
+def windows_at(flags: Flags, ranks: Ints) -> Ints:
+    """Find, for each group, the flagged windows of these ranks.
+
+    >>> windows_at(np.array([[True, False, True], [False, True, True]]), np.array([[1], [0]])).tolist()
+    [[2], [1]]
+    """
+    return np.asarray(np.flatnonzero(flags)[bounds_of(flags.sum(axis=1))[:-1, None] + ranks] % flags.shape[1])
+
+
+def _near_the_bulk(readings: Floats, known: Flags) -> Flags:
+    """One incident can turn the components toward itself and so hide, unless the first round goes without it."""
+    low, high = (robust.quantile(readings, share)[..., None] for share in (0.05, 0.95))
+    ranges = np.fmax.reduce(readings, axis=2, keepdims=True) - np.fmin.reduce(readings, axis=2, keepdims=True)
+    margin = np.where(high > low, high - low, ranges)
+    near = ((readings >= low - margin) & (readings <= high + margin)).all(axis=1)
+    return np.where((2 * near.sum(axis=1) > known.sum(axis=1))[:, None], near, known)
+
+
+def _routine_strays(readings: Floats, known: Flags) -> Floats:
+    """What a metric does in most stretches of time is routine, however few windows it takes up."""
+    strays = np.abs(readings - robust.median(readings)[..., None])
+    firsts = windows_at(known, np.arange(_STRETCHES) * known.sum(axis=1)[:, None] // _STRETCHES)
+    starts = np.arange(0, strays.size, strays.shape[2]).reshape(*strays.shape[:2], 1) + firsts[:, None]
+    return robust.median(np.fmax.reduceat(strays.ravel(), starts.ravel()).reshape(starts.shape))
+
+
+def _components(readings: Floats, kept: Flags, least_spreads: Floats, whole: Flags) -> tuple[Floats, Floats]:
+    counts, size = kept.sum(axis=2), readings.shape[1]
+    centres = np.where(kept, readings, 0).sum(axis=2) / counts
+    centred = np.where(kept, readings - centres[..., None], 0)
+    covariances = centred @ centred.transpose(0, 2, 1) / (counts[..., None] - 1)
+    spreads = np.sqrt(covariances.diagonal(axis1=1, axis2=2))
+    still = spreads <= 1e-13 * np.abs(centres)
+    spreads = np.where(still, np.where(whole, 1, _STILL_SHARE * np.abs(centres) + 1e-300), spreads)
     # A whole number cannot move by less than one, however rarely it has.
-    grains = np.maximum((np.maximum(least_spreads, whole) / spreads) ** 2 - 1, 0) + still
-    variances, axes = np.linalg.eigh(scaled.T @ scaled / (len(scaled) - 1) + np.diag(grains))
-    return centre, axes / np.sqrt(np.maximum(variances, _LEAST_SPREAD**2)) / spreads[:, None]
+    grains = np.clip((np.maximum(least_spreads, whole) / spreads) ** 2 - 1, 0, 1e300) + still
+    correlations = covariances / spreads[..., None] / spreads[:, None]
+    variances, axes = np.linalg.eigh(correlations + grains[..., None] * np.eye(size))
+    return centres, axes / np.sqrt(np.maximum(variances, _LEAST_SPREAD**2))[:, None] / spreads[..., None]

@@ -10,9 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from askew.data.arrays import Flags, Floats, Ints, Records
 from askew.data.kernel import kernel
-from askew.models.regression.bisquare import MEDIAN_DEVIATION, REACH
+from askew.models.regression.bisquare import REACH
 from askew.models.regression.controls import even_stretches
 from askew.models.regression.pieces import ABOVE, BELOW, BEND, PRODUCT, STEP, bend_at
+from askew.models.robust import MEDIAN_DEVIATION
 
 _KNOTS, _JUMPS = 12, 3
 _FEWEST_BEYOND = 8  # rows on either side of a knot

@@ -5,11 +5,11 @@ import numpy as np
 from askew.data.arrays import Flags, Floats, Ints
 from askew.data.kernel import kernel
 from askew.models.regression.controls import remove_means
+from askew.models.robust import MEDIAN_DEVIATION
 
 REACH = 4.685  # in standard deviations; 95% as efficient as least squares on normal errors
 FOLDS = 4
 LEAST_DEVIATION = 1e-9  # of the values' usual range
-MEDIAN_DEVIATION = 0.6745  # of the standard normal
 _MOST_ROUNDS = 20
 
 

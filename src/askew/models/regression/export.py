@@ -17,7 +17,7 @@ from askew.v1.regression_pb2 import RegressionParameters
 
 
 @dataclass(frozen=True, slots=True)
-class Model:
+class StoredResponse:
     terms: Records
     bends: Records
     trees: list[Records]
@@ -46,10 +46,10 @@ class Model:
         return bool(np.isfinite(self.offset) and all(np.isfinite(each).all() for each in numbers))
 
 
-NO_MODEL = Model(np.zeros(0, TERM), np.zeros(0, BEND), [], 0.0)
+NO_RESPONSE = StoredResponse(np.zeros(0, TERM), np.zeros(0, BEND), [], 0.0)
 
 
-def store(models: Sequence[Model], into: RegressionParameters) -> None:
+def store(models: Sequence[StoredResponse], into: RegressionParameters) -> None:
     trees = [nodes for model in models for nodes in model.trees]
     # Joining bytes is far quicker than having NumPy compare the record types of many arrays.
     terms = np.frombuffer(b"".join(model.terms.tobytes() for model in models), TERM)
@@ -66,7 +66,7 @@ def store(models: Sequence[Model], into: RegressionParameters) -> None:
     into.split_skips.extend(splits["skip"].tolist())
 
 
-def describe(model: Model, history: History, seasonal: bool) -> str:
+def describe(model: StoredResponse, history: History, seasonal: bool) -> str:
     """Name each driver by its heaviest term, or if the response bends, by the first that was chosen."""
     terms = model.terms.tolist()
     if not terms:

@@ -6,7 +6,7 @@ from askew.data.arrays import Flags, Floats
 from askew.data.wire import fill
 from askew.models.base import Fitted, History
 from askew.models.regression.bisquare import FOLDS
-from askew.models.regression.export import NO_MODEL, Model, describe, store
+from askew.models.regression.export import NO_RESPONSE, StoredResponse, describe, store
 from askew.models.regression.readings import Layout, Reader, Standard
 from askew.models.regression.response import find_response
 from askew.models.regression.search import Search
@@ -32,10 +32,10 @@ def fit(history: History) -> Fitted:
     return Fitted(held_out, export, descriptions)
 
 
-def _fit_responses(history: History, held_out: Floats) -> list[Model]:
+def _fit_responses(history: History, held_out: Floats) -> list[StoredResponse]:
     values, drivers, reader = Standard.of(history.values), Standard.of(history.drivers), Reader(history)
     known = ~np.isnan(values.values) & ~np.isnan(drivers.values).all(axis=1)
-    models = [NO_MODEL] * len(known)
+    models = [NO_RESPONSE] * len(known)
     layout, laid_out = None, b""
     for group in np.flatnonzero(np.count_nonzero(known, axis=1) >= FEWEST_WINDOWS).tolist():
         if layout is None or known[group].tobytes() != laid_out:
@@ -46,7 +46,7 @@ def _fit_responses(history: History, held_out: Floats) -> list[Model]:
         response = find_response(search, layout.terms, layout.present)
         if response is None:
             continue
-        model = Model.of(response, values.units[group], drivers.centres[group], drivers.units[group])
+        model = StoredResponse.of(response, values.units[group], drivers.centres[group], drivers.units[group])
         if model.can_be_stored():
             outputs = response.held_out(reader.read(response.terms, slice(None)), layout.folds)
             models[group], held_out[group] = model, outputs * values.units[group] + model.offset

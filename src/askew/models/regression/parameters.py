@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from askew.data.arrays import Array, Ints, Records
-from askew.models.base import require_sound
+from askew.data.soundness import require_sound
 from askew.models.regression.pieces import ABOVE, BEND, LEAF, NODE, PRODUCT, TERM
 from askew.v1.regression_pb2 import RegressionParameters
 

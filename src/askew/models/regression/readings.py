@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from askew.data import robust
 from askew.data.arrays import Flags, Floats, Ints, Records
 from askew.data.kernel import kernel
+from askew.models import robust
 from askew.models.base import History
 from askew.models.regression.controls import Controls
 from askew.models.regression.pieces import TERM

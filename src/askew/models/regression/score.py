@@ -4,7 +4,8 @@ import numpy as np
 
 from askew.data.arrays import Floats, Ints, Records
 from askew.data.kernel import kernel
-from askew.models.base import Circumstances, require_sound
+from askew.data.soundness import require_sound
+from askew.models.base import Circumstances
 from askew.models.regression.parameters import column, unpack
 from askew.models.regression.pieces import LEAF, bend_at
 from askew.models.seasonal.score import Scorer as SeasonalScorer

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from askew import models
-from askew.data import robust
 from askew.data.arrays import Flags, Floats
+from askew.models import robust
 from askew.models.base import Fitted, History
 from askew.models.regression.controls import shows_seasons
 from askew.v1.regression_pb2 import RegressionParameters

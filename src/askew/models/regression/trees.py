@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from askew.data import robust
 from askew.data.arrays import Flags, Floats, Ints, Records
+from askew.models import robust
 from askew.models.regression.bisquare import folds_of
 from askew.models.regression.pieces import LEAF, NODE
 

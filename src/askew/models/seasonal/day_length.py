@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from askew.data import robust
 from askew.data.arrays import Floats
 from askew.data.time import DAY
+from askew.models import robust
 from askew.models.base import History
 from askew.models.seasonal.calendar import extra_hours
 from askew.models.seasonal.folding import medians

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from askew.data import robust
 from askew.data.arrays import Flags, Floats
 from askew.data.time import DAY
 from askew.data.wire import fill
+from askew.models import robust
 from askew.models.base import Fitted, History
 from askew.models.seasonal.cycles import fit_cycles
 from askew.models.seasonal.day_length import fit_day_length

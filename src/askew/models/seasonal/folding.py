@@ -7,12 +7,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from askew.data import robust
 from askew.data.arrays import Floats, Ints
 from askew.data.kernel import kernel
+from askew.models import robust
 from askew.models.seasonal.calendar import read, slot_at
 
-_MEDIAN_DEVIATION = 0.6745  # of the standard normal
 _WINDOWS_COMPARED = 4096
 _WINDOWS_FOR_A_SCALE = 256
 WINDOWS_FOR_A_CENTRE = 32
@@ -54,7 +53,7 @@ def unfold(cells: Floats, repeats: Ints, phases: Floats, stepped: bool) -> Float
 
 def deviation(errors: Floats) -> Floats:
     """Estimate the standard deviation of each row around zero."""
-    return robust.median(np.abs(errors)) / _MEDIAN_DEVIATION
+    return robust.median(np.abs(errors)) / robust.MEDIAN_DEVIATION
 
 
 def repeatable(cells: Floats, noise: Floats, fewest: int = 2) -> tuple[Floats, Floats]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from askew.data import robust
 from askew.data.arrays import Flags, Floats, Ints
 from askew.data.wire import fill
+from askew.models import robust
 from askew.models.seasonal.calendar import KIND_OF_DAY, SATURDAY, SUNDAY, weekday_of
 from askew.models.seasonal.folding import cell_means, deviation, medians, repeatable, unfold
 from askew.models.seasonal.timeline import Timeline

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from askew.data import robust
 from askew.data.arrays import Flags, Floats
 from askew.data.time import DAY
 from askew.data.wire import fill
+from askew.models import robust
 from askew.models.seasonal.calendar import at_month_edge
 from askew.models.seasonal.folding import deviation, repeatable, some_windows, unfold
 from askew.models.seasonal.timeline import Timeline

@@ -8,8 +8,9 @@ import numpy as np
 from askew.data.arrays import Array, Flags, Floats, Ints
 from askew.data.holidays import check_holidays
 from askew.data.kernel import kernel
+from askew.data.soundness import require_sound, sound_column
 from askew.data.time import DAY
-from askew.models.base import Circumstances, bounds_of, require_sound, sound_column
+from askew.models.base import Circumstances, bounds_of
 from askew.models.seasonal.calendar import (
     KIND_OF_DAY,
     at_month_edge,

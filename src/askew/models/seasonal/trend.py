@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from askew.data import robust
 from askew.data.arrays import Flags, Floats
 from askew.data.time import DAY
 from askew.data.wire import fill
+from askew.models import robust
 from askew.models.seasonal.folding import deviation, medians, some_windows
 from askew.models.seasonal.timeline import Timeline
 from askew.v1.seasonal_pb2 import Trend

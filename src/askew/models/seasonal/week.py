@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from askew.data import robust
 from askew.data.arrays import Flags, Floats, Ints
 from askew.data.time import DAY
 from askew.data.wire import fill
+from askew.models import robust
 from askew.models.seasonal.calendar import KIND_OF_DAY, weekday_of
 from askew.models.seasonal.folding import (
     cell_means,

@@ -1,0 +1,81 @@
+"""Statistics along the last axis that skip NaN, without the per-row Python loop of `numpy.nanquantile`."""
+
+import math
+
+import numpy as np
+
+from askew.data.arrays import Array, Floats
+from askew.data.kernel import kernel
+
+MEDIAN_DEVIATION = 0.6745  # of the standard normal
+
+
+def pick(ordered: Floats, positions: Array) -> Floats:
+    """Take one element from each row; positions beyond a row's ends take the nearest."""
+    clipped = np.clip(positions, 0, ordered.shape[-1] - 1)
+    return np.take_along_axis(ordered, clipped[..., None], axis=-1)[..., 0]
+
+
+def quantile(values: Array, share: float) -> Floats:
+    """Interpolate as NumPy does. A row with no numbers gives NaN.
+
+    >>> quantile(np.array([[1.0, np.nan, 2.0], [np.nan, np.nan, np.nan]]), 0.5)
+    array([1.5, nan])
+    """
+    found = np.empty(values.shape[:-1])
+    rows = np.ascontiguousarray(values).reshape(found.size, values.shape[-1])
+    _quantiles(rows, float(share), np.empty(values.shape[-1], values.dtype), found.reshape(-1))
+    return found
+
+
+def median(values: Array) -> Floats:
+    return quantile(values, 0.5)
+
+
+def mean(values: Floats) -> Floats:
+    counts = np.count_nonzero(~np.isnan(values), axis=-1)
+    return np.asarray(np.nansum(values, axis=-1) / np.where(counts > 0, counts, np.nan))
+
+
+@kernel
+def _quantiles(rows: Array, share: float, known: Array, found: Floats) -> None:
+    for row in range(len(rows)):
+        count = 0
+        for value in rows[row]:
+            known[count] = value
+            count += not math.isnan(value)
+        if not count:
+            found[row] = np.nan
+            continue
+        position = (count - 1) * share
+        rank = int(position)
+        _select(known, count, rank)
+        below = above = known[rank]
+        if position > rank:
+            above = known[rank + 1]
+            for at in range(rank + 2, count):
+                above = min(above, known[at])
+        found[row] = below + (above - below) * (position - rank)
+
+
+@kernel
+def _select(values: Array, count: int, rank: int) -> None:
+    """Put the value of this rank in its place, and no smaller one after it. No inner loop branches on the data."""
+    low, high, turn = 0, count, 0
+    while high - low > 1:
+        # Pivots at fixed places would take quadratic time on some shapes. These go round by the golden ratio.
+        turn = (turn + 40503) & 0xFFFF
+        pivot, split = values[low + ((high - low) * turn >> 16)], low
+        for at in range(low, high):
+            value = values[at]
+            values[at], values[split] = values[split], value
+            split += value < pivot
+        if split == low:
+            # The pivot is the least, and may be there many times.
+            for at in range(low, high):
+                value = values[at]
+                values[at], values[split] = values[split], value
+                split += value == pivot
+            if rank < split:
+                return
+        low, high = (low, split) if rank < split else (split, high)
