@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from askew.data.catalog import Catalog
 from askew.data.events import Events
-from askew.data.samples import Catalog, Samples
+from askew.data.samples import Samples
 from askew.data.time import MINUTE, SECOND, parse_time
 from askew.engine import Engine, Judge
 from askew.expr import parse

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from askew.data.catalog import Catalog, select_samples
 from askew.data.patterns import literal
-from askew.data.samples import Catalog, MetricSamples, Samples, select_samples
+from askew.data.samples import MetricSamples, Samples
 from askew.data.selector import LabelMatcher, SeriesSelector, is_selector, names_end_with, selector_for, sole_name
 from askew.errors import InvalidInput
 

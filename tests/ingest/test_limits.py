@@ -4,21 +4,23 @@ import polars as pl
 import pytest
 
 from askew.client import RefusedRowsWarning
+from askew.data import catalog
+from askew.data.spellings import spelling_of
 from askew.data.time import MINUTE, to_datetime
 from askew.errors import InvalidInput
 from askew.runtime.database import Database
+from askew.runtime.migrations import DamagedStore
 from askew.runtime.rpc import LARGEST_MESSAGE
 from askew.v1.ingest_pb2 import ListSeriesRequest
-from askew.v1.samples_pb2 import Series
 from askew_ingest import digests
-from askew_ingest.schema import MIGRATIONS
+from askew_ingest.schema import MIGRATIONS, SERIES
 from askew_ingest.series import SeriesRegistry
 
 NOW = 29_000_000 * MINUTE
 
 
 def pods(*numbers, **labels):
-    return [Series(metric="cpu", labels={"pod": str(number), **labels}) for number in numbers]
+    return [spelling_of("cpu", {"pod": str(number), **labels}) for number in numbers]
 
 
 @pytest.fixture
@@ -52,10 +54,10 @@ def test_idle_series_give_their_place_and_stay_readable(stack, monkeypatch):
 def test_replicas_share_the_places(database, monkeypatch):
     monkeypatch.setenv("ASKEW_MAX_SERIES", "4")
     one, other = SeriesRegistry(database), SeriesRegistry(database)
-    assert one.register(pods(1, 2, 3), NOW).tolist() == [1, 2, 3]
-    assert other.register(pods(4, 5, 2, 4), NOW).tolist() == [4, 0, 2, 4]
-    assert one.register(pods(5, 4), NOW + MINUTE).tolist() == [0, 4]
-    assert one.register(pods(5), NOW + 30 * MINUTE).tolist() == [5]
+    assert one.register(pods(1, 2, 3), NOW)[0].tolist() == [1, 2, 3]
+    assert other.register(pods(4, 5, 2, 4), NOW)[0].tolist() == [4, 0, 2, 4]
+    assert one.register(pods(5, 4), NOW + MINUTE)[0].tolist() == [0, 4]
+    assert one.register(pods(5), NOW + 30 * MINUTE)[0].tolist() == [5]
 
 
 @pytest.mark.parametrize("text", ["0", "many", "-1"])
@@ -72,8 +74,34 @@ def test_handles_are_given_as_by_a_dictionary_also_after_a_restart(database, mon
         numbers = random.integers(0, 2000, 100).tolist()
         registry = SeriesRegistry(database) if turn % 10 == 9 else registry
         handles = [expected.setdefault(number, len(expected) + 1) for number in numbers]
-        assert registry.register(pods(*numbers, empty=""), NOW).tolist() == handles
+        assert registry.register(pods(*numbers, empty=""), NOW)[0].tolist() == handles
     assert list(registry.catalog.labels["cpu"]) == [{"pod": str(number)} for number in expected]
+
+
+def test_the_list_of_series_outlives_damage_to_one_copy_and_never_shifts(database):
+    registry = SeriesRegistry(database)
+    for first in (0, 3, 6):
+        registry.register(pods(*range(first, first + 3)), NOW)
+
+    def change(statement):
+        with database.write() as connection:
+            connection.execute(statement.filter_by(first_handle=4))
+
+    change(SERIES.update().values(data=b"damaged"))
+    assert list(SeriesRegistry(database).catalog.labels["cpu"]) == [{"pod": str(number)} for number in range(9)]
+    for statement in (SERIES.update().values(spare=b"damaged"), SERIES.delete()):
+        change(statement)
+        with pytest.raises(DamagedStore, match="from number 4 cannot be read"):
+            SeriesRegistry(database)
+
+
+def test_selectors_that_callers_send_are_kept_only_up_to_a_number_of_handles(database, monkeypatch):
+    monkeypatch.setattr(catalog, "_HANDLES_KEPT", 1000)
+    registry = SeriesRegistry(database)
+    registry.register(pods(*range(500)), NOW)
+    for number in range(10):
+        assert len(registry.catalog.handles_of(f"c*|a{number}")) == 500
+    assert sum(map(len, registry.catalog._asked_for.values())) <= 1000
 
 
 def test_long_labels_are_listed_in_replies_that_any_client_takes(database):

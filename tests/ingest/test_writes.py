@@ -11,7 +11,13 @@ from askew.client import Client, RefusedRowsWarning
 from askew.data.tables import time_column
 from askew.data.time import DAY, HOUR, SECOND
 from askew.errors import InvalidInput, LostPlace, NotFound, Unavailable
-from askew.v1.ingest_pb2 import DescribeMetricRequest, FollowLogRequest, ReleaseLogRequest, WriteSamplesRequest
+from askew.v1.ingest_pb2 import (
+    DescribeMetricRequest,
+    FollowLogRequest,
+    ListSeriesRequest,
+    ReleaseLogRequest,
+    WriteSamplesRequest,
+)
 from askew.v1.samples_pb2 import Samples, Series
 from askew_ingest import writer
 from tests.support.leaps import leap
@@ -139,6 +145,9 @@ def raw(series, times, values, time_counts=(), **options):
         (raw([-1, -1], [MONDAY], [1, 2]), InvalidInput, "2 series, 1 times and 2 values"),
         (raw([-1], [MONDAY], [1], [2_000_000_000]), InvalidInput, "time_counts"),
         (raw([-2], [MONDAY], [1]), InvalidInput, "neither a handle"),
+        (raw([-1], [MONDAY], [1], new_spellings=b"cpu\xfe"), InvalidInput, "without `new_series`"),
+        (WriteSamplesRequest(new_spellings=b"cpu\xfecpu"), InvalidInput, "ends with the byte"),
+        (WriteSamplesRequest(new_spellings=b"cpu\xffa\xff\xc3\xfe\xa9\xfe"), InvalidInput, "UTF-8"),
         (raw([0], [MONDAY], [1]), InvalidInput, "neither a handle"),
         (raw([1], [MONDAY], [1], store_id="another"), LostPlace, "new_series"),
         (raw([-1], [MONDAY], [1], backfill=True, complete_until={"seconds": 1}), InvalidInput, "backfill"),
@@ -151,6 +160,17 @@ def test_a_faulty_request_stores_nothing(stack, request_, error, words):
     with pytest.raises(error, match=words):
         stack.call("ingest", "WriteSamples", request_)
     assert stack.ingest_status().series_count == 0
+
+
+def test_a_series_has_one_handle_in_either_form_and_only_one_spelling(stack):
+    labels = {"é": "\0\n", "b": "ÿþ", "a": "1", "empty": ""}
+    by_message = WriteSamplesRequest(new_series=[Series(metric="cpu", labels=labels)])
+    assert stack.call("ingest", "WriteSamples", by_message).handles == [1]
+    others = ["cpu|b|2|a|1", "cpu|a|1|a|1", "cpu|a|", "cpu|a", "cpu||1", ""]
+    spellings = b"".join(one.encode().replace(b"|", b"\xff") + b"\xfe" for one in ["cpu|a|1|b|ÿþ|é|\0\n", *others])
+    assert stack.call("ingest", "WriteSamples", WriteSamplesRequest(new_spellings=spellings)).handles == [1] + [0] * 6
+    (reply,) = stack.call("ingest", "ListSeries", ListSeriesRequest())
+    assert list(reply.table.series) == [Series(metric="cpu", labels={"é": "\0\n", "b": "ÿþ", "a": "1"})]
 
 
 @pytest.mark.parametrize("per_second", [1, 1000, 1_000_000])

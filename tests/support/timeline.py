@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from askew.data.catalog import Catalog
 from askew.data.events import Events
-from askew.data.samples import Catalog, Samples
+from askew.data.samples import Samples
 from askew.data.time import SECOND, parse_time
 from askew.data.wire import pack_columns, unpack_columns
 from askew.engine import Engine, Judge

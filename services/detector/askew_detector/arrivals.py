@@ -1,13 +1,14 @@
 """Entries of the log, made into what an engine takes."""
 
-import sys
 import threading
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from askew.data.samples import Catalog, MetricSamples, Samples
+from askew.data.catalog import Catalog
+from askew.data.samples import MetricSamples, Samples
+from askew.data.spellings import separated
 from askew.engine import Engine
 from askew.runtime import telemetry
 from askew.runtime.rpc import CALL_SECONDS, Peer
@@ -33,14 +34,11 @@ class KnownSeries:
         if (highest := samples.series.max(initial=0)) <= self._catalog.last_handle:
             return
         with self._lock, self._ingest.errors():
-            request = ListSeriesRequest(after_handle=self._catalog.last_handle)
+            request = ListSeriesRequest(after_handle=self._catalog.last_handle, as_spellings=True)
             for reply in (
                 self._stub.ListSeries(request, timeout=10 * CALL_SECONDS) if highest > request.after_handle else ()
             ):
-                self._catalog.extend(
-                    (series.metric, {sys.intern(name): value for name, value in series.labels.items()})
-                    for series in reply.table.series
-                )
+                self._catalog.extend_spelt(separated(reply.table.spellings))
 
     def split(self, samples: Samples, completed: Collection[str], wanted: Collection[str]) -> Split:
         with self._lock:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from askew.data.arrays import Array, Floats, Ints
+from askew.data.catalog import Catalog
 from askew.data.kernel import kernel
-from askew.data.samples import Catalog, Samples
+from askew.data.samples import Samples
 from askew.data.wire import pack_columns, unpack_columns
 from askew.v1.storage_pb2 import Columns
 

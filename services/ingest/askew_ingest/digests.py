@@ -1,4 +1,4 @@
-"""Finds a series' handle by a digest of its name and labels, in 20 bytes a series."""
+"""Finds a series' handle by a digest of its spelling, in 20 bytes a series."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -6,16 +6,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from askew.data.arrays import Array, Ints
-from askew.data.samples import Labels
 
 # At this size no two series will ever share one.
 _SIZE = 16
 _FEW = 1 << 14
 
 
-def digest_of(metric: str, labels: Labels) -> bytes:
-    """The labels must be in order of name."""
-    return hashlib.blake2b(repr((metric, labels)).encode(), digest_size=_SIZE).digest()
+def digests_of(spellings: Iterable[bytes]) -> list[bytes]:
+    return [hashlib.blake2b(spelling, digest_size=_SIZE).digest() for spelling in spellings]
 
 
 class Digests:

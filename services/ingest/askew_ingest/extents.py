@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from askew.data.arrays import Array, Flags, Ints, Records
+from askew.data.catalog import Catalog
 from askew.data.kernel import kernel
-from askew.data.samples import Catalog, Samples
+from askew.data.samples import Samples
 from askew.data.state import Table, record_type
 from askew.data.time import EARLIEST, LATEST
 from askew_ingest.chunks import SERIES_PER_BLOCK

@@ -11,7 +11,8 @@ import numpy as np
 import sqlalchemy as sa
 
 from askew.data.arrays import Ints
-from askew.data.samples import Catalog, Samples
+from askew.data.catalog import Catalog
+from askew.data.samples import Samples
 from askew.data.time import EARLIEST, LATEST, MINUTE
 from askew.data.words import counted
 from askew.runtime.checksums import checksummed

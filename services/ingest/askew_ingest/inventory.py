@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from askew.data.arrays import Floats, Ints, Records
-from askew.data.samples import Catalog, Labels, Samples
+from askew.data.catalog import Catalog
+from askew.data.samples import Labels, Samples
 from askew.data.selector import is_selector, selector_for, sole_name
 from askew.data.time import LATEST, stamp
 from askew.errors import NotFound, suggest

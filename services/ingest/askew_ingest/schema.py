@@ -9,12 +9,14 @@ from askew.runtime.retention import CLOCK
 
 _TABLES = sa.MetaData()
 
+# The spellings of consecutive handles, compressed by zlib, which has its own checksum. All later samples would be put
+# down to the wrong series if one row were lost, so each holds them twice.
 SERIES = sa.Table(
     "series",
     _TABLES,
-    sa.Column("handle", Serial, primary_key=True, autoincrement=False),
-    sa.Column("metric", sa.Text, nullable=False),
-    sa.Column("labels", sa.JSON, nullable=False),
+    sa.Column("first_handle", Serial, primary_key=True, autoincrement=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+    sa.Column("spare", sa.LargeBinary, nullable=False),
 )
 
 CHUNKS = sa.Table(

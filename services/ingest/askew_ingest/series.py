@@ -3,21 +3,29 @@
 import os
 import re
 import threading
+import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import compress
+from operator import lt
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
 from askew.data.arrays import Ints
-from askew.data.samples import RESERVED_LABELS, Catalog, Labels
+from askew.data.catalog import Catalog
+from askew.data.samples import RESERVED_LABELS
+from askew.data.spellings import joined, labels_in, metric_in, parts_in, separated
 from askew.data.state import Growing
 from askew.data.time import MINUTE
 from askew.data.wire import fill
 from askew.errors import InvalidInput
 from askew.runtime.database import Database
+from askew.runtime.migrations import DamagedStore
 from askew.v1.ingest_pb2 import ListSeriesRequest, ListSeriesResponse
-from askew.v1.samples_pb2 import Series
-from askew_ingest.digests import Digests, digest_of
+from askew_ingest.digests import Digests, digests_of
 from askew_ingest.schema import SERIES
 
 LONGEST_NAME = 255
@@ -27,24 +35,32 @@ MOST_SERIES = 5_000_000
 IDLE_MINUTES = 20
 # Handles have 32 bits on the wire.
 _LAST_HANDLE = (1 << 31) - 1
-_LISTED_AT_ONCE, _BYTES_LISTED_AT_ONCE = 1000, 1 << 20
-_LOADED_AT_ONCE = 10_000
+_LISTED_AT_ONCE, _BYTES_LISTED_AT_ONCE = 10_000, 1 << 20
+_STORED_TOGETHER, _ROWS_LOADED_AT_ONCE = 1000, 100
+_UNFIT_NAMES = frozenset({"", *RESERVED_LABELS})
+
+# By what is wrong, the positions of the series.
+Problems = dict[str, list[int]]
 
 
 def is_name(text: str) -> bool:
     return 0 < len(text) <= LONGEST_NAME and "\0" not in text
 
 
-def problem_with(series: Series) -> str | None:
-    if not is_name(series.metric):
+def problem_with(spelling: bytes) -> str | None:
+    parts = parts_in(spelling)
+    names, values, is_long = parts[1::2], parts[2::2], len(spelling) > LONGEST_NAME
+    if not is_name(parts[0]):
         return f"The metric's name must be 1 to {LONGEST_NAME} characters long, and hold no U+0000."
-    if len(series.labels) > MOST_LABELS:
+    if len(names) > MOST_LABELS:
         return f"A series may have at most {MOST_LABELS} labels."
-    for name, value in series.labels.items():
-        if not 0 < len(name) <= LONGEST_NAME or name in RESERVED_LABELS:
-            return f"A label's name must be 1 to {LONGEST_NAME} characters, and not {', '.join(RESERVED_LABELS)}."
-        if len(value) > LONGEST_LABEL_VALUE:
-            return f"A label's value may be at most {LONGEST_LABEL_VALUE} characters long."
+    if not _UNFIT_NAMES.isdisjoint(names) or (is_long and max(map(len, names), default=0) > LONGEST_NAME):
+        return f"A label's name must be 1 to {LONGEST_NAME} characters, and not {', '.join(RESERVED_LABELS)}."
+    if is_long and max(map(len, values), default=0) > LONGEST_LABEL_VALUE:
+        return f"A label's value may be at most {LONGEST_LABEL_VALUE} characters long."
+    # Any other spelling would make two series of one.
+    if len(names) != len(values) or not all(values) or not all(map(lt, names, names[1:])):
+        return "In a spelling each label must come once, in order of name, and have a value."
     return None
 
 
@@ -71,45 +87,54 @@ class SeriesRegistry:
         self._minute = now // MINUTE
         self._heard.values[handles] = self._minute
 
-    def register(self, series: Sequence[Series], now: int) -> Ints:
-        """Return handles that are already durable, and 0 where there is no place."""
-        labels = [_labels(one.labels) for one in series]
-        digests = [digest_of(one.metric, own) for one, own in zip(series, labels, strict=True)]
+    def register(self, spellings: Sequence[bytes], now: int) -> tuple[Ints, Problems]:
+        """Return handles that are already durable, and 0 for a series that has a problem or finds no place."""
+        digests, problems = digests_of(spellings), defaultdict(list)
         with self._lock:
             self._minute = now // MINUTE
-            if (handles := self._digests.find(digests)).all():
-                return handles
-            with self._database.write() as connection:
-                if self._load(connection):
-                    handles = self._digests.find(digests)
-                unknown = {digests[row]: row for row in np.flatnonzero(handles == 0).tolist()}
-                new = list(unknown)[: self._room(len(unknown))]
-                added = [(series[unknown[digest]].metric, labels[unknown[digest]]) for digest in new]
-                rows = [
-                    {"handle": handle, "metric": metric, "labels": own}
-                    for handle, (metric, own) in enumerate(added, len(self._digests) + 1)
-                ]
-                if rows:
-                    connection.execute(SERIES.insert(), rows)
-            self._remember(new, added)
-            return self._digests.find(digests)
+            handles = self._digests.find(digests)
+        unknown = {}
+        for position in np.flatnonzero(handles == 0).tolist():
+            if problem := problem_with(spellings[position]):
+                problems[problem].append(position)
+            else:
+                unknown[digests[position]] = spellings[position]
+        if unknown:
+            with self._lock:
+                self._add(unknown)
+                handles = self._digests.find(digests)
+        return handles, problems
 
     def listing(self, request: ListSeriesRequest) -> Iterator[ListSeriesResponse]:
         self.catch_up()
-        catalog = self.catalog
-        handles = catalog.handles_of(request.metric or None, request.after_handle)
+        handles = self.catalog.handles_of(request.metric or None, request.after_handle)
         while len(handles):
-            reply, size = ListSeriesResponse(), 0
-            places = (column.tolist() for column in catalog.places(handles[:_LISTED_AT_ONCE]))
-            for number, position in zip(*places, strict=True):
-                name = catalog.metrics[number]
-                labels = catalog.labels[name][position]
-                reply.table.series.add(metric=name, labels=labels)
-                if (size := size + sum(map(len, (*labels, *labels.values())))) >= _BYTES_LISTED_AT_ONCE:
+            reply, spellings, size = ListSeriesResponse(), [], 0
+            for spelling in self.catalog.spellings(handles[:_LISTED_AT_ONCE]):
+                spellings.append(spelling)
+                if (size := size + len(spelling)) >= _BYTES_LISTED_AT_ONCE:
                     break
-            page, handles = np.split(handles, [len(reply.table.series)])
+            page, handles = np.split(handles, [len(spellings)])
             fill(reply.table, handles=page)
+            if request.as_spellings:
+                reply.table.spellings = joined(spellings)
+            else:
+                for spelling in spellings:
+                    reply.table.series.add(metric=metric_in(spelling), labels=labels_in(spelling))
             yield reply
+
+    def _add(self, by_digest: dict[bytes, bytes]) -> None:
+        with self._database.write() as connection:
+            self._load(connection)
+            digests = list(by_digest)
+            digests = list(compress(digests, (self._digests.find(digests) == 0).tolist()))
+            del digests[self._room(len(digests)) :]
+            spellings = list(map(by_digest.__getitem__, digests))
+            for first in range(0, len(spellings), _STORED_TOGETHER):
+                data = zlib.compress(joined(spellings[first : first + _STORED_TOGETHER]), 1)
+                row = {"first_handle": len(self._digests) + 1 + first, "data": data, "spare": data}
+                connection.execute(SERIES.insert(), row)
+        self._remember(digests, spellings)
 
     def _room(self, wanted: int) -> int:
         if len(self._digests) + wanted <= self.most:
@@ -119,23 +144,26 @@ class SeriesRegistry:
             self._counted_minute, self._active = self._minute, int(active)
         return max(min(self.most - self._active, _LAST_HANDLE - len(self._digests)), 0)
 
-    def _load(self, connection: sa.Connection) -> bool:
-        """Say whether there were any."""
-        known, query = len(self._digests), SERIES.select().order_by(SERIES.c.handle).limit(_LOADED_AT_ONCE)
-        while rows := connection.execute(query.where(SERIES.c.handle > len(self._digests))).all():
-            series = [(row.metric, _labels(row.labels)) for row in rows]
-            self._remember([digest_of(*one) for one in series], series)
-        return len(self._digests) > known
+    def _load(self, connection: sa.Connection) -> None:
+        query = SERIES.select().order_by(SERIES.c.first_handle).limit(_ROWS_LOADED_AT_ONCE)
+        while rows := connection.execute(query.where(SERIES.c.first_handle > len(self._digests))).all():
+            spellings: list[bytes] = []
+            for row in rows:
+                spellings += _spellings_in(row, len(self._digests) + len(spellings) + 1)
+            self._remember(digests_of(spellings), spellings)
 
-    def _remember(self, digests: Sequence[bytes], series: Sequence[tuple[str, Labels]]) -> None:
-        self._heard.extend(np.full(len(series), self._minute))
-        self._active += len(series)
-        self.catalog.extend(series)
+    def _remember(self, digests: Sequence[bytes], spellings: Sequence[bytes]) -> None:
+        self._heard.extend(np.full(len(spellings), self._minute))
+        self._active += len(spellings)
+        self.catalog.extend_spelt(spellings)
         self._digests.extend(digests)
 
 
-def _labels(given: Labels) -> Labels:
-    return {name: given[name] for name in sorted(given) if given[name]}
+def _spellings_in(row: Any, first_handle: int) -> list[bytes]:
+    for data in (row.data, row.spare) if row.first_handle == first_handle else ():
+        with suppress(zlib.error):
+            return separated(zlib.decompress(data))
+    raise DamagedStore("Ingest's list of series", f"those from number {first_handle:,} cannot be read")
 
 
 def _most_series() -> int:

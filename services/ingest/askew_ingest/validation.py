@@ -1,19 +1,19 @@
 """Checks a write. A fault in the request refuses all of it; a fault in a row refuses that row."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from askew.data.arrays import Array, Ints
 from askew.data.samples import Samples
+from askew.data.spellings import END, is_whole_text, separated, spelling_of
 from askew.data.time import EARLIEST, MINUTE, SECOND, format_duration, format_time
 from askew.data.wire import fill
 from askew.errors import InvalidInput, LostPlace
 from askew.runtime import telemetry
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.ingest_pb2 import LogEntry, WriteSamplesRequest, WriteSamplesResponse
-from askew_ingest.series import IDLE_MINUTES, SeriesRegistry, problem_with
+from askew_ingest.series import IDLE_MINUTES, SeriesRegistry
 
 MOST_ROWS = 1_000_000
 CLOCK_TOLERANCE = 10 * MINUTE
@@ -78,12 +78,12 @@ def check_completion(request: WriteSamplesRequest | pb.WriteEventsRequest, now: 
 
 
 def validate(request: WriteSamplesRequest, registry: SeriesRegistry, now: int) -> Write:
-    samples = Samples.decode(request.samples)
-    _check_request(request, samples, registry, now)
+    samples, spellings = Samples.decode(request.samples), _new_spellings(request)
+    _check_request(request, samples, len(spellings), registry, now)
     reply = WriteSamplesResponse(store_id=registry.store_id)
     screen = Screen(reply, len(samples))
-    if request.new_series:
-        handles, problems = _register(request, registry, now)
+    if spellings:
+        handles, problems = registry.register(spellings, now)
         fill(reply, handles=handles)
         for problem, positions in problems.items():
             screen(pb.REFUSAL_REASON_INVALID_SERIES, problem, np.isin(samples.series, -1 - np.array(positions)))
@@ -118,27 +118,33 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, now: int) -
     return Write(samples[order], rows[order], entry, reply)
 
 
-def _check_request(request: WriteSamplesRequest, samples: Samples, registry: SeriesRegistry, now: int) -> None:
-    if max(len(samples), len(request.new_series)) > MOST_ROWS:
+def _require_few(count: int) -> None:
+    if count > MOST_ROWS:
         raise InvalidInput(f"A write may hold at most {MOST_ROWS:,} rows and series. Split it.")
+
+
+def _new_spellings(request: WriteSamplesRequest) -> list[bytes]:
+    if not (spellings := request.new_spellings):
+        _require_few(len(request.new_series))
+        return [spelling_of(series.metric, series.labels) for series in request.new_series]
+    _require_few(spellings.count(END))
+    if request.new_series or not is_whole_text(spellings):
+        raise InvalidInput("`new_spellings` must be UTF-8 that ends with the byte 0xFE, and come without `new_series`.")
+    return separated(spellings)
+
+
+def _check_request(
+    request: WriteSamplesRequest, samples: Samples, new_count: int, registry: SeriesRegistry, now: int
+) -> None:
+    _require_few(len(samples))
     lowest, highest = samples.series.min(initial=0), samples.series.max(initial=0)
     if highest > 0 and request.store_id != registry.store_id:
         raise LostPlace("The handles came without this store's `store_id`. Send the series again in `new_series`.")
     if highest > registry.catalog.last_handle:
         registry.catch_up()
-    if lowest < -len(request.new_series) or highest > registry.catalog.last_handle or not samples.series.all():
+    if lowest < -new_count or highest > registry.catalog.last_handle or not samples.series.all():
         raise InvalidInput("`series` holds a number that is neither a handle nor -1, -2, … for one of `new_series`.")
     if request.HasField("complete_until"):
         check_completion(request, now)
     elif request.complete_metrics:
         raise InvalidInput("`complete_metrics` needs `complete_until`.")
-
-
-def _register(request: WriteSamplesRequest, registry: SeriesRegistry, now: int) -> tuple[Ints, dict[str, list[int]]]:
-    sound: list[int] = []
-    problems: defaultdict[str, list[int]] = defaultdict(list)
-    for position, series in enumerate(request.new_series):
-        (problems[problem] if (problem := problem_with(series)) else sound).append(position)
-    handles = np.zeros(len(request.new_series), np.int64)
-    handles[sound] = registry.register([request.new_series[position] for position in sound], now)
-    return handles, problems

@@ -8,8 +8,9 @@ from functools import partial
 
 import numpy as np
 
+from askew.data.catalog import Catalog
 from askew.data.enums import word
-from askew.data.samples import Catalog, Samples
+from askew.data.samples import Samples
 from askew.data.time import SECOND
 from askew.data.wire import as_field
 from askew.errors import InvalidInput, Unavailable

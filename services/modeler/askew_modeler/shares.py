@@ -11,6 +11,7 @@ import numpy as np
 
 from askew.data.samples import Labels, MetricSamples, Samples
 from askew.data.selector import NAME_LABEL, sole_name
+from askew.data.spellings import labels_in, metric_in, separated
 from askew.data.time import stamp
 from askew.data.wire import fill
 from askew.errors import InvalidInput, NotFound, suggest
@@ -137,15 +138,16 @@ def _list_series(ingest: Peer, spec: MonitorSpec, metric: str) -> _Listing:
     handles, by, several = defaultdict(list), list(spec.by), sole_name(metric) is None
     with ingest.errors():
         for reply in IngestServiceStub(ingest.channel).ListSeries(
-            ListSeriesRequest(metric=metric), timeout=10 * CALL_SECONDS
+            ListSeriesRequest(metric=metric, as_spellings=True), timeout=10 * CALL_SECONDS
         ):
-            for handle, series in zip(reply.table.handles, reply.table.series, strict=True):
+            for handle, spelling in zip(reply.table.handles, separated(reply.table.spellings), strict=True):
+                own = labels_in(spelling)
                 if several:
-                    series.labels[NAME_LABEL] = series.metric
-                handles[key_of(by, series.labels)].append(handle)
-                labels.update(series.labels)
+                    own[NAME_LABEL] = metric_in(spelling)
+                handles[key_of(by, own)].append(handle)
+                labels.update(own)
                 if bucketed:
-                    buckets[handle] = dict(series.labels)
+                    buckets[handle] = own
     return _Listing(dict(handles), labels, buckets)
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from askew.client.connection import Connection
 from askew.data.arrays import Array
 from askew.data.samples import Samples
+from askew.data.spellings import labels_in, metric_in, separated
 from askew.data.tables import BAND, beside, forecast_table, label_table, score_table, time_column
 from askew.v1.detector_pb2 import GetDetectorStatusRequest, ReadScoresRequest, ReadScoresResponse
 from askew.v1.ingest_pb2 import DescribeMetricRequest, ListSeriesRequest, ReadSamplesRequest
@@ -20,14 +21,13 @@ _SCORE_COLUMNS = [
 
 def sample_frames(connection: Connection, request: ReadSamplesRequest) -> Iterator[pl.DataFrame]:
     connection.call("ingest", connection.ingest.DescribeMetric, DescribeMetricRequest(metric=request.metric))
-    tables = [
-        reply.table
-        for reply in connection.stream("ingest", connection.ingest.ListSeries, ListSeriesRequest(metric=request.metric))
-    ]
+    listing = ListSeriesRequest(metric=request.metric, as_spellings=True)
+    tables = [reply.table for reply in connection.stream("ingest", connection.ingest.ListSeries, listing)]
+    spellings = [spelling for table in tables for spelling in separated(table.spellings)]
     handles = np.concatenate([np.asarray(table.handles) for table in tables])
-    labels = [series.labels for table in tables for series in table.series]
+    labels = list(map(labels_in, spellings))
     names = label_table(sorted({name for one in labels for name in one}), labels)
-    metrics = pl.Series("metric", [series.metric for table in tables for series in table.series], pl.String)
+    metrics = pl.Series("metric", list(map(metric_in, spellings)), pl.String)
 
     def frame(samples: Samples) -> pl.DataFrame:
         # A series that began after the listing is not part of this reading.

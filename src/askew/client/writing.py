@@ -12,6 +12,7 @@ from askew.data.arrays import Array, Ints
 from askew.data.cells import to_labels, to_numbers, to_times
 from askew.data.frames import column_named, to_polars
 from askew.data.samples import Samples
+from askew.data.spellings import joined, spelling_of
 from askew.data.tables import number_rows
 from askew.data.time import stamp
 from askew.errors import InvalidInput, LostPlace
@@ -105,9 +106,9 @@ class SampleWriter:
         if len(new):
             numbers, examples = number_rows(names[new])
             series[new], new = -1 - numbers, new[examples]
-            for metric, *values in names[new].iter_rows():
-                labels = {name: value for name, value in zip(columns[1:], values, strict=True) if value}
-                request.new_series.add(metric=metric, labels=labels)
+            metrics, *labels = names[new]
+            each_labels = pl.DataFrame(labels).to_dicts() if labels else [{}] * len(new)
+            request.new_spellings = joined(map(spelling_of, metrics.to_list(), each_labels))
         Samples(series[each], rows.times, rows.values).encode(request.samples)
         try:
             reply = self._connection.call("ingest", self._connection.ingest.WriteSamples, request)

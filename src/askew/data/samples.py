@@ -1,17 +1,12 @@
-"""Samples as columns, and the series that they belong to."""
+"""Samples as columns."""
 
-import threading
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from askew.data.arrays import Array, Floats, Ints
-from askew.data.label_lists import LabelList
-from askew.data.selector import NAME_LABEL, SeriesSelector, is_selector, sole_name
-from askew.data.state import Growing
 from askew.data.wire import fill
 from askew.errors import InvalidInput
 from askew.v1 import samples_pb2
@@ -19,7 +14,6 @@ from askew.v1 import samples_pb2
 Labels = Mapping[str, str]
 # In a table of samples, these columns are taken.
 RESERVED_LABELS = ("timestamp", "metric", "value")
-_SELECTIONS_KEPT = 4096
 
 
 def with_free_names(labels: Mapping[str, Any], taken: Iterable[str] = RESERVED_LABELS) -> dict[str, Any]:
@@ -95,158 +89,3 @@ class MetricSamples:
 
     labels: Sequence[Labels]
     samples: Samples
-
-
-class Catalog:
-    """Series by handle. Within its metric, each has a position that follows the order of the handles."""
-
-    def __init__(self) -> None:
-        self.labels: dict[str, LabelList] = {}
-        self.metrics: list[str] = []
-        self.metric_numbers: dict[str, int] = {}
-        self._numbers, self._positions = Growing(np.int32, [0]), Growing(np.int64, [0])
-        self._selection = lru_cache(_SELECTIONS_KEPT)(partial(Selection, self))
-        self._wanted: Collection[str] = ()
-        self._selections: dict[str | None, dict[str, Selection]] = {}
-
-    @property
-    def last_handle(self) -> int:
-        return len(self._numbers) - 1
-
-    def extend(self, series: Iterable[tuple[str, Labels]]) -> None:
-        """Give the next handles to these metrics and labels."""
-        numbers, positions = [], []
-        for metric, labels in series:
-            if metric not in self.labels:
-                self.labels[metric] = LabelList()
-                self.metric_numbers[metric] = len(self.metrics)
-                self.metrics.append(metric)
-            numbers.append(self.metric_numbers[metric])
-            positions.append(len(self.labels[metric]))
-            self.labels[metric].append(labels)
-        # Readers take no lock, so what tells them of the new handles comes last.
-        self._positions.extend(positions)
-        self._numbers.extend(numbers)
-
-    def places(self, handles: Ints) -> tuple[Array, Array]:
-        """Return each handle's metric, as a position in `metrics`, and its position within that metric."""
-        return self._numbers.values[handles], self._positions.values[handles]
-
-    @property
-    def metric_by_handle(self) -> Array:
-        return self._numbers.values
-
-    def handles_of(self, selector: str | None, after: int = 0) -> Ints:
-        """List the handles above `after` of a metric or selector, or of all."""
-        if selector is not None and is_selector(selector):
-            handles = self._selection(selector).refresh()
-            return handles[handles > after]
-        first = max(after, 0) + 1
-        numbers = self._numbers.values[first:]
-        return first + np.flatnonzero(
-            numbers >= 0 if selector is None else numbers == self.metric_numbers.get(selector, -1)
-        )
-
-    def split(self, samples: Samples, wanted: Collection[str]) -> dict[str, MetricSamples]:
-        """Sort samples with handles into the wanted metrics and selectors, keeping their order.
-
-        `wanted` is searched for selectors only when it is another object than last time, so do not change one.
-        """
-        selections, found = self._selections_among(wanted), {}
-        numbers, positions = self.places(samples.series)
-        placed, handles = Samples(positions, samples.times, samples.values), samples.series
-        counts = np.bincount(numbers)
-        present = np.flatnonzero(counts)
-        if len(present) > 1:
-            # NumPy sorts narrow integers by radix.
-            order = np.argsort(numbers.astype(np.min_scalar_type(len(counts))), kind="stable")
-            placed, handles = placed[order], handles[order] if selections else handles
-        for number, end in zip(present.tolist(), np.cumsum(counts[present]).tolist(), strict=True):
-            if (metric := self.metrics[number]) in wanted or metric in selections:
-                own = slice(end - counts[number], end)
-                if metric in wanted and not (selections and is_selector(metric)):
-                    found[metric] = MetricSamples(self.labels[metric], placed[own])
-                if metric in selections:
-                    found |= _picked(selections[metric], replace(placed[own], series=handles[own]))
-        return found | _picked(selections[None], samples) if None in selections else found
-
-    def names_under(self, names: Collection[str], wanted: Collection[str]) -> dict[str, list[str]]:
-        """Give each wanted selector those of the names that it takes, if there are any."""
-        selections = self._selections_among(wanted) if names else {}
-        under = {
-            text: [name for name in (names if sole is None else [sole]) if selection.selector.takes_name(name)]
-            for sole, own in selections.items()
-            if sole is None or sole in names
-            for text, selection in own.items()
-        }
-        return {text: own for text, own in under.items() if own}
-
-    def _selections_among(self, wanted: Collection[str]) -> Mapping[str | None, Mapping[str, "Selection"]]:
-        """Give them by the name that they are confined to, and then by their text."""
-        if wanted is not self._wanted:
-            self._wanted, self._selections = wanted, {}
-            for text in filter(is_selector, wanted):
-                self._selections.setdefault(sole_name(text), {})[text] = self._selection(text)
-        return self._selections
-
-
-class Selection(Sequence[Labels]):
-    """The labels of a catalog's series that a selector takes. Their positions follow the order of the handles."""
-
-    def __init__(self, catalog: Catalog, text: str) -> None:
-        self.selector = SeriesSelector.parse(text)
-        self._catalog, self._names_them, self._lock = catalog, sole_name(text) is None, threading.Lock()
-        self._handles = Growing(np.int64)
-        self._last_handle = 0
-
-    def __len__(self) -> int:
-        return len(self._handles)
-
-    def __getitem__(self, position: Any) -> Any:
-        number, place = self._catalog.places(self._handles.values[position])
-        name = self._catalog.metrics[number]
-        labels = self._catalog.labels[name][place]
-        return {**labels, NAME_LABEL: name} if self._names_them else labels
-
-    def refresh(self) -> Ints:
-        """Look at the series that are new since last time, and return all handles."""
-        with self._lock:
-            if self._last_handle < (last := self._catalog.last_handle):
-                self._handles.extend(self._taken(np.arange(self._last_handle + 1, last + 1)))
-                self._last_handle = last
-            return self._handles.values
-
-    def pick(self, samples: Samples) -> Samples:
-        """Keep the rows of these series, with positions in place of handles."""
-        if not len(handles := self.refresh()):
-            return samples[:0]
-        positions = np.searchsorted(handles, samples.series)
-        return replace(samples, series=positions)[handles.take(positions, mode="clip") == samples.series]
-
-    def _taken(self, handles: Ints) -> Ints:
-        names, labels, selector = self._catalog.metrics, self._catalog.labels, self.selector
-        numbers = self._catalog.metric_by_handle[handles]
-        fitting = [one for one in np.flatnonzero(np.bincount(numbers)).tolist() if selector.takes_name(names[one])]
-        handles = handles[np.isin(numbers, fitting)]
-        if not selector.tests_labels:
-            return handles
-        places = zip(*(column.tolist() for column in self._catalog.places(handles)), strict=True)
-        return handles[np.array([selector.takes_labels(labels[names[one]][place]) for one, place in places], np.bool_)]
-
-
-def _picked(selections: Mapping[str, Selection], samples: Samples) -> dict[str, MetricSamples]:
-    return {text: MetricSamples(one, rows) for text, one in selections.items() if len(rows := one.pick(samples))}
-
-
-def select_samples(metrics: Mapping[str, MetricSamples], wanted: Collection[str]) -> dict[str, MetricSamples]:
-    """Give what a catalog would of the wanted metrics and selectors, for whole metrics that are in order of time."""
-    found = {name: metrics[name] for name in wanted if name in metrics and not is_selector(name)}
-    for text in filter(is_selector, wanted):
-        catalog, parts = Catalog(), []
-        for name in filter(SeriesSelector.parse(text).takes_name, metrics):
-            rows = metrics[name].samples
-            parts.append(replace(rows, series=rows.series + catalog.last_handle + 1))
-            catalog.extend((name, labels) for labels in metrics[name].labels)
-        samples = Samples.join(parts)
-        found |= catalog.split(samples[samples.time_order()], [text])
-    return found

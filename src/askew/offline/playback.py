@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from askew.data.catalog import select_samples
 from askew.data.cells import to_labels
 from askew.data.events import Events
-from askew.data.samples import MetricSamples, Samples, select_samples
+from askew.data.samples import MetricSamples, Samples
 from askew.data.tables import number_rows
 from askew.data.time import EARLIEST
 from askew.engine.rules import Rules, as_events

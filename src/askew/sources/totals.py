@@ -10,8 +10,9 @@ import numpy as np
 from askew.client.connection import Connection
 from askew.client.source_results import Metric, Stream
 from askew.data.arrays import Floats
+from askew.data.catalog import Catalog
 from askew.data.events import Events
-from askew.data.samples import Catalog, Labels, MetricSamples, Samples
+from askew.data.samples import Labels, MetricSamples, Samples
 from askew.data.time import SECOND, parse_time, stamp
 from askew.data.wire import fill
 from askew.sources.drafts import Draft

@@ -111,10 +111,13 @@ class WriteSamplesRequest(_message.Message):
     BACKFILL_FIELD_NUMBER: _builtins.int
     COMPLETE_UNTIL_FIELD_NUMBER: _builtins.int
     COMPLETE_METRICS_FIELD_NUMBER: _builtins.int
+    NEW_SPELLINGS_FIELD_NUMBER: _builtins.int
     store_id: _builtins.str
     """From the reply that gave the handles. Required with handles."""
     backfill: _builtins.bool
     """The rows go to history only: they are trained on and never judged."""
+    new_spellings: _builtins.bytes
+    """May stand in place of `new_series`, in the form of `SeriesTable.spellings`."""
     @_builtins.property
     def samples(self) -> _samples_pb2.Samples:
         """At most 1,000,000 rows, in any order. In `series`, -1 stands for new_series[0], -2 for new_series[1], and so on."""
@@ -138,10 +141,11 @@ class WriteSamplesRequest(_message.Message):
         backfill: _builtins.bool = ...,
         complete_until: _timestamp_pb2.Timestamp | None = ...,
         complete_metrics: _abc.Iterable[_builtins.str] | None = ...,
+        new_spellings: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["complete_until", b"complete_until", "samples", b"samples"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backfill", b"backfill", "complete_metrics", b"complete_metrics", "complete_until", b"complete_until", "new_series", b"new_series", "samples", b"samples", "store_id", b"store_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backfill", b"backfill", "complete_metrics", b"complete_metrics", "complete_until", b"complete_until", "new_series", b"new_series", "new_spellings", b"new_spellings", "samples", b"samples", "store_id", b"store_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -301,19 +305,23 @@ class ListSeriesRequest(_message.Message):
 
     METRIC_FIELD_NUMBER: _builtins.int
     AFTER_HANDLE_FIELD_NUMBER: _builtins.int
+    AS_SPELLINGS_FIELD_NUMBER: _builtins.int
     metric: _builtins.str
     """Empty: every metric."""
     after_handle: _builtins.int
     """Only series with a higher handle."""
+    as_spellings: _builtins.bool
+    """Asks for `spellings` in place of `series`."""
     def __init__(
         self,
         *,
         metric: _builtins.str = ...,
         after_handle: _builtins.int = ...,
+        as_spellings: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_handle", b"after_handle", "metric", b"metric"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_handle", b"after_handle", "as_spellings", b"as_spellings", "metric", b"metric"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

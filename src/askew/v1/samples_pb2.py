@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/samples.proto\x12\x08\x61skew.v1\"u\n\x06Series\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12,\n\x06labels\x18\x02 \x03(\x0b\x32\x1c.askew.v1.Series.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"W\n\x07Samples\x12\x0e\n\x06series\x18\x01 \x03(\x0f\x12\x17\n\x0ftimes_unix_nano\x18\x02 \x03(\x10\x12\x0e\n\x06values\x18\x03 \x03(\x01\x12\x13\n\x0btime_counts\x18\x04 \x03(\x0f\"@\n\x0bSeriesTable\x12\x0f\n\x07handles\x18\x01 \x03(\x0f\x12 \n\x06series\x18\x02 \x03(\x0b\x32\x10.askew.v1.Seriesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/samples.proto\x12\x08\x61skew.v1\"u\n\x06Series\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12,\n\x06labels\x18\x02 \x03(\x0b\x32\x1c.askew.v1.Series.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"W\n\x07Samples\x12\x0e\n\x06series\x18\x01 \x03(\x0f\x12\x17\n\x0ftimes_unix_nano\x18\x02 \x03(\x10\x12\x0e\n\x06values\x18\x03 \x03(\x01\x12\x13\n\x0btime_counts\x18\x04 \x03(\x0f\"S\n\x0bSeriesTable\x12\x0f\n\x07handles\x18\x01 \x03(\x0f\x12 \n\x06series\x18\x02 \x03(\x0b\x32\x10.askew.v1.Series\x12\x11\n\tspellings\x18\x03 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,5 +40,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SAMPLES']._serialized_start=155
   _globals['_SAMPLES']._serialized_end=242
   _globals['_SERIESTABLE']._serialized_start=244
-  _globals['_SERIESTABLE']._serialized_end=308
+  _globals['_SERIESTABLE']._serialized_end=327
 # @@protoc_insertion_point(module_scope)

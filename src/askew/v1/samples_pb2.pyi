@@ -107,12 +107,17 @@ Global___Samples: _TypeAlias = Samples  # noqa: Y015
 
 @_typing.final
 class SeriesTable(_message.Message):
-    """Series with their handles, as two columns of equal length."""
+    """Series with their handles, as two columns of equal length. The second is `series` or `spellings`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     HANDLES_FIELD_NUMBER: _builtins.int
     SERIES_FIELD_NUMBER: _builtins.int
+    SPELLINGS_FIELD_NUMBER: _builtins.int
+    spellings: _builtins.bytes
+    """Far cheaper for many series. Each is its metric and then, in order of name, the name and value of each label that
+    is not empty. These are UTF-8 and parted by the byte 0xFF, and each series ends with 0xFE.
+    """
     @_builtins.property
     def handles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -122,10 +127,11 @@ class SeriesTable(_message.Message):
         *,
         handles: _abc.Iterable[_builtins.int] | None = ...,
         series: _abc.Iterable[Global___Series] | None = ...,
+        spellings: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["handles", b"handles", "series", b"series"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["handles", b"handles", "series", b"series", "spellings", b"spellings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

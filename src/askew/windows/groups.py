@@ -13,6 +13,7 @@ from askew.data.state import Growing
 
 # The values of a monitor's `by` labels, with "" for a label that is absent.
 Key = tuple[str, ...]
+_ENCODED_AT_ONCE = 256
 
 
 def key_of(by: Sequence[str], labels: Labels) -> Key:
@@ -35,29 +36,38 @@ class GroupKeys:
         self.keys: list[Key] = []
         self.numbers: dict[Key, int] = {}
         # Encoded as they come, so that saving 100,000 of them does not hold up scoring.
-        self._encoded = bytearray()
+        self._encoded, self._encoded_count = bytearray(), 0
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def number(self, key: Key) -> int:
         """Return the key's number, giving it the next one if it is new."""
-        if key not in self.numbers:
-            self.numbers[key] = len(self.keys)
+        count = len(self.keys)
+        if (number := self.numbers.setdefault(key, count)) == count:
             self.keys.append(key)
-            self._encoded += json.dumps(key).encode() + b","
-        return self.numbers[key]
+            if not count % _ENCODED_AT_ONCE:
+                self._encode_new()
+        return number
 
     def keep(self, kept: Ints) -> None:
         self._hold([self.keys[number] for number in kept.tolist()])
-        self._encoded = bytearray(json.dumps(self.keys)[1:-1].encode() + b"," * bool(self.keys))
+        self._encoded, self._encoded_count = bytearray(), 0
+        self._encode_new()
 
     def save(self) -> Array:
+        self._encode_new()
         return np.frombuffer(bytes(self._encoded), np.uint8)
 
     def load(self, saved: Array) -> None:
         self._encoded = bytearray(saved)
         self._hold([tuple(key) for key in json.loads(b"[" + self._encoded[:-1] + b"]")])
+        self._encoded_count = len(self.keys)
+
+    def _encode_new(self) -> None:
+        if new := self.keys[self._encoded_count :]:
+            self._encoded += json.dumps(new, separators=(",", ":"))[1:-1].encode() + b","
+            self._encoded_count = len(self.keys)
 
     def _hold(self, keys: list[Key]) -> None:
         self.keys, self.numbers = keys, {key: number for number, key in enumerate(keys)}

@@ -1,12 +1,14 @@
 """Senders spell out each series in every request. Its bytes are decoded once, and then stand for its handle."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
 from askew.data.arrays import Ints, Records
 from askew.data.samples import Labels, Samples, with_free_names
+from askew.data.spellings import joined, spelling_of
 from askew.data.state import Table, record_type
 from askew.v1.ingest_pb2 import WriteSamplesRequest, WriteSamplesResponse
 from askew_ingest.protocols.exchange import Store, require_at_most
@@ -19,6 +21,8 @@ MOST_KEY_BYTES = 256 << 20
 _MOST_SPELT_OUT = 256 << 20
 # By key. The times are those of a counter's last reading, and 0 until there is one.
 _NOTES = record_type(handle=np.int64, start=np.int64, time=np.int64)
+
+_SPELT_AT_ONCE = 1000
 
 # Gives the metric and labels of the row at a position.
 Spelling = Callable[[int], tuple[str, Labels]]
@@ -49,8 +53,8 @@ class KnownSeries:
             for name, column in columns.items():
                 self._notes.rows[name][keys] = column
 
-    def write(self, rows: Samples, spell: Spelling) -> WriteSamplesResponse:
-        """Store rows whose `series` are keys."""
+    def write(self, rows: Samples, spell: Callable[[Ints], Iterable[tuple[str, Labels]]]) -> WriteSamplesResponse:
+        """Store rows whose `series` are keys. `spell` gives the metric and labels of the rows at some positions."""
         require_at_most(MOST_ROWS, len(rows), "samples")
         series, request = self.notes(rows.series)["handle"], WriteSamplesRequest()
         # Read after the handles, so that it is set if any of them is.
@@ -58,7 +62,8 @@ class KnownSeries:
         if len(unknown := np.flatnonzero(series == 0)):
             new, examples, positions = np.unique(rows.series[unknown], return_index=True, return_inverse=True)
             series[unknown] = -1 - positions
-            _add_series(request, map(spell, unknown[examples].tolist()))
+            parts = np.split(unknown[examples], range(_SPELT_AT_ONCE, len(new), _SPELT_AT_ONCE))
+            request.new_spellings = joined(_spellings(chain.from_iterable(map(spell, parts))))
         Samples(series, rows.times, rows.values).encode(request.samples)
         reply = self._store.write_samples(request)
         self._store_id = reply.store_id
@@ -67,8 +72,9 @@ class KnownSeries:
         return reply
 
 
-def _add_series(request: WriteSamplesRequest, spelt: Iterable[tuple[str, Labels]]) -> None:
+def _spellings(series: Iterable[tuple[str, Labels]]) -> Iterator[bytes]:
     size = 0
-    for metric, labels in spelt:
-        size += request.new_series.add(metric=metric, labels=with_free_names(labels)).ByteSize()
+    for metric, labels in series:
+        yield (spelling := spelling_of(metric, with_free_names(labels)))
+        size += len(spelling)
         require_at_most(_MOST_SPELT_OUT, size, "bytes of new series, with their labels spelt out")

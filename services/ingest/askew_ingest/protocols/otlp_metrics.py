@@ -60,7 +60,7 @@ class MetricWriter:
             part = bisect_right(firsts, row) - 1
             return parts[part].spell(row - firsts[part])
 
-        reply = known.write(Samples.join([samples, restarts.zeros]), spell)
+        reply = known.write(Samples.join([samples, restarts.zeros]), lambda rows: map(spell, rows.tolist()))
         restarts.remember()
         refused, counted = Counter[str](), np.empty(0, np.int64)
         for refusal in reply.refusals:

@@ -14,6 +14,7 @@ import numpy as np
 from askew.data.arrays import Ints
 from askew.data.enums import word
 from askew.data.samples import Samples
+from askew.data.spellings import joined, spelling_of
 from askew.data.time import parse_time, stamp
 from askew.errors import InvalidInput
 from askew.v1 import ingest_pb2 as pb
@@ -75,9 +76,11 @@ def encode_samples(
             row = {name: text_of(value) for name, value in row.items()}
         names = tuple(row.items())
         series.append(handles.get(names) or new.setdefault(names, -1 - len(new)))
-    for labels in map(dict, new):
-        _refuse_misnamed_time(labels)
-        into.new_series.add(metric=labels.pop("metric", ""), labels=labels)
+    each_labels = list(map(dict, new))
+    if any(map(_TIME_NAME.fullmatch, set().union(*each_labels))):
+        for labels in each_labels:
+            _refuse_misnamed_time(labels)
+    into.new_spellings = joined(spelling_of(labels.pop("metric", ""), labels) for labels in each_labels)
     Samples(np.array(series, np.int64), times, np.array(values, np.float64)).encode(into.samples)
     return list(new)
 

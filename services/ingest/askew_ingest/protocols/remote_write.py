@@ -1,6 +1,8 @@
 """Prometheus remote-write 1.0."""
 
+from collections.abc import Iterator
 from http import HTTPStatus
+from itertools import islice
 
 import cramjam
 import numpy as np
@@ -37,12 +39,12 @@ class RemoteWrite:
         owners = points.series
         rows = Samples(known.keys(names)[owners], points.times, points.values)
 
-        def spell(row: int) -> tuple[str, Labels]:
-            return _spell(names[owners[row : row + 1]])
+        def spell(rows: Ints) -> Iterator[tuple[str, Labels]]:
+            return _spell(names[owners[rows]])
 
         faults = [
-            f"Refused {len(refusal.rows):,} of the samples, such as one of {spell(refusal.rows[0])[0][:100]!r}: "
-            f"{refusal.message}"
+            f"Refused {len(refusal.rows):,} of the samples, such as one of "
+            f"{next(spell(np.array(refusal.rows[:1])))[0][:100]!r}: {refusal.message}"
             for refusal in known.write(rows, spell).refusals
             # An idle summary reports NaN, and Prometheus would count the whole request as failed.
             if refusal.reason != REFUSAL_REASON_NOT_FINITE
@@ -118,10 +120,12 @@ def _sample(data: Array, at: int, end: int) -> tuple[int, int, bool]:
     return min(max(milliseconds, EARLIEST // MILLISECOND - 1), LATEST // MILLISECOND) * MILLISECOND, bits, at == end
 
 
-def _spell(series: Spans) -> tuple[str, Labels]:
-    pairs, _ = series.fields(_LABELS)[0].each("labels")
+def _spell(series: Spans) -> Iterator[tuple[str, Labels]]:
+    pairs, owners = series.fields(_LABELS)[0].each("labels")
     try:
-        labels = dict(zip(*(field.content.texts() for field in pairs.fields(_NAME, _TEXT)), strict=True))
+        texts = zip(*(field.content.texts() for field in pairs.fields(_NAME, _TEXT)), strict=True)
     except UnicodeDecodeError:
         raise InvalidInput("A label is not UTF-8.") from None
-    return labels.pop("__name__", ""), labels
+    for count in np.bincount(owners, minlength=len(series)).tolist():
+        labels = dict(islice(texts, count))
+        yield labels.pop("__name__", ""), labels
