@@ -28,6 +28,7 @@ from askew.v1.storage_pb2 import Activation, Checkpoint, MonitorCheckpoint
 from askew_detector.checkpoints import SqliteCheckpoints
 from askew_detector.cluster.checkpoints import LeasedCheckpoints, objects_of
 from askew_ingest.cluster.log import JetStreamLog
+from askew_ingest.kafka.positions import Positions
 from askew_ingest.log import SqliteLog
 
 BOTH = pytest.mark.parametrize("form", ["embedded", "cluster"])
@@ -206,6 +207,14 @@ def test_a_database_commits_all_or_nothing_and_a_read_sees_one_moment(place):
     assert texts(database) == ["é'; --", "b"]
     with database.read() as connection:
         assert type(connection.scalar(sa.select(sa.func.sum(NOTES.c.id)))) is int
+
+
+@BOTH
+def test_kafkas_positions_are_kept_by_partition(place):
+    with closing(Positions(lambda: place)) as positions:
+        positions.save({("a", 0): 5, ("a", 1): 1 << 40, ("b", 0): 7})
+        positions.save({("a", 0): 9, ("b", 1): 0})
+        assert positions.load() == {("a", 0): 9, ("a", 1): 1 << 40, ("b", 0): 7, ("b", 1): 0}
 
 
 @BOTH

@@ -16,7 +16,9 @@ def add(backlog, place, *offsets, milliseconds=None):
 
 def take(backlog, now=NOW):
     ready = backlog.ready(now)
-    return [one.offset for one in ready], backlog.drop(ready)
+    backlog.drop(ready)
+    stored = {one.run for one in ready}.intersection(backlog.moved())
+    return [one.offset for one in ready], {run.place: run.first_unstored for run in stored}
 
 
 def test_messages_wait_for_a_partition_that_is_behind_but_not_for_ever():
@@ -26,7 +28,7 @@ def test_messages_wait_for_a_partition_that_is_behind_but_not_for_ever():
     assert take(backlog) == ([], {})
     add(backlog, B, 2, 5)
     backlog.runs[B].end_offset = 20
-    assert take(backlog) == ([1, 2, 4, 5], {A: 5, B: 6})
+    assert take(backlog) == ([1, 2, 4, 5], {A: 9, B: 6})
     assert (backlog.runs[A].lag, backlog.runs[B].lag) == (1, 14)
     assert take(backlog) == take(backlog, NOW + 4 * SECOND) == ([], {})
     assert take(backlog, NOW + 6 * SECOND) == ([9], {A: 10})

@@ -5,13 +5,15 @@ from contextlib import ExitStack, closing, suppress
 
 import polars as pl
 import pytest
-from confluent_kafka import KafkaError
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from askew.cli.kafka_status import kafka_lines
 from askew.data.time import HOUR
 from askew.errors import NotFound, Unavailable
 from askew.runtime import telemetry
+from askew.runtime.backups import back_up, restore
 from askew_ingest.kafka import backlog
+from askew_ingest.kafka.positions import Positions
 from askew_ingest.kafka.reader import Reader
 from askew_ingest.kafka.settings import read_settings
 from tests.support.kafka import cluster
@@ -70,13 +72,19 @@ def overloaded():
 
 
 @pytest.fixture
-def member(kafka, stack):
+def positions(stack):
+    with closing(Positions(lambda: stack.folder / "ingest/kafka.db")) as kept:
+        yield kept
+
+
+@pytest.fixture
+def member(kafka, stack, positions):
     """Make a member of the group that a test steps by hand."""
     with ExitStack() as readers:
 
         def join(topic, **keys):
             gate = Gate(stack)
-            reader = Reader(read_settings(kafka.setting({topic: {"events": "s"}}, **keys)), gate)
+            reader = Reader(read_settings(kafka.setting({topic: {"events": "s"}}, **keys)), gate, positions)
             readers.callback(reader.close)
             return reader, gate
 
@@ -170,9 +178,9 @@ def test_a_sample_with_a_wrong_value_skips_only_its_message(kafka, stack):
     assert stack.samples("m").sort("n").select("n", "value").rows() == [("0", 1), ("3", 2)]
 
 
-def test_handles_from_a_store_that_was_replaced_are_not_used(kafka, stack):
+def test_handles_from_a_store_that_was_replaced_are_not_used(kafka, stack, positions):
     topic, gate = kafka.topic(), Gate(stack.start("ingest"))
-    reader = stack.enter_context(closing(Reader(read_settings(kafka.setting({topic: {}})), gate)))
+    reader = stack.enter_context(closing(Reader(read_settings(kafka.setting({topic: {}})), gate, positions)))
     for second in range(2):
         kafka.send(topic, [{"metric": "m", "value": 1, "timestamp": NOW - second}])
         step_until(lambda second=second: stack.ingest_status().rows.get("stored") == second + 1, reader)
@@ -201,6 +209,54 @@ def test_a_crash_between_the_write_and_the_commit_doubles_nothing(kafka, stack, 
     assert numbers(stack) == list(range(120))
     assert dict(stack.ingest_status().rows) == {"stored": 30, "repeated": 90}
     eventually(lambda: kafka.committed(topic, 3) == 120)
+
+
+def test_after_a_restore_reading_goes_on_from_where_the_backup_ends(kafka, stack):
+    def send(first, end):
+        kafka.send(events, numbered(first, end))
+        kafka.send(samples, [{"metric": "m", "value": n, "timestamp": NOW - n} for n in range(first, end)])
+
+    events, samples = kafka.topic(2), kafka.topic(2)
+    kafka.send(events, numbered(0, 20))
+    stack.start("ingest", kafka=kafka.setting({events: {"events": "s"}})).start("modeler", "detector", "alerter")
+    eventually(lambda: kafka.committed(events, 2) == 20)
+    back_up([stack.folder], stack.folder / "backup")
+    # The backup knows nothing of the second topic.
+    both = kafka.setting({events: {"events": "s"}, samples: {}}, group=events)
+    send(20, 50)
+    stack.stop("ingest", "modeler", "detector", "alerter")
+    stack.start("ingest", kafka=both)
+    eventually(lambda: (kafka.committed(events, 2), kafka.committed(samples, 2, events)) == (50, 30))
+    stack.stop("ingest")
+
+    shutil.rmtree(stack.folder / "ingest")
+    restore(stack.folder / "backup", stack.folder, ["ingest"])
+    send(50, 60)
+    stack.start("ingest", kafka=both)
+    eventually(lambda: (kafka.committed(events, 2), kafka.committed(samples, 2, events)) == (60, 40))
+    assert numbers(stack) == list(range(60))
+    assert sorted(stack.samples("m")["value"]) == list(range(20, 60))
+    assert dict(stack.ingest_status().rows) == {"stored": 80, "repeated": 0}
+
+
+def test_nothing_is_read_until_the_positions_can_be(kafka, stack, member, positions, monkeypatch):
+    topic = kafka.topic()
+    kafka.send(topic, numbered(0, 5))
+    reader, gate = member(topic)
+    with monkeypatch.context() as patch:
+        patch.setattr(positions, "load", overloaded)
+        step_until(lambda: reader.status().problem == "Too much.", reader)
+        assert not gate.requests
+    step_until(lambda: numbers(stack) == list(range(5)), reader)
+
+
+def test_an_offset_that_was_set_by_hand_stands(kafka, stack, member):
+    topic = kafka.topic()
+    kafka.send(topic, numbered(0, 10))
+    with Consumer({"bootstrap.servers": kafka.brokers, "group.id": topic}) as operator:
+        operator.commit(offsets=[TopicPartition(topic, 0, 7)], asynchronous=False)
+    step_until(lambda: numbers(stack), member(topic)[0])
+    assert numbers(stack) == [7, 8, 9]
 
 
 def test_a_zombie_that_wakes_after_a_rebalance_doubles_and_loses_nothing(kafka, stack, member):

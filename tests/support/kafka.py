@@ -40,8 +40,8 @@ class Cluster(ExitStack):
         options = self.options | keys.pop("options", {})
         return json.dumps({"brokers": self.brokers, "group": min(topics), "topics": topics, "options": options} | keys)
 
-    def committed(self, topic, partitions=1):
-        with Consumer(self._connection | {"group.id": topic}) as consumer:
+    def committed(self, topic, partitions=1, group=None):
+        with Consumer(self._connection | {"group.id": group or topic}) as consumer:
             asked = [TopicPartition(topic, number) for number in range(partitions)]
             return sum(max(one.offset, 0) for one in consumer.committed(asked, timeout=30))
 

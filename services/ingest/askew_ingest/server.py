@@ -30,7 +30,7 @@ def start(service: Service, clock: Callable[[], int] = time.time_ns) -> Any:
         calls = ingest.front
     else:
         calls = ingest = _embedded(service, clock)
-    ingest.kafka_status = read_kafka(service, ingest)
+    ingest.kafka_status = read_kafka(service, ingest, ingest.postgres.store if cluster else service.store)
     service.measure(METRICS, ingest.own_status, GetIngestStatusRequest())
     routes = Routes(ingest, service.settings.beacons)
 

@@ -134,7 +134,7 @@ def _manifest_of(backup: Path) -> Manifest:
             return manifest
     except TooNew:
         raise
-    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, RecursionError):
         pass
     raise InvalidInput(
         f"{backup} is not a backup: it has no sound {_MANIFEST}. Give a folder that `askew backup` made."

@@ -48,9 +48,10 @@ class Run:
 
     place: Place
     held: list[Held] = field(default_factory=list)
-    # Both are -1 until they are known.
+    # These are -1 until they are known.
     next_offset: int = -1
     end_offset: int = -1
+    noted_offset: int = -1
     due: int = EARLIEST
     # Since when it has been behind without bringing a message, or 0.
     awaited_since: int = 0
@@ -59,9 +60,12 @@ class Run:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
+    def first_unstored(self) -> int:
+        return self.held[0].offset if self.held else self.next_offset
+
+    @property
     def lag(self) -> int:
-        first_unstored = self.held[0].offset if self.held else self.next_offset
-        return max(self.end_offset, self.next_offset) - first_unstored if first_unstored >= 0 else 0
+        return max(self.end_offset, self.next_offset) - self.first_unstored if self.first_unstored >= 0 else 0
 
 
 class Backlog:
@@ -108,16 +112,16 @@ class Backlog:
             ready = sorted(chain.from_iterable(parts), key=_DUE)[:MOST_MESSAGES]
         return ready[: bisect_right(list(accumulate(len(one.body) for one in ready)), _BYTES_AT_ONCE) + 1]
 
-    def drop(self, stored: Sequence[Held]) -> dict[Place, int]:
-        """Let go of the first messages of some runs, and return the offsets that the group may go on from."""
-        offsets = {}
+    def drop(self, stored: Sequence[Held]) -> None:
+        """Let go of the first messages of some runs."""
         for run, count in Counter(one.run for one in stored).items():
-            if self.runs.get(run.place) is run:
-                offsets[run.place] = run.held[count - 1].offset + 1
             del run.held[:count]
         self._bytes -= sum(len(one.body) for one in stored) + _OVERHEAD * len(stored)
         self._ended = [run for run in self._ended if run.held]
-        return offsets
+
+    def moved(self) -> list[Run]:
+        """List the runs that are stored beyond their noted offsets."""
+        return [] if self._ended else [run for run in self.runs.values() if run.first_unstored > run.noted_offset]
 
     def to_pause(self, paused: set[Place]) -> set[Place]:
         """One that holds nothing goes on, as the others may be waiting for it."""

@@ -15,7 +15,9 @@ from confluent_kafka.admin import AdminClient
 from askew.data.time import MINUTE, SECOND
 from askew.errors import AskewError, InvalidInput, Unavailable
 from askew.v1.kafka_pb2 import KafkaStatus
+from askew_ingest.kafka import offsets
 from askew_ingest.kafka.backlog import MOST_MESSAGES, Backlog, Held, Place
+from askew_ingest.kafka.positions import Positions
 from askew_ingest.kafka.settings import KafkaSettings
 from askew_ingest.kafka.topics import Tally, TopicWriter
 from askew_ingest.protocols.exchange import Store
@@ -26,20 +28,24 @@ log = logging.getLogger(__name__)
 _GATHER_SECONDS = 0.05
 _ASK_SECONDS = 2
 _PROBE_EVERY = 2 * SECOND
+_ADVANCE_EVERY = SECOND // 2
 
 
 class Reader:
     """One thread steps. Any may ask for the status."""
 
-    def __init__(self, settings: KafkaSettings, store: Store, clock: Callable[[], int] = time.time_ns) -> None:
-        self._settings, self._clock = settings, clock
+    def __init__(
+        self, settings: KafkaSettings, store: Store, positions: Positions, clock: Callable[[], int] = time.time_ns
+    ) -> None:
+        self._settings, self._positions, self._clock = settings, positions, clock
         self._topics = {topic.name: topic for topic in settings.topics}
         self._writers = {topic.name: TopicWriter(topic, store) for topic in settings.topics}
         self._tallies = {name: Tally() for name in self._topics}
         self._backlog, self._paused = Backlog(), set[Place]()
         self._topic_problems: dict[str, str] = {}
         self._broker_problem = self._step_problem = ""
-        self._is_fatal = self._is_busy = False
+        self._must_rejoin = self._is_busy = False
+        self._advanced_at = 0
         self._probed_at, self._warned_at = 0, defaultdict[str, int](int)
         self._status = self._described()
         try:
@@ -55,6 +61,7 @@ class Reader:
         try:
             self._fetch()
             self._store_ready()
+            self._advance()
             self._step_problem = ""
         except Exception as error:
             known = isinstance(error, AskewError | KafkaException)
@@ -78,6 +85,15 @@ class Reader:
         return consumer
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        try:
+            if partitions:
+                offsets.take_back(
+                    consumer, self._positions, _places(partitions), from_oldest=self._settings.from_oldest
+                )
+        except Exception:
+            # They are assigned all the same, and must not be read from offsets that may leave a gap.
+            self._must_rejoin = True
+            raise
         self._backlog.assign(_places(partitions))
         for partition in partitions:
             self._topic_problems.pop(partition.topic, None)
@@ -88,15 +104,15 @@ class Reader:
         self._pause(self._paused.difference(_places(partitions)))
 
     def _on_error(self, error: KafkaError) -> None:
-        self._is_fatal |= error.fatal()
+        self._must_rejoin |= error.fatal()
         # That all brokers are down follows the error that says why.
         if error.code() != KafkaError._ALL_BROKERS_DOWN or not self._broker_problem:
             self._broker_problem = f"Kafka reports: {self._text(error)}"
             self._warn("broker", self._broker_problem)
 
     def _fetch(self) -> None:
-        if self._is_fatal:
-            consumer, self._is_fatal, self._paused = self._join(), False, set()
+        if self._must_rejoin:
+            consumer, self._must_rejoin, self._paused = self._join(), False, set()
             self.close()
             self._consumer = consumer
             self._backlog.revoke(list(self._backlog.runs))
@@ -151,11 +167,15 @@ class Reader:
             if tally.last_fault:
                 # What was wrong may quote the message, and so stays out of the log.
                 self._warn(f"faults {name}", f"Some of Kafka's topic {name} was left out. `askew status` says why.")
-            for place, offset in self._backlog.drop(messages).items():
-                # It may just have been taken away. Its next reader then repeats a little.
-                with suppress(KafkaException):
-                    self._consumer.store_offsets(offsets=[TopicPartition(*place, offset)])
+            self._backlog.drop(messages)
         self._is_busy = len(ready) == MOST_MESSAGES
+
+    def _advance(self) -> None:
+        if abs((now := self._clock()) - self._advanced_at) >= _ADVANCE_EVERY and (moved := self._backlog.moved()):
+            offsets.advance(self._consumer, self._positions, {run.place: run.first_unstored for run in moved})
+            self._advanced_at = now
+            for run in moved:
+                run.noted_offset = run.first_unstored
 
     def _name_sources(self, topic: str, messages: Sequence[Held]) -> None:
         """The id tells a topic from an earlier one of its name, whose offsets also began at 0.

@@ -54,6 +54,10 @@ class KafkaSettings:
     # For librdkafka.
     options: Mapping[str, str] = field(repr=False)
 
+    @property
+    def from_oldest(self) -> bool:
+        return self.options["auto.offset.reset"] in ("earliest", "smallest", "beginning")
+
     def without_secrets(self, text: str) -> str:
         for name, value in self.options.items():
             if value and _SECRET.search(name):
