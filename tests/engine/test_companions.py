@@ -163,7 +163,7 @@ def test_any_batches_and_restarts_give_the_same_rollout(versions):
 
 
 def test_a_shadow_that_floods_is_only_counted_so_that_it_cannot_hold_up_scoring(versions, monkeypatch):
-    monkeypatch.setattr("askew.engine.monitor._MOST_UNHEARD_AT_ONCE", len(HOSTS) - 1)
+    monkeypatch.setattr("askew.engine.hearing._MOST_UNHEARD_AT_ONCE", len(HOSTS) - 1)
     run = Run(versions)
     run.try_out(BAD)
     run.play([100] * 3)

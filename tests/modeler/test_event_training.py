@@ -48,6 +48,16 @@ def test_shares_and_slices_of_stored_history_give_the_windows_of_the_whole(stack
     assert sorted(found) == sorted(by_window(*stored_windows(spec, [Log().batch(rows)], end)).items())
 
 
+def test_a_stream_is_read_as_few_times_as_memory_allows(stack, monkeypatch):
+    stack.start("ingest")
+    events = {"timestamp": time_column(np.full(5, MONDAY)), "shop": list("ABCDE")}
+    stack.client.write_events("visits", events, backfill=True)
+    monkeypatch.setattr(shares, "_MOST_GROUPS_PER_SHARE", 1)
+    monkeypatch.setattr(shares, "_WINDOWS_PER_SHARE", 4 * 61)
+    spec, span = make_spec(events="visits", by=["shop"]), shares.Span(MONDAY, MONDAY + HOUR, MONDAY + HOUR)
+    assert [len(share.keys) for share in shares.plan_shares(stack.link.peers["ingest"], spec, span, {}, ())] == [4, 1]
+
+
 def test_a_sparse_stream_trains_and_a_misspelt_field_is_named(stack):
     times = time_column(MONDAY + np.arange(0, 15 * DAY, 8 * HOUR))
     stack.start().client.write_events("refunds", {"timestamp": times, "shop": "A", "amount": 5}, backfill=True)

@@ -90,7 +90,7 @@ class Warmer:
     def _found(self, name: str, start: int, progress: "Progress") -> Iterator["Stored"]:
         """Findings are not stored in order of time, so they come as one part."""
         from askew.data.events import Events
-        from askew.engine.rules import as_events
+        from askew.engine.finding_events import as_events
         from askew.rules.warming import Stored
 
         parts, offsets, after = [], [np.empty(0, np.int64)], 0

@@ -11,7 +11,7 @@ from askew.v1.modeler_pb2 import ApplyMonitorsResponse, VersionInfo
 from askew.v1.rollout_pb2 import CHANGE_KIND_APPLY
 from askew.v1.rule_pb2 import RuleSpec
 from askew.v1.spec_pb2 import MonitorSpec
-from askew_modeler.fitting import checked_rules
+from askew_modeler.compatibility import checked_rules
 from askew_modeler.records import Records
 from askew_modeler.rollouts import Steps
 

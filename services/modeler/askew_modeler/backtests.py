@@ -1,5 +1,6 @@
 """Replays stored history through the engine, to see what a version or a spec would have found."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -25,11 +26,13 @@ from askew.windows import Grid
 from askew_modeler.extents import value_extent
 from askew_modeler.feedback import FeedbackStore
 from askew_modeler.registry import Registry
-from askew_modeler.replays import RuleReplay, replay_rule, replay_share
+from askew_modeler.replays import RuleReplay, replay_rule, replay_shares
 from askew_modeler.shares import Span, fit_share, plan_shares
 from askew_modeler.trainer import Trainer
 
 _FINDINGS_PER_REPLY = 1000
+# Each task is sent the whole version, so their number must not grow with its groups.
+_MOST_TASKS = max(os.cpu_count() or 1, 4)
 
 # Says what judges, for people, and gives the workers' results.
 _Replay = tuple[str, Iterable[bytes]]
@@ -130,7 +133,8 @@ class Backtests:
     def _sides(self, request: BacktestRequest) -> tuple[_Side, _Side | None]:
         """Return what is to be tried, and what runs now, if anything."""
         name = request.spec.name if request.HasField("spec") else request.monitor
-        live, spec = self._registry.live().get(name), self._registry.specs().get(name)
+        with self._registry.read() as records:
+            live, spec = records.live(name), records.find_spec(name)
         baseline = _Side(live.spec, live.version) if live and live.HasField("spec") else spec and _Side(spec)
         if request.HasField("spec"):
             return _Side(complete_monitors([request.spec])[0]), baseline
@@ -147,8 +151,9 @@ class Backtests:
         # What lies between its training and `since` brings its levels up to date.
         start = max(oldest, version.trained_until.ToNanoseconds())
         shares = plan_shares(self._ingest, side.spec, Span(start, until, until), {}, ())
-        data = version.SerializeToString()
-        return judged_by, self._executor.map(replay_share, [(share, data) for share in shares])
+        data, size = version.SerializeToString(), max(-(-len(shares) // _MOST_TASKS), 1)
+        tasks = [(shares[first : first + size], data) for first in range(0, len(shares), size)]
+        return judged_by, self._executor.map(replay_shares, tasks)
 
     def _version_for(self, side: _Side, oldest: int, since: int) -> tuple[ModelVersion, str]:
         """Give a version that has seen nothing from `since` on, and say which it is."""

@@ -1,6 +1,6 @@
 """The handshake: what the detector runs, against what it should."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from operator import attrgetter
 from typing import Any
 
@@ -13,7 +13,7 @@ from askew.v1.modeler_pb2 import (
     SyncDeploymentsResponse,
     VersionInfo,
 )
-from askew.v1.rollout_pb2 import COMPANION_ROLE_STANDBY, Evidence
+from askew.v1.rollout_pb2 import COMPANION_ROLE_STANDBY, Evidence, Rollout
 from askew.v1.rule_pb2 import RuleDeployment
 from askew_modeler.pilot import Pilot
 from askew_modeler.records import IN_FORCE, Records
@@ -23,9 +23,13 @@ from askew_modeler.rollouts import Steps
 def reconcile(records: Records, report: SyncDeploymentsRequest) -> SyncDeploymentsResponse:
     """Note what the detector has taken, refused and seen, and return what it should run."""
     _note_versions(records, report)
-    wanted, has_stepped = _wanted(records), False
+    rollouts = records.rollouts()
+    for name, rollout in rollouts.items():
+        if rollout.companion and (refusal := _refusal(records.version(name, rollout.companion), report)):
+            Steps(records, name, rollout).refuse(rollout.companion, refusal)
+    wanted, has_stepped = _wanted(records, rollouts), False
     should, does = _by_name(wanted), _by_name(running_in(report))
-    for name, rollout in records.rollouts().items():
+    for name, rollout in rollouts.items():
         follows = should.get(name) == does.get(name)
         if follows and rollout.pending:
             rollout.pending = False
@@ -33,14 +37,14 @@ def reconcile(records: Records, report: SyncDeploymentsRequest) -> SyncDeploymen
         if rollout.companion or rollout.candidate:
             Pilot(records, name, rollout).review(report.evidence.get(name, Evidence()) if follows else None)
             has_stepped |= rollout.pending
-    return _wanted(records) if has_stepped else wanted
+    return _wanted(records, records.rollouts()) if has_stepped else wanted
 
 
 def running_in(report: SyncDeploymentsRequest) -> SyncDeploymentsResponse:
     return _in_order(report.running, report.running_rules, report.running_companions, report.running_rule_companions)
 
 
-def _wanted(records: Records) -> SyncDeploymentsResponse:
+def _wanted(records: Records, rollouts: Mapping[str, Rollout]) -> SyncDeploymentsResponse:
     monitors, rules = {name: Deployment(spec=spec) for name, spec in records.specs().items()}, {}
     for info in records.in_state(pb.VERSION_STATE_LIVE) + records.in_state(pb.VERSION_STATE_PENDING):
         if info.HasField("rule"):
@@ -48,7 +52,7 @@ def _wanted(records: Records) -> SyncDeploymentsResponse:
         else:
             monitors[info.monitor] = _deployment_of(info)
     companions, rule_companions = [], []
-    for name, rollout in records.rollouts().items():
+    for name, rollout in rollouts.items():
         if rollout.companion:
             info, successor = records.version(name, rollout.companion), rollout.version
             part: dict[str, Any] = {"role": rollout.role, "share": rollout.share}
@@ -91,9 +95,6 @@ def _note_versions(records: Records, report: SyncDeploymentsRequest) -> None:
         elif info.state == pb.VERSION_STATE_PENDING and (info.monitor, info.version, info.sha256) in running:
             records.move_all(info.monitor, (pb.VERSION_STATE_LIVE,), pb.VERSION_STATE_RETIRED)
             records.set_state(info.monitor, info.version, pb.VERSION_STATE_LIVE)
-    for name, rollout in records.rollouts().items():
-        if rollout.companion and (refusal := _refusal(records.version(name, rollout.companion), report)):
-            Steps(records, name, rollout).refuse(rollout.companion, refusal)
 
 
 def _deployment_of(info: VersionInfo) -> Deployment:

@@ -22,9 +22,9 @@ from askew.v1.rollout_pb2 import COMPANION_ROLE_SHADOW, OUTCOME_INCONCLUSIVE, ST
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Grid
 from askew.windows.groups import labels_of
-from askew_modeler.fitting import takes_trials
+from askew_modeler.compatibility import takes_trials
 from askew_modeler.registry import Registry
-from askew_modeler.replays import engine_for, replay
+from askew_modeler.replays import engine_for, replay, stored_judge
 from askew_modeler.shares import Share, Span, fit_share
 
 
@@ -59,7 +59,7 @@ def _compare(task: tuple[Share, bytes, int, bool]) -> bytes:
     stand_in = ModelVersion.FromString(fit_share(replace(share, span=Span(span.start, since, since))))
     if not stand_in.group_count:
         return b""
-    engine = engine_for(replace(share, spec=live.spec.SerializeToString()), live)
+    engine = engine_for(share, stored_judge(live.spec, live))
     deployment = Deployment(spec=at_rest(spec), version=1)
     shadow = Companion(CompanionDeployment(role=COMPANION_ROLE_SHADOW), Judge(deployment, stand_in))
     if is_short:

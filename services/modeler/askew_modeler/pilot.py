@@ -7,7 +7,7 @@ from askew.v1 import modeler_pb2 as pb
 from askew.v1 import rollout_pb2 as kinds
 from askew.v1.modeler_pb2 import Job, VersionInfo
 from askew.v1.rollout_pb2 import ChangeKind, Evidence, Rollout, Verdict
-from askew_modeler.fitting import takes_trials
+from askew_modeler.compatibility import takes_trials
 from askew_modeler.records import ASKEW
 from askew_modeler.rollouts import STAGES, Steps
 

@@ -21,6 +21,7 @@ IN_FORCE = (pb.VERSION_STATE_PENDING, pb.VERSION_STATE_LIVE)
 ON_TRIAL = (pb.VERSION_STATE_SHADOW, pb.VERSION_STATE_CANARY)
 
 LONGEST_ACTOR = 200
+KEPT_CHANGES = 2000
 # PostgreSQL refuses to compare the column with a larger one.
 _HIGHEST_NUMBER = 2**31 - 1
 
@@ -31,6 +32,11 @@ _VERSION = VERSIONS.select().where(VERSIONS.c.monitor == _NAME, VERSIONS.c.versi
 _OWN_VERDICTS = VERDICTS.c.monitor == _NAME, VERDICTS.c.version == _NUMBER
 _VERDICTS = sa.select(VERDICTS.c.data).where(*_OWN_VERDICTS).order_by(VERDICTS.c.stage)
 _RENEW_VERDICT = VERDICTS.update().where(*_OWN_VERDICTS, VERDICTS.c.stage == sa.bindparam("of_stage"))
+_NEWEST_CHANGES = sa.select(CHANGES.c.id).where(CHANGES.c.monitor == _NAME).order_by(CHANGES.c.id.desc())
+_DROP_OLD_CHANGES = CHANGES.delete().where(
+    CHANGES.c.monitor == _NAME,
+    CHANGES.c.id <= _NEWEST_CHANGES.offset(_NUMBER).limit(1).correlate(None).scalar_subquery(),
+)
 
 
 class Records:
@@ -45,9 +51,13 @@ class Records:
         rows = self.connection.execute(RULES.select().order_by(RULES.c.name))
         return {row.name: RuleSpec.FromString(row.spec) for row in rows}
 
+    def find_spec(self, name: str) -> MonitorSpec | None:
+        data = self.connection.scalar(_SPEC, {"name": name})
+        return MonitorSpec.FromString(data) if data else None
+
     def applied(self, name: str) -> MonitorSpec | RuleSpec:
-        if data := self.connection.scalar(_SPEC, {"name": name}):
-            return MonitorSpec.FromString(data)
+        if spec := self.find_spec(name):
+            return spec
         if data := self.connection.scalar(sa.select(RULES.c.spec).filter_by(name=name)):
             return RuleSpec.FromString(data)
         names = [*self.specs(), *(rules := self.rules())]
@@ -82,6 +92,10 @@ class Records:
         if row is None:
             raise NotFound(f"{monitor!r} has no version {number}. `askew models list {monitor}` shows those it has.")
         return _info_of(row)
+
+    def live(self, monitor: str) -> VersionInfo | None:
+        found = self._versions((VERSIONS.c.monitor == monitor) & (VERSIONS.c.state == pb.VERSION_STATE_LIVE))
+        return found[0] if found else None
 
     def in_state(self, *states: int) -> list[VersionInfo]:
         return self._versions(VERSIONS.c.state.in_(states))
@@ -144,10 +158,11 @@ class Records:
     def note(
         self, monitor: str, actor: str, kind: ChangeKind.ValueType, version: int, detail: str, request_id: str = ""
     ) -> None:
-        """Add to the history."""
+        """Add to the history, which keeps each name's newest changes."""
         change = Change(time=stamp(self.now), actor=actor[:LONGEST_ACTOR], kind=kind, version=version, detail=detail)
         row = {"monitor": monitor, "request_id": request_id, "data": change.SerializeToString()}
         self.connection.execute(CHANGES.insert(), row)
+        self.connection.execute(_DROP_OLD_CHANGES, {"name": monitor, "number": KEPT_CHANGES})
 
     def has_noted(self, monitor: str, request_id: str) -> bool:
         query = CHANGES.select().filter_by(monitor=monitor, request_id=request_id)

@@ -25,8 +25,8 @@ from askew.v1.rollout_pb2 import (
 from askew.v1.rule_pb2 import RuleSpec
 from askew.v1.spec_pb2 import MonitorSpec
 from askew_modeler.applying import Application, rule_version
+from askew_modeler.compatibility import checked_rules
 from askew_modeler.deployments import reconcile, running_in
-from askew_modeler.fitting import checked_rules
 from askew_modeler.jobs import Jobs
 from askew_modeler.pilot import Pilot
 from askew_modeler.records import Records
@@ -120,7 +120,7 @@ class Registry:
         """`about` is the part of the record that the version does not hold."""
         info, data = _packed(version, about)
         with self._change() as records:
-            spec = records.specs().get(info.monitor)
+            spec = records.find_spec(info.monitor)
             if not (spec and same_windows(spec, info.spec) if job.HasField("spec") else spec == info.spec):
                 raise NotFound(
                     f"{info.monitor} was changed or removed while it trained. A changed monitor trains again by itself."

@@ -1,13 +1,13 @@
 """What a worker does for a backtest: it reads stored history, and plays it through the engine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from askew.data.time import EARLIEST, format_time, stamp
 from askew.engine import Engine, Judge
-from askew.engine.monitor import Unheard
+from askew.engine.hearing import Unheard
 from askew.errors import InvalidInput
 from askew.runtime.rpc import CALL_SECONDS, Peer
 from askew.specs.rules import Source
@@ -15,14 +15,12 @@ from askew.training.history import at_rest
 from askew.v1.detector_pb2 import ListFindingsRequest
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
 from askew.v1.finding_pb2 import CAUSE_ANOMALY, Finding
-from askew.v1.ingest_pb2 import ReadEventsRequest
-from askew.v1.ingest_pb2_grpc import IngestServiceStub
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import BacktestResponse, Deployment
 from askew.v1.rule_pb2 import RuleDeployment
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows.groups import key_of
-from askew_modeler.shares import Share, read_batches
+from askew_modeler.shares import Share, read_batches, read_events
 
 if TYPE_CHECKING:
     from askew.data.events import Events
@@ -39,10 +37,14 @@ class RuleReplay:
     until: int
 
 
-def engine_for(share: Share, version: ModelVersion) -> Engine:
-    spec, engine = MonitorSpec.FromString(share.spec), Engine()
-    engine.deploy(Judge(Deployment(spec=at_rest(spec)), version))
-    for source in engine.monitor(spec.name).windower.inputs:
+def stored_judge(spec: MonitorSpec, version: ModelVersion) -> Judge:
+    return Judge(Deployment(spec=at_rest(spec)), version)
+
+
+def engine_for(share: Share, judge: Judge) -> Engine:
+    engine = Engine()
+    engine.deploy(judge)
+    for source in engine.monitor(judge.spec.name).windower.inputs:
         if source.reader:
             source.reader.confine(share.keys)
     return engine
@@ -54,10 +56,14 @@ def replay(engine: Engine, share: Share, unheard: Unheard | None = None) -> list
     return [one for one in found if one.cause == CAUSE_ANOMALY and key_of(by, one.labels) in keys]
 
 
-def replay_share(task: tuple[Share, bytes]) -> bytes:
-    share, data = task
-    findings = replay(engine_for(share, ModelVersion.FromString(data)), share)
-    return BacktestResponse(findings=findings).SerializeToString()
+def replay_shares(task: tuple[Sequence[Share], bytes]) -> bytes:
+    (shares, data), reply = task, BacktestResponse()
+    judge = stored_judge(MonitorSpec.FromString(shares[0].spec), ModelVersion.FromString(data))
+    for share in shares:
+        # A group that lacks a label serves those of other shares too, and is judged along with them.
+        with judge.tracks.restored():
+            reply.findings.extend(replay(engine_for(share, judge), share))
+    return reply.SerializeToString()
 
 
 def replay_rule(task: RuleReplay) -> bytes:
@@ -93,14 +99,12 @@ def stored_findings(detector: Peer, name: str, since: int, *, unheard: bool = Fa
 
 
 def _history(task: RuleReplay, source: Source, start: int) -> Iterator["Events"]:
-    from askew.data.events import Events
-    from askew.engine.rules import as_events
+    from askew.engine.finding_events import as_events
 
     if source.is_findings:
         with closing(Peer("detector", own_address=task.detector_address)) as detector:
             if found := list(stored_findings(detector, source.name, start)):
                 yield as_events(found)
         return
-    request = ReadEventsRequest(stream=source.name, start=stamp(start), end=stamp(task.until))
     with closing(Peer("ingest", own_address=task.ingest_address)) as ingest, ingest.errors():
-        yield from (Events.decode(one.events) for one in IngestServiceStub(ingest.channel).ReadEvents(request))
+        yield from read_events(ingest, source.name, start, task.until)

@@ -9,7 +9,7 @@ from askew.v1 import rollout_pb2 as kinds
 from askew.v1.modeler_pb2 import RollOutRequest, VersionInfo
 from askew.v1.rollout_pb2 import Rollout, RolloutPolicy
 from askew.v1.spec_pb2 import MonitorSpec
-from askew_modeler.fitting import can_accompany, require_company, require_fitting, takes_trials
+from askew_modeler.compatibility import can_accompany, require_company, require_compatible, takes_trials
 from askew_modeler.records import ASKEW, IN_FORCE, ON_TRIAL, Records
 
 USUAL_HOLD = DAY
@@ -146,7 +146,7 @@ class Steps:
         if live is not None and live.version == info.version:
             self.rollout.guarded &= guarded or self._is_trying
             return f"already in force{self._hold(hold)}"
-        require_fitting(self._records, info, live)
+        require_compatible(self._records, info, live)
         self._dismiss_companion()
         detail = self._replace(info, guard_length(self._policy), guarded=guarded)
         return detail + self._hold(hold) + ", unguarded" * (not guarded)
@@ -158,7 +158,7 @@ class Steps:
                 "that can be promoted."
             )
         info, withdrawn = self._version(self.rollout.earlier.pop()), self.rollout.version
-        require_fitting(self._records, info, self._in_force())
+        require_compatible(self._records, info, self._in_force())
         self._put_in_force(info)
         return f"from version {withdrawn}"
 

@@ -22,11 +22,11 @@ from askew.v1.modeler_pb2_grpc import ModelerServiceServicer, add_ModelerService
 from askew.v1.rollout_pb2 import Rollout
 from askew.v1.rule_pb2 import RuleSpec
 from askew.v1.spec_pb2 import MonitorSpec
+from askew_modeler.accuracy_keeper import AccuracyKeeper
 from askew_modeler.backtests import Backtests
 from askew_modeler.feedback import FeedbackStore
 from askew_modeler.imports import checked_import, checked_rule, joined
 from askew_modeler.jobs import Jobs
-from askew_modeler.marks import Marks
 from askew_modeler.registry import Registry, with_verdicts
 from askew_modeler.runner import Runner
 from askew_modeler.scheduler import Scheduler
@@ -218,6 +218,6 @@ def _assemble(service: Service, clock: Callable[[], int]) -> Modeler:
     service.repeat(runner.work, wake=jobs.wake.set)
     service.on_close(executor.rest)
     service.repeat(runner.tend, pause=0.2)
-    service.repeat(Marks(registry, feedback, detector).refresh, pause=1)
+    service.repeat(AccuracyKeeper(registry, feedback, detector).refresh, pause=1)
     service.repeat(scheduler.start_due_jobs, pause=1)
     return modeler

@@ -90,7 +90,9 @@ def plan_shares(
     )
     series_per_group = max(own_series // max(len(every_key), 1), 1) + len(spec.inputs) + len(spec.drivers)
     window_count = (span.until - span.start) // spec.window.ToNanoseconds() + 1
-    size = min(max(_WINDOWS_PER_SHARE // (series_per_group * window_count), 1), _MOST_GROUPS_PER_SHARE)
+    size = max(_WINDOWS_PER_SHARE // (series_per_group * window_count), 1)
+    # Every share reads the whole of a stream, so with nothing else to read they are as few as memory allows.
+    size = min(size, _MOST_GROUPS_PER_SHARE) if listings else size
     sketched_rows = _sketched_rows(ingest, spec, span) * min(size, len(keys)) / max(len(every_key), 1)
     slices = min(int(sketched_rows // _SKETCHED_ROWS_PER_SLICE) + 1, window_count)
 
@@ -182,7 +184,7 @@ def _event_keys(ingest: Peer, spec: MonitorSpec, own: InputSpec, span: Span) -> 
         return [()]
     reader = EventReader(spec, own, keys)
     with ingest.errors():
-        for events in _events(ingest, own.events, span.start, span.complete):
+        for events in read_events(ingest, own.events, span.start, span.complete):
             reader.read(events, events.times)
     return keys.numbers
 
@@ -203,7 +205,7 @@ def _batches(ingest: Peer, spec: MonitorSpec, share: Share) -> Iterator[Batch]:
     for start, end in pairwise(edges):
         for name, is_stream in sources_of(spec):
             if is_stream:
-                yield from (Batch(0, streams={name: events}) for events in _events(ingest, name, start, end))
+                yield from (Batch(0, streams={name: events}) for events in read_events(ingest, name, start, end))
             elif series := share.series[name]:
                 yield from (Batch(0, {name: samples}) for samples in _samples(ingest, name, series, start, end))
         yield completion(spec, end)
@@ -217,7 +219,7 @@ def _samples(ingest: Peer, metric: str, series: Mapping[int, Labels], start: int
         yield MetricSamples(labels, replace(samples, series=np.searchsorted(handles, samples.series)))
 
 
-def _events(ingest: Peer, stream: str, start: int, end: int) -> Iterator["Events"]:
+def read_events(ingest: Peer, stream: str, start: int, end: int) -> Iterator["Events"]:
     from askew.data.events import Events
 
     request = ReadEventsRequest(stream=stream, start=stamp(start), end=stamp(end))

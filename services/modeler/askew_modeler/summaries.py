@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from platform import python_version
 
@@ -13,7 +14,7 @@ from askew.v1.modeler_pb2 import VersionInfo
 from askew.v1.spec_pb2 import MODEL_KIND_REGRESSION
 
 _DESCRIPTIONS_SHOWN = 4
-_LIBRARIES = ("askew", "numba", "numpy", "scikit-learn", "scipy", "statsmodels")
+_LIBRARIES = ("askew", "numba", "numpy", "scikit-learn", "scipy")
 
 
 def sum_up(version: ModelVersion, trained_from: int, group_total: int) -> VersionInfo:
@@ -39,6 +40,7 @@ def _validation(version: ModelVersion) -> dict[str, float]:
     return {"median_error": float(np.median(errors)), "p90_error": float(np.quantile(errors, 0.9))}
 
 
+@cache
 def _libraries() -> dict[str, str]:
     releases = {"python": python_version()}
     for name in _LIBRARIES:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from askew.data.time import SECOND, format_duration
+from askew.engine.hearing import Unheard
 from askew.engine.judge import Judge
 from askew.engine.leads import Leads
-from askew.engine.monitor import Monitor, Unheard
+from askew.engine.monitor import Monitor
 from askew.engine.scores import Scores
 from askew.errors import InvalidInput, NotFound, NotReady, suggest
 from askew.specs.differences import same_windows

@@ -1,10 +1,9 @@
 """Findings, with ids that a replay repeats."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from askew.data.identity import id_of
 from askew.data.selector import name_under
 from askew.data.time import SECOND, format_duration, format_time, stamp, zone_named
 from askew.engine.wording import comparison, movers_of, reason_for, subject_of
@@ -143,10 +142,6 @@ def _finish(finding: Finding, spec: MonitorSpec, start: int, time: int, summary:
     finding.metric = name_under(finding.metric, finding.labels)[0]
     finding.MergeFrom(Finding(name=spec.name, start=stamp(start), time=stamp(time), summary=summary))
     identity = [spec.name, finding.cause, finding.metric, sorted(finding.labels.items()), int(start)]
-    finding.incident = _digest(identity)
-    finding.id = _digest([*identity, finding.kind])
+    finding.incident = id_of(identity)
+    finding.id = id_of([*identity, finding.kind])
     return finding
-
-
-def _digest(identity: object) -> str:
-    return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]

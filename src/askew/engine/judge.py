@@ -16,9 +16,11 @@ from askew.models.multivariate.score import Scorer as CombinationScorer
 from askew.models.seasonal.score import Scorer as SeasonalScorer
 from askew.scoring.checks import CHECK_STATE
 from askew.scoring.online import BASELINE
+from askew.scoring.outlook import ahead_for
 from askew.scoring.policy import INCIDENT, policy_for
 from askew.scoring.scales import Scales, Sizes
 from askew.scoring.signals import SIGNAL_COUNT
+from askew.scoring.silence import patience_for
 from askew.scoring.verdicts import VERDICT, judge
 from askew.specs import complete_monitor
 from askew.v1.detector_pb2 import WINDOW_STATUS_DRIVER_MISSING
@@ -31,6 +33,7 @@ from askew.windows import Grid, Windows, lag_count
 from askew.windows.groups import ByGroup, Key
 
 _MOST_FITS = 64
+_NO_SCALES = np.empty((0, 0, 2))
 
 
 class Judge:
@@ -54,7 +57,8 @@ class Judge:
             for one in version.feedback
             if one.kind == FEEDBACK_KIND_ACCEPT
         ]
-        self._policy = policy_for(self.spec, count)
+        self._policy, self.patience = policy_for(self.spec, count), patience_for(self.spec)
+        self.ahead = ahead_for(self.spec) if self.spec.HasField("forecast") else None
 
         self._kinds = [models.KINDS[models.kind_of(fit)] for fit in version.fits]
         self._scorers = [models.scorer(fit, self.spec) for fit in version.fits]
@@ -182,22 +186,31 @@ class Judge:
             seen = windows.drivers[rows_in_reach, :, lag]
             windows.drivers[rows_in_reach, :, lag] = np.where(np.isnan(recalled), seen, recalled)
 
-    def _judge(self, state: tuple[Records, ...], members: Ints, slots: Ints, windows: Windows) -> Records:
-        """`slots` say where each row's member lies in `state`."""
+    def _predict(self, members: Ints, windows: Windows) -> tuple[Floats, Floats, Flags]:
+        """Give outputs and scales by fit and row, and flag the rows for which a fit lacked a driver."""
+        outputs, lacks_driver = np.empty((len(self._scorers), len(members))), np.zeros(len(members), np.bool_)
+        scales = np.empty((*outputs.shape, 2)) if self._scaled else _NO_SCALES
+        if not self._scorers:
+            return outputs, scales, lacks_driver
         circumstances = self._circumstances(windows)
-        outputs = np.full((len(self._scorers), len(windows)), np.nan)
-        scales = np.ones((*outputs.shape, 2) if self._scaled else (0, 0, 2))
-        lacks_driver = np.zeros(len(windows), np.bool_)
         for fit, scorer in enumerate(self._scorers):
             places = self._places[fit][members]
-            covered = places >= 0
-            rows = slice(None) if covered.all() else covered
-            sizes = self._size(fit, places, circumstances)
-            outputs[fit, rows] = scorer.output(places[rows], self._sized(fit, circumstances, sizes)[rows])
+            covered, sizes = places >= 0, self._size(fit, places, circumstances)
+            sized = self._sized(fit, circumstances, sizes)
+            if np.count_nonzero(covered) == len(covered):
+                outputs[fit] = scorer.output(places, sized)
+            else:
+                outputs[fit] = np.nan
+                outputs[fit, covered] = scorer.output(places[covered], sized[covered])
             if self._scaled:
                 scales[fit, :, 0] = sizes * self._scales[fit].for_hours(places, circumstances.local_starts)
                 scales[fit, :, 1] = self._scales[fit].for_rows(places, windows.counts)
             lacks_driver |= covered & np.isnan(outputs[fit])
+        return outputs, scales, lacks_driver
+
+    def _judge(self, state: tuple[Records, ...], members: Ints, slots: Ints, windows: Windows) -> Records:
+        """`slots` say where each row's member lies in `state`."""
+        outputs, scales, lacks_driver = self._predict(members, windows)
         values = windows.values
         if self.spec.metrics:
             values, outputs, lacks_driver[:] = _distances(windows, outputs), 0 * outputs, False
@@ -205,7 +218,7 @@ class Judge:
             # A driver that has never been seen is in no fit, and is missing all the same.
             only_baseline = np.count_nonzero(~np.isnan(outputs), axis=0) < 2
             lacks_driver |= only_baseline & np.isnan(windows.drivers[:, :, 0]).any(axis=1)
-        verdicts = np.empty(len(windows), VERDICT)
+        verdicts = np.empty(len(members), VERDICT)
         rows_in = (windows.groups, slots, windows.windows, values, windows.retires, outputs, scales, lacks_driver)
         judge(self._policy, *state, *rows_in, np.empty(SIGNAL_COUNT), verdicts)  # type: ignore[call-arg]
         if self.spec.metrics:

@@ -26,7 +26,8 @@ class Memory:
     def verdicts(self, judge: Judge, keys: list[Key], windows: Windows) -> tuple[Ints, Records]:
         """Have a version judge windows. Return each row's member of that version, and its verdict."""
         members = judge.members_of(keys, windows.groups)
-        members[windows.windows < judge.first_window] = -1
+        if judge.members:
+            members[windows.windows < judge.first_window] = -1
         self.incidents.grow(len(keys))
         self._checks.grow(len(keys) if judge.spec.checks else 0)
         checks = self._checks.rows if judge.spec.checks else self._checks.rows[:0]

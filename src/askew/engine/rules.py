@@ -1,31 +1,31 @@
 """The engine's rules, and the findings that reach them as events."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from typing import NamedTuple
 
-import numpy as np
-import polars as pl
-
-from askew.data.enums import word
 from askew.data.events import Events
-from askew.data.fields import check_field_name
 from askew.data.time import format_time
+from askew.engine.finding_events import as_events
 from askew.engine.findings import about_metric
 from askew.engine.monitor import Monitor
 from askew.engine.rule_companion import RuleCompanion
-from askew.errors import InvalidInput
 from askew.rules.matches import Matches
 from askew.rules.rule import Rule
 from askew.specs.rules import in_running_order
-from askew.v1.finding_pb2 import CAUSE_LATENESS, CAUSE_RULE, FINDING_KIND_MATCH, Cause, Finding, FindingKind
+from askew.v1.finding_pb2 import CAUSE_LATENESS, Finding
 from askew.v1.rule_pb2 import RuleSpec
-from askew.v1.spec_pb2 import MonitorSpec, Severity
+from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Batch, Notice
 from askew.windows.records import LOWEST
 
 Matched = Callable[[Matches], object]
-# What one rule made at one step.
-_Made = tuple[list[Finding], list[Matches]]
+
+
+class _Made(NamedTuple):
+    """What one rule made at one step."""
+
+    troubles: list[Finding]
+    heard: list[Matches]
 
 
 class Rules:
@@ -84,8 +84,13 @@ class Rules:
         tick: bool,
     ) -> list[Finding]:
         """`found` is what the monitors made of this batch."""
-        read = {name for rule in self.every_version() for name in rule.finders} if found else ()
-        news = {name: as_events(own) for name in read if (own := [one for one in found if one.name == name])}
+        read: dict[str, list[Finding]] = (
+            {name: [] for rule in self.every_version() for name in rule.finders} if found else {}
+        )
+        for finding in found:
+            if finding.name in read:
+                read[finding.name].append(finding)
+        news = {name: as_events(own) for name, own in read.items() if own}
         return self.step(batch, news, lambda name: _reached(monitors.get(name), batch.now), matched, unheard, tick=tick)
 
     def step(
@@ -130,11 +135,12 @@ class Rules:
                 heard = [matches] if matches else []
                 if (companion := self.companions.get(name)) and companion.follows(rule):
                     heard = run_beside(companion, rule, matches)
-                stepped[name] = [_about_stream(rule.spec, notice) for notice in notices], heard
+                stepped[name] = _Made([_about_stream(rule.spec, notice) for notice in notices], heard)
         # These may read any rule's findings. None is a canary.
         for name, companion in self.companions.items():
             if not companion.follows(self.running[name]) and (name in stepped or is_stirred(companion.rule)):
-                run_beside(companion, self.running[name], next(iter(stepped.get(name, ((), ()))[1]), None))
+                heard = stepped[name].heard if name in stepped else []
+                run_beside(companion, self.running[name], heard[0] if heard else None)
         made: list[Finding] = []
         for troubles, heard in stepped.values():
             made += troubles
@@ -147,48 +153,10 @@ class Rules:
 
 
 def _reached(monitor: Monitor | None, now: int) -> int:
-    if monitor is None or not len(groups := monitor.windower.target.groups.rows):
+    if monitor is None or not len(monitor.windower.target.groups):
         return LOWEST
-    pending = groups["reported"][groups["awake"] | (groups["cell_count"] > 0)]
-    return min(int(monitor.windower.grid.start(pending.min() + 1)), now) if len(pending) else now
-
-
-def as_events(findings: Sequence[Finding], blocks: Sequence[Matches] = ()) -> Events:
-    """A finding's labels are fields too, unless one has the name of a field that every finding has."""
-    parts = []
-    if findings:
-        rows = [_usable(finding.labels) | _fields_of(finding) for finding in findings]
-        times = np.array([finding.time.ToNanoseconds() for finding in findings])
-        parts.append(Events.of(times, pl.DataFrame(rows, infer_schema_length=None).get_columns()))
-    for matches in blocks:
-        spec = matches.deployment.spec
-        labels = pl.DataFrame(matches.actors(), schema=list(spec.by), orient="row") if spec.by else pl.DataFrame()
-        shared = _fields_of(Finding(name=spec.name, severity=spec.severity, kind=FINDING_KIND_MATCH, cause=CAUSE_RULE))
-        columns = {column.name: column for column in labels}
-        columns |= {name: pl.repeat(value, len(matches), eager=True).alias(name) for name, value in shared.items()}
-        parts.append(Events.of(matches.times, list(columns.values())))
-    return Events.join(parts).in_order()
-
-
-def _usable(labels: Mapping[str, str]) -> dict[str, str | float]:
-    usable: dict[str, str | float] = {}
-    for name, value in labels.items():
-        with suppress(InvalidInput):
-            check_field_name(name)
-            usable[name] = value
-    return usable
-
-
-def _fields_of(finding: Finding) -> dict[str, str | float]:
-    judged = finding.HasField("judgement")
-    return {
-        "kind": word(FindingKind, finding.kind),
-        "name": finding.name,
-        "severity": word(Severity, finding.severity),
-        "cause": word(Cause, finding.cause),
-        "metric": finding.metric,
-        **{name: getattr(finding.judgement, name) if judged else np.nan for name in ("value", "expected", "score")},
-    }
+    first = monitor.windower.target.first_unreported()
+    return now if first is None else min(monitor.windower.grid.start(first + 1), now)
 
 
 def _about_stream(spec: RuleSpec, notice: Notice, *, withdrawn: bool = False) -> Finding:

@@ -14,6 +14,17 @@ from askew.windows.groups import Key
 
 # Starts the name of a column that holds what a driver, or one of several metrics, read in the window.
 INPUT = "input "
+_FROM_VERDICTS = (
+    "value",
+    "expected",
+    "lower_bound",
+    "upper_bound",
+    "score",
+    "anomaly_probability",
+    "is_anomaly",
+    "severity",
+    "status",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,29 +51,17 @@ class Scores:
         """Copy the columns, which as views keep the rest of each verdict in memory."""
         return replace(self, columns={name: np.ascontiguousarray(column) for name, column in self.columns.items()})
 
-    def compacted(self) -> Self:
-        """Keep only the keys that the rows use."""
-        used = np.bincount(self.groups) > 0
-        keys = [self.keys[group] for group in np.flatnonzero(used).tolist()]
-        return replace(self, keys=keys, groups=(np.cumsum(used) - 1)[self.groups])
-
 
 def score_columns(grid: Grid, windows: Windows, verdicts: Records) -> dict[str, Array]:
-    copied = (
-        "value",
-        "expected",
-        "lower_bound",
-        "upper_bound",
-        "score",
-        "anomaly_probability",
-        "is_anomaly",
-        "severity",
-        "status",
-    )
     columns = {"start_unix_nano": grid.starts(windows.windows)}
-    return columns | {name: verdicts[name] for name in copied} | {"alert": verdicts["change"] == OPENED}
+    for name in _FROM_VERDICTS:
+        columns[name] = verdicts[name]
+    columns["alert"] = verdicts["change"] == OPENED
+    return columns
 
 
 def input_columns(spec: MonitorSpec, windows: Windows) -> dict[str, Array]:
+    if not spec.drivers:
+        return {}
     own = {INPUT + spec.metric: windows.values} if spec.metrics else {}
     return own | {INPUT + one.metric: windows.drivers[:, place, 0] for place, one in enumerate(spec.drivers)}

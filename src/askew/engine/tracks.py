@@ -1,7 +1,8 @@
 """A version's calibration as the kernels step it, and the part of it that moves and is saved."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -34,6 +35,15 @@ class Tracks:
         holding = np.argmax(old["held"][:, theirs] > 0, axis=0), theirs
         own["held_error"][:, ours], own["held"][:, ours] = old["held_error"][holding], old["held"][holding]
         own["held_level"][:, ours] = own["level"][:, ours] + old["held_level"][holding] - old["level"][holding]
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        """Undo, at the end, whatever has been judged meanwhile."""
+        memories = [one.reshape(-1).view(np.uint8) for one in self.arrays]
+        before = [memory.copy() for memory in memories]
+        yield
+        for memory, copy in zip(memories, before, strict=True):
+            memory[:] = copy
 
     def save(self, prefix: str) -> dict[str, Array]:
         saved = {f"{prefix}.{name}": self._trackers[name].flatten() for name in _ALWAYS_MOVING}

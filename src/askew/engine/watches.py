@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from askew.data.arrays import Ints
+from askew.data.arrays import Ints, Record
 from askew.data.state import Table
 from askew.engine import findings
 from askew.engine.judge import Judge
-from askew.scoring.outlook import CLIMB, CROSSING, OUTLOOK, ahead_for, step_outlooks
-from askew.scoring.silence import SILENCE, patience_for, step_silences
+from askew.scoring.outlook import CLIMB, CROSSING, OUTLOOK, step_outlooks
+from askew.scoring.silence import SILENCE, step_silences
 from askew.v1.detector_pb2 import WINDOW_STATUS_INPUT_MISSING
 from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_SILENCE, Cause, Finding
 from askew.v1.spec_pb2 import MonitorSpec
@@ -22,37 +22,14 @@ class Watches:
         self._silences, self._outlooks, self._climbs = Table(SILENCE), Table(OUTLOOK), Table(CLIMB)
         self.tables = {"silences": self._silences, "outlooks": self._outlooks, "climbs": self._climbs}
 
-    def silences(self, spec: MonitorSpec, windower: Windower, windows: Windows) -> Iterator[Finding]:
-        keys, grid = windower.target.keys.keys, windower.grid
-        self._silences.grow(len(keys))
-        values = np.where(windows.lacks_any(), np.nan, windows.values) if spec.metrics else windows.values
-        if windows.reasons is not None:
-            # Too few samples, or nothing to divide by, is no silence.
-            values = np.where((windows.reasons == 0) | (windows.reasons == WINDOW_STATUS_INPUT_MISSING), values, 0.0)
-        unseen = np.isnan(values)
-        if unseen.any():
-            unseen[unseen] = windower.target.hides(windows.windows[unseen], windows.groups[unseen])
-        changes, starts = np.empty(len(windows), np.int8), np.empty(len(windows), np.int64)
-        rows = (windows.groups, windows.windows, values, windows.retires, unseen)
-        step_silences(patience_for(spec), self._silences.rows, *rows, changes, starts)
-        for row in changes.nonzero()[0].tolist():
-            labels, end = labels_of(spec.by, keys[windows.groups[row]]), grid.start(windows.windows[row] + 1)
-            yield findings.about_silence(spec, labels, changes[row], grid.start(starts[row]), end)
+    @property
+    def has_outlooks(self) -> bool:
+        return len(self._outlooks) > 0
 
-    def crossings(self, spec: MonitorSpec, judge: Judge, windower: Windower, windows: Windows) -> Iterator[Finding]:
-        keys, grid = windower.target.keys.keys, windower.grid
-        self._outlooks.grow(len(keys))
-        self._climbs.grow(2 * len(keys))
-        ahead, steps = ahead_for(spec)
-        seasons = judge.seasons(judge.members_of(keys, windows.groups), windows.windows[:, None] + steps)
-        crossings = np.zeros(len(windows), CROSSING)
-        rows = (windows.groups, windows.windows, windows.values, windows.retires, seasons)
-        step_outlooks(ahead, steps, self._outlooks.rows, self._climbs.rows, *rows, crossings)
-        for row in crossings["change"].nonzero()[0].tolist():
-            start, step, forecast, change = crossings[row].item()
-            window, labels = windows.windows[row], labels_of(spec.by, keys[windows.groups[row]])
-            crossing = findings.Crossing(windows.values[row], forecast, grid.start(window + step))
-            yield findings.about_crossing(spec, labels, change, grid.start(start), grid.start(window + 1), crossing)
+    def step(self, judge: Judge, windower: Windower, windows: Windows) -> Iterator[Finding]:
+        yield from self._find_silences(judge, windower, windows)
+        if judge.ahead:
+            yield from self._find_crossings(judge, *judge.ahead, windower, windows)
 
     def withdraw(self, spec: MonitorSpec, windower: Windower, now: int, *causes: Cause.ValueType) -> Iterator[Finding]:
         """End the open incidents of these causes."""
@@ -79,3 +56,36 @@ class Watches:
     @property
     def open_count(self) -> int:
         return sum(int(np.count_nonzero(table.rows["open"])) for table in (self._silences, self._outlooks))
+
+    def _find_silences(self, judge: Judge, windower: Windower, windows: Windows) -> Iterator[Finding]:
+        spec, keys, grid = judge.spec, windower.target.keys.keys, windower.grid
+        self._silences.grow(len(keys))
+        values = np.where(windows.lacks_any(), np.nan, windows.values) if spec.metrics else windows.values
+        if windows.reasons is not None:
+            # Too few samples, or nothing to divide by, is no silence.
+            values = np.where((windows.reasons == 0) | (windows.reasons == WINDOW_STATUS_INPUT_MISSING), values, 0.0)
+        unseen = np.isnan(values)
+        if np.count_nonzero(unseen):
+            unseen[unseen] = windower.target.hides(windows.windows[unseen], windows.groups[unseen])
+        changes, starts = np.empty(len(values), np.int8), np.empty(len(values), np.int64)
+        rows = (windows.groups, windows.windows, values, windows.retires, unseen)
+        step_silences(judge.patience, self._silences.rows, *rows, changes, starts)
+        for row in changes.nonzero()[0].tolist():
+            labels, end = labels_of(spec.by, keys[windows.groups[row]]), grid.start(windows.windows[row] + 1)
+            yield findings.about_silence(spec, labels, changes[row], grid.start(starts[row]), end)
+
+    def _find_crossings(
+        self, judge: Judge, ahead: Record, steps: Ints, windower: Windower, windows: Windows
+    ) -> Iterator[Finding]:
+        spec, keys, grid = judge.spec, windower.target.keys.keys, windower.grid
+        self._outlooks.grow(len(keys))
+        self._climbs.grow(2 * len(keys))
+        seasons = judge.seasons(judge.members_of(keys, windows.groups), windows.windows[:, None] + steps)
+        crossings = np.zeros(len(windows), CROSSING)
+        rows = (windows.groups, windows.windows, windows.values, windows.retires, seasons)
+        step_outlooks(ahead, steps, self._outlooks.rows, self._climbs.rows, *rows, crossings)
+        for row in crossings["change"].nonzero()[0].tolist():
+            start, step, forecast, change = crossings[row].item()
+            window, labels = windows.windows[row], labels_of(spec.by, keys[windows.groups[row]])
+            crossing = findings.Crossing(windows.values[row], forecast, grid.start(window + step))
+            yield findings.about_crossing(spec, labels, change, grid.start(start), grid.start(window + 1), crossing)

@@ -14,7 +14,8 @@ from askew.data.events import Events
 from askew.data.samples import MetricSamples, Samples
 from askew.data.tables import number_rows
 from askew.data.time import EARLIEST
-from askew.engine.rules import Rules, as_events
+from askew.engine.finding_events import as_events
+from askew.engine.rules import Rules
 from askew.errors import InvalidInput, suggest
 from askew.offline.monitor_run import MonitorRun, add_leads
 from askew.rules.matches import Matches

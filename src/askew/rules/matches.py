@@ -1,7 +1,5 @@
 """Matches as columns. They become findings only when someone reads them."""
 
-import hashlib
-import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from askew.data.arrays import Array, Flags, Ints
+from askew.data.identity import id_of
 from askew.data.time import EARLIEST, stamp
 from askew.data.wire import pack_columns, unpack_columns
 from askew.rules.carried import unpack_fields, unpack_key
@@ -94,8 +93,7 @@ class Matches:
         spec, time = self.deployment.spec, int(self.times[row])
         first, last = int(self._first_events[row]), int(self._first_events[row + 1]) - 1
         labels = dict(zip(spec.by, unpack_key(self._texts(first)[0]), strict=True))
-        identity = json.dumps([spec.name, sorted(labels.items()), time, int(self.columns["ties"][row])])
-        digest = hashlib.sha256(identity.encode()).hexdigest()[:24]
+        digest = id_of([spec.name, sorted(labels.items()), time, int(self.columns["ties"][row])])
         finding = Finding(
             id=digest,
             incident=digest,

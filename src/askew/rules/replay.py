@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from askew.data.events import Events
+from askew.rules.fronts import abreast
 from askew.rules.intake import Tally, prepare
 from askew.rules.matcher import Matcher
 from askew.rules.matches import Matches
@@ -12,22 +13,17 @@ from askew.rules.plan import Plan
 from askew.rules.records import LOUD
 from askew.specs.rules import Source
 from askew.v1.rule_pb2 import RuleDeployment
-from askew.windows.records import LOWEST
 
 
 def play(
     deployment: RuleDeployment, plan: Plan, history: Mapping[Source, Iterator[Events]], since: int, until: int
 ) -> Iterator[Matches]:
     """Give the matches in [since, until). Each source comes in order of time, and is read no further than needed."""
-    matcher, fronts = Matcher(plan), dict.fromkeys(history, LOWEST)
-    while fronts:
-        source = min(fronts, key=fronts.__getitem__)
-        if (events := next(history[source], None)) is None:
-            del fronts[source]
-        elif len(events):
+    matcher = Matcher(plan)
+    for source, events, front in abreast(history, lambda events: events.times):
+        if events is not None:
             matcher.journal.add(prepare(plan, source, events, np.full(len(events), LOUD, np.int8), Tally()))
-            fronts[source] = int(events.times[-1]) - 1
-        if columns := matcher.advance(min([*fronts.values(), until - 1])):
+        if columns := matcher.advance(min(front, until - 1)):
             matches = Matches(deployment, list(plan.measures), columns)
             if wanted := matches[matches.times >= since]:
                 yield wanted

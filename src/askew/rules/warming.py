@@ -7,6 +7,7 @@ import numpy as np
 
 from askew.data.arrays import Array, Flags, Ints
 from askew.data.events import Events
+from askew.rules.fronts import abreast
 from askew.rules.intake import Tally, prepare
 from askew.rules.matcher import Matcher
 from askew.rules.plan import Plan
@@ -28,19 +29,15 @@ def warm(plan: Plan, progress: Progress, history: Mapping[Source, Iterator[Store
     """Return the state for `Rule.finish_warming`. Live events that the rule has yet to judge are left waiting."""
     matcher, lateness = Matcher(plan), plan.spec.lateness.ToNanoseconds()
     has_run = progress.watermark > LOWEST
-    matcher.head["quiet_until"] = progress.watermark if has_run else progress.held_since
-    limit = progress.watermark if has_run else progress.held_since
-    fronts, newest, reached = dict.fromkeys(history, LOWEST), LOWEST, LOWEST
-    while fronts:
-        source = min(fronts, key=fronts.__getitem__)
-        if (part := next(history[source], None)) is None:
-            del fronts[source]
-        elif len(part.events):
+    limit = matcher.head["quiet_until"] = progress.watermark if has_run else progress.held_since
+    newest = reached = LOWEST
+    for source, part, front in abreast(history, lambda part: part.events.times):
+        if part is not None:
             times, voices = part.events.times, _voices(part, progress)
             matcher.journal.add(prepare(plan, source, part.events, voices, Tally()))
-            fronts[source], newest = int(times[-1]) - 1, max(newest, int(times[-1]))
+            newest = max(newest, int(times[-1]))
             limit = min(limit, int(times.min(where=voices == LOUD, initial=HIGHEST)) - 1)
-        reached = max(min(*fronts.values(), limit, HIGHEST if has_run else newest - lateness), LOWEST)
+        reached = max(min(front, limit, HIGHEST if has_run else newest - lateness), LOWEST)
         matcher.advance(reached)
     matcher.take_counts()
     return matcher.save() | {"reached": np.array([reached])}

@@ -64,7 +64,7 @@ class Peaks:
     def among(cls, peaks: Array) -> Self:
         """Take peaks that are padded with zeros, and keep those that the edges need."""
         kept = min(_MOST_PEAKS + 2, peaks.shape[-1])
-        top = np.partition(peaks, -kept, axis=-1)[..., -kept:]
+        top = np.partition(peaks, -kept, axis=-1)[..., -kept:] if kept < peaks.shape[-1] else peaks
         return cls(np.sort(top, axis=-1)[..., ::-1], np.count_nonzero(peaks, axis=-1))
 
     def without_records(self) -> Self:

@@ -55,10 +55,12 @@ class Feed:
 
     def troubles(self) -> list[Notice]:
         """List what is wrong now, as it was when it began."""
-        state, now = self.state, int(self.state["now"])
-        stall = Notice(CAUSE_STALL, self._source, True, int(state["silent_since"]), now)
-        lateness = Notice(CAUSE_LATENESS, self._metric, True, int(state["late_since"]), now)
-        return [stall] * self.stalled + [lateness] * bool(state["late_periods"] >= _LATE_PERIODS_TO_ALERT)
+        state, troubles = self.state, []
+        if self.stalled:
+            troubles.append(Notice(CAUSE_STALL, self._source, True, int(state["silent_since"]), int(state["now"])))
+        if state["late_periods"] >= _LATE_PERIODS_TO_ALERT:
+            troubles.append(Notice(CAUSE_LATENESS, self._metric, True, int(state["late_since"]), int(state["now"])))
+        return troubles
 
     def set_time(self, batch: Batch) -> None:
         state = self.state

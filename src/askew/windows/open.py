@@ -57,6 +57,12 @@ class OpenWindows:
         """Say which windows a stall, or ingest's downtime, may have emptied: for their groups, or for all."""
         return self.feed.hides(self._grid.starts(windows), self._grid.starts(windows + 1))
 
+    def first_unreported(self) -> int | None:
+        """Give the earliest window that some group has yet to report, or None if all sleep."""
+        groups = self.groups.rows
+        pending = groups["reported"][groups["awake"] | (groups["cell_count"] > 0)]
+        return int(pending.min()) if len(pending) else None
+
     def spare(self) -> Flags:
         """Flag the groups that are retired, and have nothing open."""
         groups = self.groups.rows

@@ -30,6 +30,9 @@ class Places:
     def leave_out(self, rows: int) -> None:
         self._state["left_out"] += rows
 
+    def forget_count(self) -> None:
+        self._state["left_out"] = 0
+
     def room(self, groups: int) -> int:
         """Training and files have no wall time, in which a group could give its place up. So they have no limit."""
         return max(self._most - groups, 0) if self._feed["now"] else sys.maxsize

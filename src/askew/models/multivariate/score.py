@@ -43,14 +43,13 @@ class Scorer:
     def contributors(self, member: int, circumstances: Circumstances) -> list[Contributor]:
         """Compare the window with the normal ones that agree with it on most metrics, one metric at a time."""
         (seen,), alone = _readings(circumstances), np.eye(len(self._names), dtype=np.bool_)
-        unwhitening = np.linalg.pinv(self._whitenings[member])
-        normal = self._centres[member] + self._points[self._bounds[member] : self._bounds[member + 1]] @ unwhitening
+        normal, spreads = self._normal_windows(member)
         # Roots favour one large difference over several small ones.
-        gaps = np.sqrt(np.abs(normal - seen) / np.linalg.norm(unwhitening, axis=0).clip(1e-300)).sum(axis=1)
-        usual = np.median(normal[np.argsort(gaps)[:3]], axis=0)
-        trials = np.vstack([usual, seen, np.where(alone, seen, usual), np.where(alone, usual, seen)])
-        at_usual, at_seen, *others = self.distances(np.full(len(trials), member), trials)
-        spoilt, mended = np.reshape(others, (2, -1))
+        gaps = np.sqrt(np.abs(normal - seen[:, None]) / spreads[:, None]).sum(axis=0)
+        usual = np.sort(normal[:, gaps.argpartition(2)[:3]])[:, 1]
+        trials = np.concatenate([[usual, seen], np.where(alone, seen, usual), np.where(alone, usual, seen)])
+        distances = self.distances(np.full(len(trials), member), trials)
+        (at_usual, at_seen), (spoilt, mended) = distances[:2], distances[2:].reshape(2, -1)
         effects = np.maximum(spoilt - at_usual + at_seen - mended, 1e-12)
         shares = effects / effects.sum()
         return [
@@ -58,6 +57,12 @@ class Scorer:
             for one in np.argsort(-shares, kind="stable").tolist()
             if shares[one] >= min(_LEAST_SHARE, shares.max())
         ]
+
+    def _normal_windows(self, member: int) -> tuple[Floats, Floats]:
+        """Give a member's kept points as readings, by metric and point, and each metric's spread."""
+        unwhitening = np.linalg.pinv(self._whitenings[member]).T
+        points = self._points[self._bounds[member] : self._bounds[member + 1]]
+        return self._centres[member][:, None] + unwhitening @ points.T, np.maximum(_lengths(unwhitening), 1e-300)
 
     def _measure(self, members: Ints, points: Floats) -> Floats:
         return _lengths(points)

@@ -33,7 +33,8 @@ def whiten(readings: Floats) -> Whitening:
     normal = _near_the_bulk(readings, known)
     for _ in range(_ROUNDS):
         kept = normal[:, None]
-        centres, matrices = _components(readings, kept, least_spreads, ~(fractional & kept).any(axis=2))
+        whole = np.asarray(~(fractional & kept).any(axis=2))
+        centres, matrices = _components(readings, kept, least_spreads, whole)
         points = matrices.transpose(0, 2, 1) @ (readings - centres[..., None])
         distances = np.sqrt(np.einsum("gcw,gcw->gw", points, points))
         normal = distances <= _OUTLYING * np.maximum(robust.quantile(distances, 0.9), 1)[:, None]

@@ -10,7 +10,7 @@ from askew_modeler.registry import Registry
 from askew_modeler.replays import stored_findings
 
 
-class Marks:
+class AccuracyKeeper:
     def __init__(self, registry: Registry, feedback: FeedbackStore, detector: Peer) -> None:
         self._registry, self._feedback, self._detector = registry, feedback, detector
         # By name: what the figures were last worked out from.

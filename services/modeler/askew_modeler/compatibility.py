@@ -26,7 +26,7 @@ def takes_trials(rollout: Rollout, live: VersionInfo, applied: MonitorSpec) -> b
 
 
 def require_company(records: Records, info: VersionInfo, live: VersionInfo, *, as_canary: bool) -> None:
-    require_fitting(records, info, live)
+    require_compatible(records, info, live)
     if not can_accompany(info, live):
         raise _other_windows(info)
     if as_canary and info.HasField("rule"):
@@ -38,7 +38,7 @@ def require_company(records: Records, info: VersionInfo, live: VersionInfo, *, a
             )
 
 
-def require_fitting(records: Records, info: VersionInfo, live: VersionInfo | None) -> None:
+def require_compatible(records: Records, info: VersionInfo, live: VersionInfo | None) -> None:
     """Only askew.yml can change what a window is, since that ends the open windows and incidents."""
     applied = records.applied(info.monitor)
     if isinstance(applied, RuleSpec) != info.HasField("rule"):
