@@ -48,9 +48,16 @@ def test_nothing_else_is_allowed(stack, http):
 def test_the_rate_is_limited_and_the_log_says_so(stack, http, caplog):
     burst = [{"page": "/"}] * 10
     assert [send(http, burst).status_code for _ in range(2)] == [200, 429]
-    assert "refused 10 events" in caplog.text
+    assert "refused 1 request over" in caplog.text
     stack.clock.ahead += MINUTE
     assert [send(http, burst).status_code for _ in range(2)] == [200, 429]
+
+
+@pytest.mark.parametrize(("rows", "taken"), [([], 10), ({"other": 1}, 10), ({"page": "x" * 4000}, 2)])
+def test_empty_faulty_and_long_requests_are_paid_for(stack, http, rows, taken):
+    now = stack.clock()
+    stack.servicers["ingest"].clock = lambda: now
+    assert [send(http, rows).status_code for _ in range(12)].index(429) == taken
 
 
 def test_a_faulty_setting_is_explained():

@@ -95,6 +95,10 @@ class EventHistory:
     def is_full(self) -> bool:
         return self._recent_bytes >= MOST_RECENT_BYTES
 
+    @property
+    def streams(self) -> Collection[str]:
+        return self._fields.keys()
+
     def fields_of(self, stream: str) -> Collection[str]:
         return self._fields.get(stream, {})
 

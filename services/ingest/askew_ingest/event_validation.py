@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
 
-from askew.data.arrays import Flags, Ints
+from askew.data.arrays import Array, Flags, Ints
 from askew.data.fields import check_field_name
 from askew.data.wire import fill
 from askew.errors import InvalidInput
@@ -16,6 +17,7 @@ from askew.v1.events_pb2 import Events, Field, Origins
 from askew_ingest.series import LONGEST_NAME, is_name
 from askew_ingest.validation import MOST_ROWS, Screen, check_completion
 
+MOST_STREAMS = 10_000
 MOST_FIELDS = 500
 LONGEST_TEXT = 16_384
 # A short request can repeat a long text in every row. This is the size with texts and names spelt out in each.
@@ -45,6 +47,10 @@ class Places:
     def __getitem__(self, rows: Ints) -> "Places":
         return Places(self.sources, self.codes[rows], self.offsets[rows])
 
+    def size(self) -> int:
+        """Give the bytes that its highest offsets may take in an entry."""
+        return sum(len(source.encode()) + 20 for source in self.sources)
+
     def beyond(self, known: Known) -> Ints:
         return np.flatnonzero(self.offsets > np.array(list(map(known.highest, self.sources)), np.int64)[self.codes])
 
@@ -66,6 +72,9 @@ class EventWrite:
 
     def __len__(self) -> int:
         return len(self.events.times_unix_nano)
+
+    def size(self) -> int:
+        return self.events.ByteSize() + (self.places.size() if self.places else 0)
 
     def keep(self, rows: Ints) -> None:
         self.events = _take(self.events, rows)
@@ -108,7 +117,8 @@ def validate_events(request: pb.WriteEventsRequest, stored_fields: Collection[st
     times = np.asarray(events.times_unix_nano, np.int64)
     screen = Screen(reply, len(times))
     screen.times(times, now)
-    size = len(times) * sum(8 + len(field.name) for field in events.fields)
+    places = _places(request.origins, len(times)) if request.HasField("origins") else None
+    size = len(times) * sum(8 + len(field.name) for field in events.fields) + (places.size() if places else 0)
     for field in events.fields:
         too_long, text_size = _check_field(field, len(times))
         message = f"The field {field.name!r} is over {LONGEST_TEXT:,} bytes long. Shorten it."
@@ -129,7 +139,6 @@ def validate_events(request: pb.WriteEventsRequest, stored_fields: Collection[st
         complete_until=request.complete_until if request.HasField("complete_until") else None,
         traceparent=telemetry.traceparent(),
     )
-    places = _places(request.origins, len(times)) if request.HasField("origins") else None
     write = EventWrite(events, entry, reply, keys, places)
     if reply.refusals or (times[1:] < times[:-1]).any():
         rows = np.flatnonzero(screen.passed)
@@ -170,10 +179,13 @@ def _check_request(request: pb.WriteEventsRequest, stored_fields: Collection[str
 
 def _check_field(field: Field, row_count: int) -> tuple[Flags, int]:
     """Flag the rows whose text is too long, and add up the lengths of the others."""
-    if joined := field.joined_texts.encode():
+    joined = field.joined_texts.encode()
+    if len(field.texts) > MOST_ROWS or (len(joined) > MOST_ROWS and joined.count(0) > MOST_ROWS):
+        raise InvalidInput(f"The field {field.name!r} may have at most {MOST_ROWS:,} texts. Split the write.")
+    if joined:
         if field.texts or joined[-1]:
             raise InvalidInput(f"The field {field.name!r} must end `joined_texts` with U+0000, and have no `texts`.")
-        sizes = np.diff(np.flatnonzero(np.frombuffer(joined, np.uint8) == 0), prepend=-1) - 1
+        sizes = _ended_sizes(np.frombuffer(joined, np.uint8)) - 1
     else:
         sizes = np.array([len(text.encode()) for text in field.texts], np.int64)
     lengths = (len(field.numbers), len(field.integers), len(field.codes) or len(sizes))
@@ -194,10 +206,28 @@ def _check_field(field: Field, row_count: int) -> tuple[Flags, int]:
 def _take(events: Events, rows: Ints) -> Events:
     taken = fill(Events(), times_unix_nano=np.asarray(events.times_unix_nano)[rows])
     for field in events.fields if len(rows) else ():
-        part = taken.fields.add(name=field.name, texts=field.texts, joined_texts=field.joined_texts)
+        part = taken.fields.add(name=field.name)
         if not (field.numbers or field.integers):
-            fill(part, codes=np.asarray(field.codes)[rows] if field.codes else rows)
+            _take_texts(field, np.asarray(field.codes)[rows] if field.codes else rows, part)
         else:
             form = "numbers" if field.numbers else "integers"
             fill(part, **{form: np.asarray(getattr(field, form))[rows]})
     return taken
+
+
+def _take_texts(field: Field, codes: Ints, into: Field) -> None:
+    """Keep only the texts in use, so that nothing of a refused row is stored."""
+    joined = np.frombuffer(field.joined_texts.encode(), np.uint8)
+    sizes = _ended_sizes(joined)
+    used = np.zeros(len(field.texts) or len(sizes), np.bool_)
+    used[codes] = True
+    if len(joined):
+        into.joined_texts = (joined if used.all() else joined[used.repeat(sizes)]).tobytes().decode()
+    else:
+        into.texts.extend(compress(field.texts, used.tolist()))
+    fill(into, codes=(used.cumsum() - 1)[codes])
+
+
+def _ended_sizes(joined: Array) -> Ints:
+    """Give the bytes of each of some joined texts, with the zero that ends it."""
+    return np.diff(np.flatnonzero(joined == 0), prepend=-1)

@@ -14,6 +14,7 @@ from askew.data.samples import Samples
 from askew.data.time import SECOND
 from askew.data.wire import as_field
 from askew.errors import InvalidInput, Unavailable
+from askew.runtime.rpc import LARGEST_MESSAGE
 from askew.v1.ingest_pb2 import REFUSAL_REASON_CONFLICT, LogEntry, RefusalReason
 from askew_ingest.event_history import EventHistory, RecentEvents
 from askew_ingest.event_validation import EventWrite
@@ -24,6 +25,9 @@ from askew_ingest.validation import Write, refuse
 
 MOST_WAITING_ROWS = 4_000_000
 MOST_RECENT_ROWS = 16_000_000
+# The detector must be able to receive any entry, behind the 1 MiB of earlier ones that a reply may hold.
+LARGEST_ENTRY = LARGEST_MESSAGE - (4 << 20)
+_BYTES_PER_SAMPLE = 24
 # Ticks come every second, so a longer gap means that ingest was frozen, or that its clock jumped.
 _DOWNTIME = 10 * SECOND
 
@@ -42,6 +46,9 @@ class Writer:
 
     def write(self, write: Write | EventWrite) -> None:
         """Return once the write is durable and its reply is complete."""
+        rows = write.size() if isinstance(write, EventWrite) else _BYTES_PER_SAMPLE * len(write)
+        if write.entry.ByteSize() + rows > LARGEST_ENTRY:
+            raise InvalidInput(f"A write may take at most {LARGEST_ENTRY >> 20} MiB in the log. Split it.")
         done: Future[None] = Future()
         with self._queue_lock:
             waiting = sum(len(other) for other, _ in self._queue)

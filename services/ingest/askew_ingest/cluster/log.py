@@ -5,17 +5,18 @@ import time
 import uuid
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from askew.cluster.jetstream import LARGEST_PAYLOAD
 from askew.cluster.partitions import offset_at
 from askew.cluster.streams import Stream
-from askew.errors import Unavailable
+from askew.errors import AskewError, Unavailable
 from askew_ingest.log import Entry, Log
 
-_HEAD, _ENTRY = struct.Struct("<qqii16s"), struct.Struct("<qi")
+_HEAD, _ENTRY = struct.Struct("<qqii16s"), struct.Struct("<qI")
 _MOST_AT_ONCE = 32
 _PLACES_KEPT = 256
+_FOREIGN = "The log in NATS holds a message that Askew did not write. Give no other program its subjects."
 
 
 class _Piece(NamedTuple):
@@ -30,7 +31,9 @@ class _Piece(NamedTuple):
 
     @classmethod
     def decode(cls, payload: bytes) -> Self:
-        after, through, number, count, _ = _HEAD.unpack_from(payload)
+        after, through, number, count, _ = _head(_HEAD, payload, 0)
+        if not 0 <= number < count:
+            raise AskewError(_FOREIGN)
         return cls(after, through, number, count, payload[_HEAD.size :])
 
     def encode(self) -> bytes:
@@ -134,9 +137,16 @@ class JetStreamLog(Log):
             at_once = max(min(2 * at_once, _MOST_AT_ONCE, at_once * LARGEST_PAYLOAD // size), 1)
 
 
+def _head(form: struct.Struct, data: bytes, position: int) -> tuple[Any, ...]:
+    if position + form.size > len(data):
+        raise AskewError(_FOREIGN)
+    return form.unpack_from(data, position)
+
+
 def _unpacked(data: bytes) -> Iterator[Entry]:
     position = 0
     while position < len(data):
-        offset, size = _ENTRY.unpack_from(data, position)
-        position += _ENTRY.size + size
+        offset, size = _head(_ENTRY, data, position)
+        if (position := position + _ENTRY.size + size) > len(data):
+            raise AskewError(_FOREIGN)
         yield offset, data[position - size : position]

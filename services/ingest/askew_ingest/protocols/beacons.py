@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from askew.data.time import MINUTE, SECOND
+from askew.data.words import counted
 from askew.errors import InvalidInput
 from askew.runtime.tokens import digest
-from askew.v1.ingest_pb2 import WriteEventsRequest
+from askew.v1.ingest_pb2 import WriteEventsRequest, WriteEventsResponse
 from askew_ingest.protocols.exchange import Refused, Reply, Request, Store, require_at_most
 from askew_ingest.protocols.plain_json import outcome, read_rows, readable_json
 from askew_ingest.protocols.rows import encode_events
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 # What browsers allow `sendBeacon`.
 _LARGEST_BODY = 64 << 10
 _MOST_EVENTS = 100
+_BYTES_PER_EVENT = 1 << 10
 _BURST_SECONDS = 10
 _KEY, _ORIGIN = r"[\w-]{8,128}", r"https?://[a-z\d.\[\]:-]+"
 
@@ -57,8 +59,10 @@ class Beacon:
     def _write(self, request: Request) -> Reply:
         request.require_post()
         write, now = WriteEventsRequest(stream=self._stream), self._store.clock()
+        # First, so that a request which fails or holds nothing is paid for too.
+        self._spend(1, now)
         with readable_json():
-            rows = read_rows(request.body(_LARGEST_BODY))
+            rows = read_rows(body := request.body(_LARGEST_BODY))
             require_at_most(_MOST_EVENTS, len(rows), "events")
             for row in rows:
                 # A visitor's clock may be anywhere.
@@ -66,30 +70,34 @@ class Beacon:
                 if unlisted := row.keys() - self._fields:
                     raise InvalidInput(f"{min(unlisted)!r} is not among the beacon's `fields`.")
             encode_events(np.full(len(rows), now), rows, write.events)
-        self._spend(len(rows), now)
-        return outcome(self._store.write_events(write))
+        self._spend(max(len(rows), len(body) / _BYTES_PER_EVENT, 1) - 1, now)
+        return outcome(self._store.write_events(write) if rows else WriteEventsResponse())
 
-    def _spend(self, count: int, now: int) -> None:
+    def _spend(self, count: float, now: int) -> None:
         with self._lock:
             earned = max(now - self._allowed_at, 0) / SECOND * self._per_second
             self._allowance, self._allowed_at = min(self._allowance + earned, _BURST_SECONDS * self._per_second), now
             if count <= self._allowance:
                 self._allowance -= count
                 return
-            self._dropped += count
+            self._dropped += 1
             if now - self._warned_at >= MINUTE:
                 self._warned_at = now
                 log.warning(
-                    "The beacon of %r has refused %d events over its `per_second`.", self._stream, self._dropped
+                    "The beacon of %r has refused %s over its `per_second`.",
+                    self._stream,
+                    counted(self._dropped, "request"),
                 )
-        raise Refused(HTTPStatus.TOO_MANY_REQUESTS, f"This beacon takes {self._per_second} events a second.")
+        raise Refused(
+            HTTPStatus.TOO_MANY_REQUESTS, f"This beacon takes {self._per_second} events, and as many KiB, a second."
+        )
 
 
 def beacons_by_key(store: Store, setting: str) -> dict[bytes, Beacon]:
     """By digest, so that the time a look-up takes says nothing of a key."""
     try:
         beacons = [Beacon(store, stream, **options) for stream, options in json.loads(setting or "{}").items()]
-    except (json.JSONDecodeError, AttributeError, TypeError):
+    except (json.JSONDecodeError, RecursionError, AttributeError, TypeError):
         raise InvalidInput(
             "ASKEW_BEACONS must be a JSON object that gives each stream `key`, `origins`, `fields` and, "
             "optionally, `per_second`."

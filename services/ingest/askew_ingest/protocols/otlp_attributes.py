@@ -33,8 +33,7 @@ def flat(values: Row) -> Row:
     >>> flat({"a_b": 2, "a.b": 1, "c": {"d.e": True}})
     {'a_b': '1;2', 'c_d_e': True}
     """
-    row: Row = {}
+    found: dict[str, list[Any]] = {}
     for key, value in sorted(leaves(values), key=lambda leaf: leaf[0]):
-        name = key.replace(".", "_")
-        row[name] = f"{text_of(row[name])};{text_of(value)}" if name in row else value
-    return row
+        found.setdefault(key.replace(".", "_"), []).append(value)
+    return {name: own[0] if len(own) == 1 else ";".join(map(text_of, own)) for name, own in found.items()}

@@ -35,9 +35,16 @@ def spell_part(part: Sequence[float]) -> tuple[str, dict[str, str]]:
     return _SUFFIXES[int(part[0])], dict(zip(_LABELS.get(int(part[0]), ()), texts, strict=False))
 
 
+def bucket_count(point: Distribution) -> int:
+    if isinstance(point, otlp.ExponentialHistogramDataPoint):
+        return len(point.positive.bucket_counts) + len(point.negative.bucket_counts)
+    return len(point.bucket_counts if isinstance(point, otlp.HistogramDataPoint) else point.quantile_values)
+
+
 def parts_of(point: Distribution, *, cumulative: bool) -> Iterator[tuple[Part, float]]:
     yield (_COUNT, 0, 0), point.count
     if isinstance(point, otlp.SummaryDataPoint):
+        _require_few(len(point.quantile_values))
         yield (_SUM, 0, 0), point.sum
         yield from (((_QUANTILE, one.quantile, 0), one.value) for one in point.quantile_values if point.count)
         return
@@ -90,4 +97,4 @@ def _exponential(point: otlp.ExponentialHistogramDataPoint) -> tuple[list[float]
 
 def _require_few(buckets: int) -> None:
     if buckets > MOST_BUCKETS:
-        raise InvalidInput(f"A histogram may have at most {MOST_BUCKETS:,} buckets.")
+        raise InvalidInput(f"A histogram may have at most {MOST_BUCKETS:,} buckets, and a summary as many quantiles.")

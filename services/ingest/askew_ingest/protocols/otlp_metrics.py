@@ -14,12 +14,14 @@ from askew.data.samples import Labels, Samples, with_free_names
 from askew.errors import InvalidInput
 from askew_ingest.protocols.exchange import Store, require_at_most
 from askew_ingest.protocols.known_series import KnownSeries, Spelling
-from askew_ingest.protocols.otlp_histograms import LAST_COUNTER, Distribution, Part, parts_of, spell_part
+from askew_ingest.protocols.otlp_histograms import LAST_COUNTER, Distribution, Part, bucket_count, parts_of, spell_part
 from askew_ingest.protocols.otlp_points import KINDS, Metrics, Points
 from askew_ingest.protocols.otlp_restarts import Restarts
 from askew_ingest.protocols.spans import FIXED64, Spans, tag
 from askew_ingest.validation import CLOCK_TOLERANCE, MOST_ROWS
 
+# An empty bucket may make no sample, and still takes time.
+MOST_BUCKETS_IN_ALL = 2 * MOST_ROWS
 _DOUBLE = tag(NumberDataPoint.AS_DOUBLE_FIELD_NUMBER, FIXED64)
 _INTEGER = tag(NumberDataPoint.AS_INT_FIELD_NUMBER, FIXED64)
 
@@ -82,9 +84,10 @@ def _numbers(points: Points) -> _Rows:
 
 def _distributions(points: Points, known: KnownSeries, refused: Counter[str]) -> _Rows:
     found: list[tuple[Part, float]] = []
-    counts = np.zeros(len(points.keys), np.int64)
+    counts, buckets = np.zeros(len(points.keys), np.int64), 0
     for row in points.usable.tolist():
         point = cast(Distribution, points.kind.FromString(points.messages.bytes_at(row)))
+        require_at_most(MOST_BUCKETS_IN_ALL, buckets := buckets + bucket_count(point), "buckets, empty or not")
         try:
             own = list(parts_of(point, cumulative=points.cumulative[row]))
         except InvalidInput as error:

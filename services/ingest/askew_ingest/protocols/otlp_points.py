@@ -15,6 +15,7 @@ from askew.data.samples import Labels
 from askew.data.time import LATEST
 from askew_ingest.protocols.known_series import KnownSeries
 from askew_ingest.protocols.otlp_attributes import fields_of
+from askew_ingest.protocols.otlp_scopes import Scopes, small
 from askew_ingest.protocols.rows import Row, text_of
 from askew_ingest.protocols.spans import FIXED64, VARINT, Spans, tag
 from askew_ingest.series import MOST_LABELS
@@ -31,8 +32,6 @@ KINDS: dict[str, type[Point]] = {
 }
 # These describe a resource without telling it from another, and would take it past the limits on labels.
 _DESCRIPTIVE = ("telemetry_", "process_command", "process_executable_", "process_runtime_", "os_description")
-# A resource or scope is the first field of its message, and what it holds is the second.
-_HEAD, _MEMBERS = tag(1), tag(2)
 _POINTS, _TEMPORALITY, _MONOTONIC = tag(1), tag(2, VARINT), tag(3, VARINT)
 _START, _TIME = tag(2, FIXED64), tag(3, FIXED64)
 
@@ -57,13 +56,11 @@ class Points:
 class Metrics:
     def __init__(self, body: bytes, known: KnownSeries) -> None:
         self._known = known
-        resources, _ = Spans.whole(body).fields(tag(1))[0].each("resources")
-        resource, members = resources.fields(_HEAD, _MEMBERS)
-        scopes, self._resource_of = members.each("scopes")
-        scope, members = scopes.fields(_HEAD, _MEMBERS)
-        self._metrics, self._scope_of = members.each("metrics")
+        outer = Scopes(body, "metrics")
+        self._resources, self._scopes, self._resource_of = outer.resources, outer.scopes, outer.resource_of
+        self._metrics, self._scope_of = outer.members, outer.scope_of
         (name,) = self._metrics.fields(tag(otlp.Metric.NAME_FIELD_NUMBER))
-        self._resources, self._scopes, self._names = resource.content, scope.content, name.stretch
+        self._names = small(name.stretch, "name")
         scope_keys = known.keys(self._scopes, known.keys(self._resources)[self._resource_of])
         self._keys = known.keys(self._names, scope_keys[self._scope_of])
         # Each is decoded at most once, however many series share it.
@@ -77,7 +74,7 @@ class Metrics:
         kind, numbers = KINDS[field], KINDS[field].DESCRIPTOR.fields_by_name
         points, temporality, monotonic = data.content.fields(_POINTS, _TEMPORALITY, _MONOTONIC)
         messages, metric_of = points.each("data points")
-        attributes, flags, starts, times = messages.fields(
+        attributes, flags, starts, times = small(messages, "data point").fields(
             tag(numbers["attributes"].number), tag(numbers["flags"].number, VARINT), _START, _TIME
         )
         own, temporalities = attributes.stretch, temporality.integers[metric_of]
