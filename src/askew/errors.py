@@ -48,7 +48,8 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
     'Choose from: metric, window.'
     """
     names = list(choices)
-    if close := get_close_matches(wrong, names, n=1):
+    # A caller may send megabytes, and difflib indexes every character.
+    if close := get_close_matches(wrong[:255], names, n=1):
         return f"Did you mean {close[0]!r}?"
     if not names:
         return "There are none yet."

@@ -1,6 +1,8 @@
 """Arrays into and out of protobuf messages, with no Python object per element."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import ArrayLike
 from pcodec import ChunkConfig, standalone
 
 from askew.data.arrays import Array
+from askew.errors import InvalidInput
 from askew.v1.storage_pb2 import Column, Columns
 
 Filled = TypeVar("Filled", bound=Message)
@@ -24,6 +27,11 @@ _PACKED_TYPES = {
 _LENGTH_DELIMITED = 2
 # The default, 8, takes twice as long on small chunks to save a twentieth of their size.
 _COMPRESSION = ChunkConfig(compression_level=4)
+_NUMBERS = re.compile(r"\|[biu]1|<[iuf][248]")
+# Of pcodec's standalone format: "pco!", its version and a type; then six bits for the width of a count, and the count.
+_PCO_COUNT = slice(6, 15)
+# A constant column comes to half of this.
+_MOST_VALUES_PER_BYTE = 1 << 15
 
 
 def fill(message: Filled, **columns: ArrayLike) -> Filled:
@@ -66,6 +74,23 @@ def unpack_columns(columns: Columns) -> dict[str, Array]:
 
 
 def _unpack(column: Column) -> Array:
-    if column.HasField("pco"):
-        return np.asarray(standalone.simple_decompress(column.pco))
-    return np.frombuffer(column.raw, column.dtype)
+    with suppress(ValueError, RuntimeError, TypeError, MemoryError):
+        if _NUMBERS.fullmatch(column.dtype):
+            return (
+                _decompress(column.pco, column.dtype)
+                if column.HasField("pco")
+                else np.frombuffer(column.raw, column.dtype)
+            )
+    raise InvalidInput(f"The stored column {column.name[:100]!r} is damaged.")
+
+
+def _decompress(data: bytes, dtype: str) -> Array:
+    """Left to itself, pcodec reserves whatever the header asks for, and ends the process if it cannot."""
+    bits = int.from_bytes(data[_PCO_COUNT], "little")
+    count = (bits >> 6) & ((2 << (bits & 63)) - 1)
+    if count > _MOST_VALUES_PER_BYTE * len(data):
+        raise ValueError
+    progress = standalone.simple_decompress_into(data, array := np.empty(count, dtype))
+    if not progress.finished or progress.n_processed != count:
+        raise ValueError
+    return array

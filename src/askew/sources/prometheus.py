@@ -5,24 +5,33 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
 import httpx
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, YAMLError
 
 from askew.data.hosts import is_loopback
 from askew.data.patterns import choices_of
 from askew.data.secrets import secret
 from askew.data.selector import NAME_LABEL, LabelMatcher, SeriesSelector
 from askew.errors import InvalidInput, Unavailable
+from askew.specs.documents import DEEPEST
 
 LARGEST_REPLY = 32 << 20
 _PAUSES = (1, 2, 4, 8, 15)  # seconds before each further try
 _TIMEOUT = httpx.Timeout(150, connect=10)  # Prometheus gives a query two minutes.
 _PASSING = (429, 500, 502, 503, 504)
 _OVER_A_LIMIT = re.compile(r"too many samples|timed out in|timeout|exceeded.*limit|limit.*exceeded|cannot select more")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _CREDENTIALS = "Set ASKEW_PROMETHEUS_TOKEN, or ASKEW_PROMETHEUS_USER and ASKEW_PROMETHEUS_PASSWORD."
+# What is read of each reply. A key may be absent, and `str` as a key stands for every key.
+_SETTINGS = {
+    "global": {"external_labels": {str: str}},
+    "remote_write": [{"write_relabel_configs": [{"action": str}]}],
+}
+_SERIES = {"result": [{"metric": {str: str}, "values": list, "histograms": list}]}
 
 
 class TooMuch(InvalidInput):
@@ -55,24 +64,28 @@ class Prometheus:
     def settings(self) -> Mapping[str, Any]:
         """Give prometheus.yml, or nothing if this server does not tell, as those that only share the API do not."""
         try:
-            data, _ = self._get("status/config", {}, dict)
+            data, _ = self._get("status/config", {}, {"yaml": str})
         except InvalidInput:
             return {}
         # Every value stays text, as a label's is.
-        settings = YAML(typ="base").load(data.get("yaml", ""))
-        return settings if isinstance(settings, dict) else {}
+        reader = YAML(typ="base")
+        reader.max_depth = DEEPEST
+        with suppress(YAMLError, ValueError, TypeError, OverflowError, AssertionError):
+            if _fits(settings := reader.load(data.get("yaml", "")) or {}, _SETTINGS):
+                return dict(settings)
+        raise InvalidInput(f"{self.url} gave settings that are no prometheus.yml, so its external labels are unknown.")
 
     def names(self, matchers: list[str], start: int, end: int) -> list[str]:
         query = {"match[]": f"{{{','.join(matchers)}}}", "start": _seconds(start), "end": _seconds(end)}
-        return sorted(self._get("label/__name__/values", query, list)[0])
+        return sorted(self._get("label/__name__/values", query, [str])[0])
 
     def samples(self, name: str, matchers: list[str], start: int, end: int) -> tuple[list[dict[str, Any]], int]:
         """Give a metric's series with their samples up to `end`, and the bytes that took. Some include `start`."""
         query = f"{{{','.join([f'__name__={_quoted(name)}', *matchers])}}}[{end - start}ms]"
-        data, size = self._get("query", {"query": query, "time": _seconds(end)}, dict)
+        data, size = self._get("query", {"query": query, "time": _seconds(end)}, _SERIES)
         return data.get("result") or [], size
 
-    def _get(self, path: str, query: Mapping[str, str], shape: type) -> tuple[Any, int]:
+    def _get(self, path: str, query: Mapping[str, str], shape: Any) -> tuple[Any, int]:
         for pause in _PAUSES:
             try:
                 return self._try(path, query, shape)
@@ -83,7 +96,7 @@ class Prometheus:
                 time.sleep(pause)
         return self._try(path, query, shape)
 
-    def _try(self, path: str, query: Mapping[str, str], shape: type) -> tuple[Any, int]:
+    def _try(self, path: str, query: Mapping[str, str], shape: Any) -> tuple[Any, int]:
         body = bytearray()
         try:
             with self._http.stream("GET", path, params=query) as reply:
@@ -96,12 +109,14 @@ class Prometheus:
             raise Unavailable(f"Cannot reach Prometheus at {self.url}: {str(error) or type(error).__name__}") from None
         try:
             answer = dict(json.loads(body))
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             answer = {}
-        data = answer.get("data") or shape()
-        if not (reply.is_success and answer.get("status") == "success" and isinstance(data, shape)):
+        data, warnings = answer.get("data") or type(shape)(), answer.get("warnings") or []
+        if not (
+            reply.is_success and answer.get("status") == "success" and _fits(data, shape) and _fits(warnings, [str])
+        ):
             raise self._fault(reply, str(answer.get("error", ""))[:500])
-        self.warnings |= dict.fromkeys(map(str, answer.get("warnings") or ()))
+        self.warnings |= dict.fromkeys(warnings)
         return data, len(body)
 
     def _fault(self, reply: httpx.Response, said: str) -> Exception:
@@ -141,6 +156,21 @@ def promql(matcher: LabelMatcher) -> str:
     plain = ([re.sub(r"[\\.+*?()|[\]{}^$]", r"\\\g<0>", text) for text in choice] for choice in choices)
     expression = "|".join(".*".join(choice) for choice in plain)
     return f"{matcher.label}{'!~' if matcher.negated else '=~'}{_quoted(f'(?s:{expression})')}"
+
+
+def _fits(value: Any, shape: Any) -> bool:
+    """
+    >>> _fits({"a": ["x"], "b": 1}, {"a": [str]}), _fits({"a": [1]}, {"a": [str]}), _fits({"a": 1}, {str: str})
+    (True, False, False)
+    """
+    if isinstance(shape, list):
+        return isinstance(value, list) and all(_fits(one, shape[0]) for one in value)
+    if isinstance(shape, dict):
+        return isinstance(value, dict) and all(
+            _fits(key, str) and _fits(one, shape.get(key, shape.get(str, object))) for key, one in value.items()
+        )
+    # JSON and YAML can spell half a character, which nothing can store.
+    return isinstance(value, shape) and not (isinstance(value, str) and _SURROGATE.search(value))
 
 
 def _quoted(text: str) -> str:
