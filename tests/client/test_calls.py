@@ -15,7 +15,6 @@ import pytest
 import askew
 from askew import AskewError, AsyncClient, Client, DeadlineExceeded, InvalidInput, NotFound, Unavailable
 from askew.client import writing
-from askew_detector.finding_calls import MOST_WATCHERS
 from tests.support.stack import Stack, eventually
 
 METHODS = {name: method for name, method in inspect.getmembers(Client, inspect.isfunction) if name[0] != "_"}
@@ -33,7 +32,7 @@ def running(tmp_path_factory):
 
 
 def open_watches(stack):
-    return MOST_WATCHERS - stack.servicers["detector"]._watchers._value - 1  # One is the alerter's.
+    return stack.open_streams("detector", "WatchFindings")
 
 
 def test_the_asyncio_client_has_every_call():

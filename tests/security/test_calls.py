@@ -31,17 +31,16 @@ ALLOWED = {
     "admin": {"admin", "service"},
     "service": {"service"},
     "any": {"write", "read", "admin", "service"},
-    "open": {"write", "read", "admin", "service", "unknown", "none"},
 }
 
 
 def role_by_name(method):
     """From the naming of the contracts, and not from the table that is under test."""
-    if method in ("ReleaseLog", "SyncDeployments", "ReportShards"):
+    if method in ("FollowLog", "ReleaseLog", "SyncDeployments", "ReportShards"):
         return "service"
     if method.startswith("Write"):
         return "write"
-    reading = ("List", "Get", "Read", "Describe", "Fetch", "Watch", "Rank", "Draw", "Follow", "Score", "Forecast")
+    reading = ("List", "Get", "Read", "Describe", "Fetch", "Watch", "Rank", "Draw", "Score", "Forecast")
     return "read" if method.startswith(reading) else "admin"
 
 
@@ -49,7 +48,7 @@ def methods_of(name):
     (service,) = import_module(f"askew.v1.{name}_pb2").DESCRIPTOR.services_by_name.values()
     yield from ((f"/{service.full_name}/{method.name}", role_by_name(method.name)) for method in service.methods)
     yield REFLECTION, "any"
-    yield from ((f"/grpc.health.v1.Health/{method}", "open") for method in ("Check", "Watch"))
+    yield "/grpc.health.v1.Health/Watch", "any"
     for signal in ("metrics", "logs") * (name == "ingest"):
         yield f"/opentelemetry.proto.collector.{signal}.v1.{signal.title()}Service/Export", "write"
 

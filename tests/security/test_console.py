@@ -28,6 +28,16 @@ def sign_in(https, locked, token, **form):
     return https.post(f"{url}/sign-in", data={"token": token, **form}, headers={"Origin": url})
 
 
+def test_another_site_may_link_to_a_page_and_not_load_it(locked, keys, https):
+    def status(site, destination, **more):
+        headers = bearer(keys.tokens["read"]) | {"Sec-Fetch-Site": site, "Sec-Fetch-Dest": destination} | more
+        return https.get(f"{locked.console_url}/metrics", headers=headers).status_code
+
+    assert {status("cross-site", "document"), status("none", "document"), status("same-origin", "empty")} == {200}
+    assert {status(site, kind) for site in ("cross-site", "same-site") for kind in ("image", "iframe")} == {403}
+    assert status("cross-site", "document", **{"Sec-Purpose": "prefetch"}) == 403
+
+
 def test_every_page_needs_read_and_every_action_needs_admin(locked, keys, https):
     rules = [rule for rule in locked.servicers[CONSOLE].url_map.iter_rules() if rule.rule not in OPEN]
     assert {"/metrics", "/resend"} < {rule.rule for rule in rules}

@@ -76,6 +76,11 @@ class Stack(ExitStack):
     def call(self, service, method, request):
         return self.link.call(service, getattr(getattr(self.link, service), method), request)
 
+    def open_streams(self, service, method):
+        """Count those of callers that are not services."""
+        lanes = self._services[service].server.reception._lanes._others
+        return sum(len(lane.calls) for (_, stream), lane in list(lanes.items()) if stream == method)
+
     def ingest_status(self):
         return self.call("ingest", "GetIngestStatus", GetIngestStatusRequest())
 

@@ -45,6 +45,8 @@ def _admit(host_names: Collection[str]) -> Response | None:
     acts = request.method not in ("GET", "HEAD")
     if acts and not _is_from_own_page():
         abort(403, "This request did not come from one of the console's own pages, so nothing was changed.")
+    if _is_loaded_by_other_page():
+        return Response("Another site may link to the console, and load nothing from it.\n", 403, mimetype="text/plain")
     # As the person named themself. Nothing verifies it.
     g.actor = " ".join(unquote(request.cookies.get("askew_name", "")).split())[:_LONGEST_NAME] or "console"
     if not tokens() or request.endpoint in _OPEN:
@@ -82,6 +84,12 @@ def _is_from_own_page() -> bool:
     if site := request.headers.get("Sec-Fetch-Site"):
         return site == "same-origin"
     return request.headers.get("Origin") in (f"http://{request.host}", f"https://{request.host}")
+
+
+def _is_loaded_by_other_page() -> bool:
+    """Such a page could read nothing, but it could keep the services busy."""
+    site, destination = (request.headers.get(f"Sec-Fetch-{name}") for name in ("Site", "Dest"))
+    return site in ("cross-site", "same-site") and (destination != "document" or "Sec-Purpose" in request.headers)
 
 
 def _restrict(response: Response) -> Response:

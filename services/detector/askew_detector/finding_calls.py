@@ -1,26 +1,22 @@
 """The calls that read findings."""
 
-import threading
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 
 import grpc
 
 from askew.data.time import EARLIEST, time_or
-from askew.errors import Unavailable
 from askew.runtime.paging import page_bounds
 from askew.v1 import detector_pb2 as pb
 from askew.v1.finding_pb2 import Finding
 from askew_detector.findings import FindingStore
 
-MOST_WATCHERS = 128
 _BYTES_PER_REPLY = 1 << 21
 
 
 class FindingCalls:
     def __init__(self, findings: FindingStore, unheard: FindingStore, require_known: Callable[[str], None]) -> None:
         self._findings, self._unheard, self._require_known = findings, unheard, require_known
-        self._watchers = threading.BoundedSemaphore(MOST_WATCHERS)
 
     def ListFindings(self, request: pb.ListFindingsRequest, context: grpc.ServicerContext) -> pb.ListFindingsResponse:
         after, size = page_bounds(request.page_size, request.page_token)
@@ -37,19 +33,14 @@ class FindingCalls:
         newest = store.newest()
         after = request.after_sequence if request.HasField("after_sequence") else newest
         after = min(after, newest) if request.store_id in ("", store.id) else 0
-        if not self._watchers.acquire(blocking=False):
-            raise Unavailable(f"The detector already has {MOST_WATCHERS} streams of findings open. Close one.")
-        try:
-            yield pb.WatchFindingsResponse(after_sequence=after, store_id=store.id)
-            while context.is_active():
-                found, reached = store.wait(after, 1, request.monitor)
-                if page := _fitting(found):
-                    yield pb.WatchFindingsResponse(
-                        findings=page.values(), sequences=page, store_id=store.id, after_sequence=after
-                    )
-                after = max(page, default=max(after, reached))
-        finally:
-            self._watchers.release()
+        yield pb.WatchFindingsResponse(after_sequence=after, store_id=store.id)
+        while context.is_active():
+            found, reached = store.wait(after, 1, request.monitor)
+            if page := _fitting(found):
+                yield pb.WatchFindingsResponse(
+                    findings=page.values(), sequences=page, store_id=store.id, after_sequence=after
+                )
+            after = max(page, default=max(after, reached))
 
 
 def _fitting(findings: dict[int, Finding]) -> dict[int, Finding]:

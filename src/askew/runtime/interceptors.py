@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from askew.errors import AskewError, InvalidInput, LostPlace, NotFound, NotReady, Unavailable
 from askew.runtime import telemetry
+from askew.runtime.lanes import Lanes
 from askew.runtime.roles import NEEDED
 from askew.runtime.tokens import PermissionDenied, Role, Tokens, Unauthenticated
 
@@ -28,7 +29,9 @@ CODES: dict[type[AskewError], grpc.StatusCode] = {
 OWN_ERROR = ("askew-error", "1")
 # Marks a call that one replica has passed on to another.
 FOR_PIECE = "askew-piece"
-_HEALTH = "/grpc.health.v1.Health/"
+# Begins the user agent of a service, by which it is known where there are no tokens.
+SERVICE_AGENT = "askew-service"
+_HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 _LONGEST_DETAIL = 600
 # Other calls are mostly polls, and get a span only within a caller's trace.
 _ALWAYS_TRACED = ("/WriteSamples", "/WriteEvents", "/Export")
@@ -53,17 +56,24 @@ class Bearer(
 
 class Reception(grpc.ServerInterceptor):
     def __init__(self, tokens: Tokens) -> None:
-        self._tokens = tokens
+        self._tokens, self._lanes = tokens, Lanes()
 
     def intercept_service(self, continuation: Any, handler_call_details: grpc.HandlerCallDetails) -> Any:
         handler, method = continuation(handler_call_details), handler_call_details.method
-        if handler is None or method.startswith(_HEALTH):
-            return handler
+        if handler is None:
+            return None
         metadata: dict[str, Any] = dict(handler_call_details.invocation_metadata)
+        streams = handler.request_streaming or handler.response_streaming
         try:
-            self._admit(method, metadata)
+            lane = self._lanes.enter(self._admit(method, metadata), method.rpartition("/")[2] if streams else "")
         except AskewError as error:
             # As a stream, so that the request is neither waited for nor parsed.
+            if method == _HEALTH_CHECK and isinstance(error, Unauthenticated):
+                # A process has one service, so the status of the whole is that of the one that was meant.
+                return grpc.stream_unary_rpc_method_handler(
+                    lambda _, context: handler.unary_unary(handler.request_deserializer(b""), context),
+                    response_serializer=handler.response_serializer,
+                )
             return grpc.stream_stream_rpc_method_handler(lambda _, context, error=error: _abort(context, error))
         parse = handler.request_deserializer
         if parses_here := handler.request_streaming:
@@ -84,15 +94,17 @@ class Reception(grpc.ServerInterceptor):
 
         takes = "stream" if handler.request_streaming else "unary"
         gives, wrapped = ("stream", stream) if handler.response_streaming else ("unary", unary)
+        wrapped.experimental_thread_pool = lane  # type: ignore[attr-defined]
         return handler._replace(**{f"{takes}_{gives}": wrapped})
 
-    def _admit(self, method: str, metadata: Mapping[str, str]) -> None:
+    def _admit(self, method: str, metadata: Mapping[str, str]) -> Role:
         # Over TLS a browser speaks HTTP/2, and may offer its user's certificate.
         if "origin" in metadata:
             raise PermissionDenied("The call has an Origin header, and a web page may write only to a beacon.")
-        if self._tokens:
-            needed = Role.SERVICE if FOR_PIECE in metadata else NEEDED.get(method, Role.ADMIN)
-            self._tokens.require(metadata.get("authorization", ""), needed)
+        if not self._tokens:
+            return Role.SERVICE if metadata.get("user-agent", "").startswith(SERVICE_AGENT) else Role.ADMIN
+        needed = Role.SERVICE if FOR_PIECE in metadata else NEEDED.get(method, Role.ADMIN)
+        return self._tokens.require(metadata.get("authorization", ""), needed)
 
 
 def _parsed(messages: Iterator[bytes], parse: Callable[[bytes], Any]) -> Iterator[Any]:

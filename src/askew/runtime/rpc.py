@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -14,14 +14,14 @@ from grpc_reflection.v1alpha import reflection
 
 from askew.errors import AskewError, InvalidInput, Unavailable
 from askew.runtime.cluster_settings import is_replica
-from askew.runtime.interceptors import CODES, OWN_ERROR, Bearer, Reception
+from askew.runtime.interceptors import CODES, OWN_ERROR, SERVICE_AGENT, Bearer, Reception
 from askew.runtime.security import Credentials, Gate
 from askew.runtime.settings import address_of, split_address
 
 LARGEST_MESSAGE = 64 << 20
 CALL_SECONDS = 30.0
-# A stream keeps a thread for as long as it is open. Threads are made only as they are needed.
-_THREADS = 256
+# These only give refusals, and health to strangers. A call that is let in runs in its lane.
+_THREADS = 8
 _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", LARGEST_MESSAGE),
     ("grpc.max_send_message_length", LARGEST_MESSAGE),
@@ -75,6 +75,7 @@ class Peer:
         credentials.require_safe(self.address)
         target = "ipv4:" * ("," in self.address) + self.address
         options = dict(_CHANNEL_OPTIONS) | (_WATCHFUL if is_replica() else {})
+        options |= {"grpc.primary_user_agent": SERVICE_AGENT} if credentials.is_service else {}
         if tls := credentials.tls:
             options |= {"grpc.ssl_target_name_override": tls.name} if tls.name else {}
             self.channel = grpc.secure_channel(target, tls.channel_credentials(), list(options.items()))
@@ -128,6 +129,17 @@ class Peer:
         return "It hung up. If it speaks TLS, set ASKEW_TLS_CA_FILE, or ASKEW_TLS=on."
 
 
+class _Health(health.HealthServicer):
+    def __init__(self, names: Collection[str]) -> None:
+        super().__init__()
+        self._names = names
+
+    def Watch(self, request: Any, context: Any, send_response_callback: Any = None) -> Any:
+        # The library keeps every name that was ever watched.
+        request.service = request.service if request.service in self._names else "unknown"
+        return super().Watch(request, context, send_response_callback)
+
+
 class Server:
     """A server for one service, with health checks and reflection. It reports itself ready once told to."""
 
@@ -135,10 +147,9 @@ class Server:
         gate = Gate(listen)
         require_free(listen)
         self._names = ("", full_name)
-        self._server = grpc.server(
-            ThreadPoolExecutor(_THREADS), interceptors=[Reception(gate.tokens)], options=_SERVER_OPTIONS
-        )
-        self._health = health.HealthServicer()
+        self.reception = Reception(gate.tokens)
+        self._server = grpc.server(ThreadPoolExecutor(_THREADS), interceptors=[self.reception], options=_SERVER_OPTIONS)
+        self._health = _Health(self._names)
         self.set_ready(False)
         register(self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)

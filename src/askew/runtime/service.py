@@ -76,7 +76,7 @@ class Service:
         return folder
 
     def serve(self, full_name: str, register: Callable[[grpc.Server], None]) -> Server:
-        server = Server(self.settings.listen, full_name, register)
+        self.server = server = Server(self.settings.listen, full_name, register)
         self.on_close(server.stop)
         return server
 

@@ -7,14 +7,16 @@ import threading
 from contextlib import closing, suppress
 
 _HANDSHAKE_SECONDS = 10
+_STALL_SECONDS = 120
 _PIECE_BYTES = 1 << 18
 
 
 class TlsFront:
     """Handshakes run side by side, so a caller that stalls in one holds nobody up."""
 
-    def __init__(self, listener: socket.socket, context: ssl.SSLContext, inner_path: str) -> None:
-        self._inner_path, self._stopping = inner_path, asyncio.Event()
+    def __init__(self, listener: socket.socket, context: ssl.SSLContext, inner_path: str, most: int) -> None:
+        """Beyond `most` connections, it hangs up."""
+        self._inner_path, self._most, self._stopping = inner_path, most, asyncio.Event()
         # The loop itself holds a task only weakly.
         self._relays: set[asyncio.Task[None]] = set()
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -37,6 +39,9 @@ class TlsFront:
             await self._stopping.wait()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if len(self._relays) >= self._most:
+            writer.transport.abort()
+            return
         # asyncio does this only for sockets that it has made.
         writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._relays.add(relay := asyncio.create_task(self._relay(reader, writer)))
@@ -52,4 +57,5 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
     with closing(writer), suppress(OSError):
         while piece := await reader.read(_PIECE_BYTES):
             writer.write(piece)
-            await writer.drain()
+            async with asyncio.timeout(_STALL_SECONDS):
+                await writer.drain()

@@ -4,6 +4,7 @@ import logging
 import socket
 import threading
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from http.client import HTTPConnection, HTTPException
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +18,7 @@ from askew.runtime.rpc import LARGEST_MESSAGE, listening_socket
 from askew.runtime.security import Gate
 from askew.runtime.settings import address_of
 from askew.runtime.tls import tls_from_environment
+from askew.runtime.web_callers import Channel
 
 READY_PATH = "/ready"
 # Writes that wait together share a commit, so threads help even on one core.
@@ -29,13 +31,13 @@ _BODY_IN_MEMORY = 2 << 20
 
 class WebServer:
     def __init__(self, listen: str, application: WSGIApplication, largest_body: int = LARGEST_MESSAGE) -> None:
-        tls, listener, self._undo = Gate(listen).tls, listening_socket(listen), ExitStack()
-        if tls:
+        gate, listener, self._undo = Gate(listen), listening_socket(listen), ExitStack()
+        if tls := gate.tls:
             from askew.runtime.tls_front import TlsFront
 
             path = f"{self._undo.enter_context(TemporaryDirectory(prefix='askew-', ignore_cleanup_errors=True))}/http"
             outer, listener = listener, socket.create_server(path, family=socket.AF_UNIX)
-            self._undo.callback(TlsFront(outer, tls.server_context(), path).stop)
+            self._undo.callback(TlsFront(outer, tls.server_context(), path, 2 * _MOST_CONNECTIONS).stop)
         # It would warn of every request that waits for a thread.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._channels: dict[int, Any] = {}
@@ -53,6 +55,7 @@ class WebServer:
             recv_bytes=1 << 18,
             asyncore_use_poll=True,
         )
+        self._server.channel_class = partial(Channel, gate.tokens)
         self._thread = threading.Thread(target=self._server.run, daemon=True)
         self._thread.start()
 
