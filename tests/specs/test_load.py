@@ -130,3 +130,41 @@ def test_a_file_that_is_too_large_or_deep_is_refused_unread(tmp_path, text, caus
 def test_a_template_cannot_double_a_text_over_and_over():
     with pytest.raises(InvalidInput, match="lists inside lists"):
         check_template("{{ " + "[" * 12 + r"'\\'" + "]|lower" * 12 + " }}")
+
+
+@pytest.mark.parametrize("value", ["hunter 2!", "it's a \\ hunter", "Hunter, " * 30])
+@pytest.mark.parametrize(
+    "text",
+    [
+        EMAIL + "      to: a@example.com\n      port: ${WORD}",
+        EMAIL + "      to: a@example.com\n      tls: ${WORD}",
+        EMAIL + "      to: [a@example.com, '${WORD}']",
+        MONITOR + "    lateness: ${WORD}",
+        MONITOR + "    timezone: ${WORD}",
+        MONITOR.replace("name: cpu", "name: ${WORD}"),
+    ],
+)
+def test_an_error_shows_a_variable_and_not_its_value(load, monkeypatch, text, value):
+    monkeypatch.setenv("WORD", value)
+    with pytest.raises(InvalidInput, match=r"askew.yml:\d: .*'\$\{WORD\}'") as error:
+        load(text)
+    assert "hunter" not in str(error.value).lower()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "slack: {webhook_url: 'SCHEME://HOST/services/T0PSECRET'}",
+        "alertmanager: {urls: 'SCHEME://me:T0PSECRET@HOST'}",
+        "webhook: {url: 'SCHEME://T0PSECRET@HOST', secret: 0123456789abcdef}",
+    ],
+)
+def test_a_url_that_holds_a_secret_does_not_cross_a_network_in_the_clear(load, settings):
+    def receivers(scheme, host):
+        return load(f"receivers: [{{name: a, {settings.replace('SCHEME', scheme).replace('HOST', host)}}}]").receivers
+
+    assert receivers("https", "example.com")
+    assert receivers("http", "127.0.0.1")
+    with pytest.raises(InvalidInput, match="must be https://") as error:
+        receivers("http", "example.com")
+    assert "T0PSECRET" not in str(error.value)

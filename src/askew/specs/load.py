@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,9 @@ from askew.v1.rule_pb2 import Step
 from askew.v1.spec_pb2 import DriverSpec
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+_QUOTED = re.compile(r"""(?<!\w)(['"])((?:\\.|(?!\1)[^\\])*)\1""")
+# No message cuts what it quotes shorter than this.
+_SHORTEST_CUT = 20
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 _COUNTS_FROM_ONE = ("times", "min_count", "max_groups", "max_actors", "max_partials", "max_waiting")
 
@@ -51,7 +54,7 @@ def read_file(path: Path, into: Message, only: Collection[str] | None = None) ->
         _read_message(into, root, only)
         yield
     except SpecError as error:
-        raise InvalidInput(f"{path}:{_line_of(root, error.where)}: {error}") from None
+        raise InvalidInput(f"{path}:{_line_of(root, error.where)}: {_as_written(str(error), root)}") from None
 
 
 def assign(message: Message, key: str, text: str) -> None:
@@ -181,6 +184,29 @@ def _expand(match: re.Match[str]) -> str:
             f"the environment variable {name} is not set. Export it, or {name}_FILE, then run this again."
         )
     return value
+
+
+def _as_written(message: str, root: Node) -> str:
+    """Where a message quotes what a variable held, which may be a secret, put back the text of the file."""
+    written = {}
+    for text in filter(_VARIABLE.search, set(_texts_under(root))):
+        with suppress(InvalidInput):
+            written[repr(expand_variables(text))[1:-1]] = repr(text)
+
+    def restore(match: re.Match[str]) -> str:
+        quoted = match[2]
+        cut = (text for value, text in written.items() if len(quoted) >= _SHORTEST_CUT and value.startswith(quoted))
+        return written.get(quoted) or next(cut, match[0])
+
+    return _QUOTED.sub(restore, message)
+
+
+def _texts_under(node: Node) -> Iterator[str]:
+    if isinstance(node, ScalarNode):
+        yield node.value
+    else:
+        for child in node.value:
+            yield from _texts_under(child[1] if isinstance(node, MappingNode) else child)
 
 
 def _line_of(node: Node, where: Where) -> int:

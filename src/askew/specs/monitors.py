@@ -6,9 +6,17 @@ from collections.abc import Sequence
 from askew.data.holidays import check_holidays
 from askew.data.samples import RESERVED_LABELS
 from askew.data.selector import NAME_LABEL
-from askew.data.time import DAY, HOUR, MILLISECOND, MINUTE, MONTH, NEVER, SECOND, YEAR, format_duration, zone_named
+from askew.data.time import DAY, HOUR, MILLISECOND, MINUTE, MONTH, NEVER, SECOND, YEAR, zone_named
 from askew.specs.inputs import complete_inputs, own_inputs, sources_of
-from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name, require_zone
+from askew.specs.problems import (
+    inside,
+    require,
+    require_distinct,
+    require_known_enums,
+    require_name,
+    require_zone,
+    settle_duration,
+)
 from askew.specs.rollouts import check_rollout
 from askew.specs.series import judges_names_apart, with_selectors
 from askew.v1 import spec_pb2 as pb
@@ -152,29 +160,22 @@ def _complete_durations(spec: MonitorSpec) -> None:
         window < DAY or window % DAY == 0 or window % MONTH == 0, "window", "must be whole days or months from 1d up."
     )
 
-    def settle(key: str, default: int, least: int = 0, most: int = NEVER) -> int:
+    def settle(key: str, default: int, least: int = 0, most: int = NEVER) -> None:
         most = min(most, NEVER)
-        if not spec.HasField(key):  # type: ignore[arg-type]
-            getattr(spec, key).FromNanoseconds(min(max(default, least), most))
-        duration: int = getattr(spec, key).ToNanoseconds()
-        require(duration >= least, key, f"must be at least {format_duration(least)}.")
-        require(duration <= most, key, f"must be at most {format_duration(most)}.")
-        return duration
+        settle_duration(spec, key, least, most, min(max(default, least), most))
 
     settle("lateness", 5 * SECOND, most=YEAR)
-    if spec.HasField("idle"):
-        settle("idle", 0, SECOND)
+    settle_duration(spec, "idle", SECOND)
     settle("stall_hold", HOUR)
     settle("forget_after", min(max(1000 * window, DAY), max(90 * DAY, 10 * window)), window, 1_000_000 * window)
     # Without an input there is no value, whereas without a driver there is the baseline.
     settle("driver_wait", max(10 * MINUTE, window if spec.inputs else 0))
     usual_history = min(28 * DAY, 250_000 * window) if window < HOUR else 91 * DAY if window < DAY else 5 * YEAR
-    history = settle("history", max(usual_history, 60 * window), FEWEST_WINDOWS * window, MOST_HISTORY_WINDOWS * window)
-    settle("min_history", min(2 * DAY, 1000 * window), FEWEST_WINDOWS * window, history)
+    settle("history", max(usual_history, 60 * window), FEWEST_WINDOWS * window, MOST_HISTORY_WINDOWS * window)
+    settle("min_history", min(2 * DAY, 1000 * window), FEWEST_WINDOWS * window, spec.history.ToNanoseconds())
     settle("retrain", DAY, window)
     settle("max_lag", 12 * window, most=MOST_LAGS * window)
     settle("false_alarm_every", usual_false_alarm_every(window), 2 * window)
     for key in ("resolve_after", "no_data_after"):
-        if spec.HasField(key):
-            settle(key, 0, window)
+        settle_duration(spec, key, window)
     settle("new_normal_after", max(DAY, 7 * window), window)

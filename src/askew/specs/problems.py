@@ -9,7 +9,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from askew.data.enums import words
-from askew.data.time import zone_named
+from askew.data.time import NEVER, format_duration, zone_named
 from askew.errors import InvalidInput
 
 Where = tuple[str | int, ...]
@@ -39,6 +39,17 @@ def inside(*where: str | int) -> Iterator[None]:
 def require(holds: object, key: str, problem: str) -> None:
     if not holds:
         raise SpecError((key,), problem)
+
+
+def settle_duration(message: Message, key: str, least: int = 0, most: int = NEVER, default: int | None = None) -> None:
+    """Fill in a duration that is left out, if it has a default, and check one that is there."""
+    duration = getattr(message, key)
+    if not message.HasField(key):
+        if default is None:
+            return
+        duration.FromNanoseconds(default)
+    require(duration.ToNanoseconds() >= least, key, f"must be at least {format_duration(least)}.")
+    require(duration.ToNanoseconds() <= most, key, f"must be at most {format_duration(most)}.")
 
 
 def require_name(name: str) -> None:

@@ -7,11 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from google.protobuf.message import Message
-
 from askew.data.hosts import is_loopback
-from askew.data.time import MINUTE, NEVER, SECOND, WEEK, format_duration, zone_named
-from askew.specs.problems import SpecError, inside, require, require_known_enums, require_name
+from askew.data.time import MINUTE, SECOND, WEEK, zone_named
+from askew.specs.problems import SpecError, inside, require, require_known_enums, require_name, settle_duration
 from askew.v1 import receiver_pb2 as pb
 
 if TYPE_CHECKING:
@@ -54,14 +52,6 @@ def _complete(receiver: pb.Receiver) -> None:
             check_template(source)
 
 
-def complete_duration(message: Message, key: str, default: int, least: int, most: int) -> None:
-    duration = getattr(message, key)
-    if not message.HasField(key):
-        duration.FromNanoseconds(default)
-    bounds = f"at least {format_duration(least)}" + f" and at most {format_duration(most)}" * (most < NEVER)
-    require(least <= duration.ToNanoseconds() <= most, key, f"must be {bounds}.")
-
-
 def require_url(text: str, key: str, *, carries_secret: bool = False) -> None:
     require(text, key, "is missing.")
     try:
@@ -70,7 +60,7 @@ def require_url(text: str, key: str, *, carries_secret: bool = False) -> None:
     except ValueError:
         sound = False
     require(sound, key, "must be an http:// or https:// URL.")
-    if carries_secret:
+    if carries_secret or "@" in url.netloc:
         require(url.scheme == "https" or is_loopback(url.hostname), key, "must be https://, since a secret goes to it.")
 
 
@@ -81,7 +71,7 @@ def _complete_slack(slack: pb.SlackSettings) -> None:
         require(known, "mention", f"{who!r} must be here, channel, or the id of a user or group, such as U024BE7LH.")
     require(len(slack.mention) <= 20, "mention", "may have at most 20 entries.")
     if slack.webhook_url:
-        require_url(slack.webhook_url, "webhook_url")
+        require_url(slack.webhook_url, "webhook_url", carries_secret=True)
         for key in ("channel", "api_url"):
             require(not getattr(slack, key), key, "goes with `token`. A webhook's is fixed.")
         return
@@ -136,8 +126,8 @@ def _complete_webhook(webhook: pb.WebhookSettings) -> None:
     require(strong, "secret", f"needs at least {_SHORTEST_KEY} bytes. Make one with `openssl rand -hex 32`.")
     webhook.limit = webhook.limit if webhook.HasField("limit") else 10
     require(0 < webhook.limit <= 10_000, "limit", "must be from 1 to 10,000.")
-    complete_duration(webhook, "per", MINUTE, SECOND, WEEK)
-    complete_duration(webhook, "max_age", 5 * MINUTE, SECOND, NEVER)
+    settle_duration(webhook, "per", SECOND, WEEK, default=MINUTE)
+    settle_duration(webhook, "max_age", SECOND, default=5 * MINUTE)
 
 
 def signing_key(secret: str) -> bytes:

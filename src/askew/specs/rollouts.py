@@ -1,7 +1,7 @@
 """A monitor's `rollout` key: how long its scheduled versions are tried, and when they may be promoted."""
 
-from askew.data.time import DAY, HOUR, MINUTE, format_duration
-from askew.specs.problems import require
+from askew.data.time import DAY, HOUR, MINUTE
+from askew.specs.problems import require, settle_duration
 from askew.specs.schedules import complete_schedule, latest_start
 from askew.v1.rollout_pb2 import RolloutPolicy
 from askew.v1.routing_pb2 import Maintenance
@@ -15,9 +15,7 @@ MANY_GROUPS = 10_000
 
 def check_rollout(policy: RolloutPolicy) -> None:
     for key, least in (("shadow", 0), ("guard", 0), ("lasts", MINUTE)):
-        if policy.HasField(key):  # type: ignore[arg-type]
-            within = least <= getattr(policy, key).ToNanoseconds() <= _LONGEST
-            require(within, key, f"must be from {format_duration(least)} to {format_duration(_LONGEST)}.")
+        settle_duration(policy, key, least, _LONGEST)
     if policy.at or policy.HasField("lasts"):
         require(policy.HasField("lasts"), "lasts", "is missing. Say for how long from `at`, such as 8h.")
         require(policy.at, "at", "is missing. Say when the hours begin, such as 09:00.")

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from askew.data.time import DAY, HOUR, MINUTE, NEVER, SECOND
+from askew.data.time import DAY, HOUR, MINUTE, SECOND
 from askew.errors import suggest
-from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name
-from askew.specs.receivers import READ_BY_PEOPLE, complete_duration, complete_receiver, require_url
+from askew.specs.problems import inside, require, require_distinct, require_known_enums, require_name, settle_duration
+from askew.specs.receivers import READ_BY_PEOPLE, complete_receiver, require_url
 from askew.specs.schedules import complete_schedule
 from askew.specs.selectors import check_selector
 from askew.v1.config_pb2 import Config
@@ -69,9 +69,9 @@ def _check_addressed(entry: Route | Digest, receivers: Receivers) -> Sequence[Re
 
 def _complete_route(receivers: Receivers, route: Route) -> None:
     require_known_enums(route)
-    complete_duration(route, "group_wait", 5 * SECOND, 0, DAY)
-    complete_duration(route, "group_interval", MINUTE, 0, DAY)
-    complete_duration(route, "repeat_every", 4 * HOUR, MINUTE, NEVER)
+    settle_duration(route, "group_wait", 0, DAY, default=5 * SECOND)
+    settle_duration(route, "group_interval", 0, DAY, default=MINUTE)
+    settle_duration(route, "repeat_every", MINUTE, default=4 * HOUR)
     for receiver in _check_addressed(route, receivers):
         if receiver.HasField("webhook"):
             in_time = route.group_wait.ToNanoseconds() < receiver.webhook.max_age.ToNanoseconds()
@@ -88,7 +88,7 @@ def _complete_maintenance(maintenance: Maintenance) -> None:
         check_selector(maintenance.match)
     complete_schedule(maintenance)
     require(maintenance.HasField("lasts"), "lasts", "is missing. Say how long it takes, such as 2h.")
-    complete_duration(maintenance, "lasts", 0, MINUTE, 28 * DAY)
+    settle_duration(maintenance, "lasts", MINUTE, 28 * DAY)
 
 
 def _check_inhibition(inhibition: Inhibition) -> None:
@@ -110,7 +110,7 @@ def _complete_digest(receivers: Receivers, digest: Digest) -> None:
 
 
 def _complete_self_watch(watch: SelfWatch) -> None:
-    complete_duration(watch, "after", 2 * MINUTE, 10 * SECOND, NEVER)
-    complete_duration(watch, "heartbeat_every", MINUTE, 10 * SECOND, DAY)
+    settle_duration(watch, "after", 10 * SECOND, default=2 * MINUTE)
+    settle_duration(watch, "heartbeat_every", 10 * SECOND, DAY, default=MINUTE)
     if watch.heartbeat_url:
         require_url(watch.heartbeat_url, "heartbeat_url")

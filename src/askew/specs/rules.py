@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from askew.data.fields import check_field_name
-from askew.data.time import HOUR, MILLISECOND, MINUTE, NEVER, SECOND, YEAR, format_duration
+from askew.data.time import HOUR, MILLISECOND, MINUTE, NEVER, SECOND, YEAR
 from askew.errors import InvalidInput, suggest
 from askew.expr import Kind, parse
 from askew.expr.signatures import as_kind
@@ -21,6 +21,7 @@ from askew.specs.problems import (
     require_known_enums,
     require_name,
     require_zone,
+    settle_duration,
 )
 from askew.v1 import rule_pb2 as pb
 from askew.v1.rule_pb2 import RuleSpec, Stat, Step
@@ -145,16 +146,6 @@ def complete_rule(given: RuleSpec, finders: Sequence[str] = ()) -> RuleSpec:
     return spec
 
 
-def _duration(
-    part: RuleSpec | Step | Stat, key: str, least: int, most: int = NEVER, default: int | None = None
-) -> None:
-    if part.HasField(key):  # type: ignore[arg-type]
-        duration = getattr(part, key).ToNanoseconds()
-        require(least <= duration <= most, key, f"must be from {format_duration(least)} to {format_duration(most)}.")
-    elif default is not None:
-        getattr(part, key).FromNanoseconds(default)
-
-
 def _check_source(part: RuleSpec | Step | Stat, rule: RuleSpec | None, finders: Sequence[str]) -> None:
     require(not (part.events and part.findings), "findings", "cannot stand beside `events`.")
     require(rule is None or source_of(part, rule).name, "events", "is missing. Name the stream, here or for the rule.")
@@ -225,7 +216,7 @@ def _check_place(spec: RuleSpec, position: int, step: Step) -> None:
         require(2 <= len(step.all_of) <= MOST_UNORDERED, "all_of", f"must list from 2 to {MOST_UNORDERED} steps.")
     elif step.absent:
         _allow_only(step, "absent", "for", "events", "findings")
-        _duration(step, "for", MILLISECOND, 10 * YEAR)
+        settle_duration(step, "for", MILLISECOND, 10 * YEAR)
         require(position, "absent", "cannot come first: an absence is timed from the event before it.")
         before, last = spec.sequence[position - 1], all(later.absent for later in spec.sequence[position:])
         alike = not before.absent or getattr(before, "for") == getattr(step, "for")
@@ -254,8 +245,8 @@ def _complete_stats(spec: RuleSpec, finders: Sequence[str]) -> None:
 
 def _complete_stat(stat: Stat, measures: set[str]) -> None:
     require(stat.HasField("over"), "over", "is missing. Say how far back to look, such as 1h or 180d.")
-    _duration(stat, "over", MILLISECOND)
-    _duration(stat, "near", QUARTER, 6 * HOUR, HOUR)
+    settle_duration(stat, "over", MILLISECOND)
+    settle_duration(stat, "near", QUARTER, 6 * HOUR, HOUR)
     require(stat.near.ToNanoseconds() % QUARTER == 0, "near", "must be a multiple of 15m.")
     if not measures:
         example = f"{stat.name}.zscore > 3".lstrip(".")
@@ -274,11 +265,11 @@ def _complete_stat(stat: Stat, measures: set[str]) -> None:
 
 
 def _complete_settings(spec: RuleSpec) -> None:
-    _duration(spec, "within", 0)
-    _duration(spec, "cooldown", 0)
-    _duration(spec, "lateness", 0, YEAR, 5 * SECOND)
-    _duration(spec, "idle", SECOND)
-    _duration(spec, "stall_hold", 0, default=HOUR)
+    settle_duration(spec, "within")
+    settle_duration(spec, "cooldown")
+    settle_duration(spec, "lateness", 0, YEAR, 5 * SECOND)
+    settle_duration(spec, "idle", SECOND)
+    settle_duration(spec, "stall_hold", default=HOUR)
     spec.timezone = spec.timezone or "UTC"
     spec.order = spec.order or pb.ORDER_RELAXED
     spec.after_match = spec.after_match or pb.AFTER_MATCH_DROP
