@@ -188,3 +188,13 @@ def test_a_bad_plot_file_is_refused_before_the_input_is_read(tmp_path, name, mes
     result = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
     assert result.returncode == 2
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(("day", "first"), [("10-25", "00:00"), ("03-29", "01:00"), ("10-26", "01:00")])
+def test_the_hour_that_repeats_is_not_drawn_over_itself(day, first):
+    times = time_column(parse_time(f"2026-{day}") + HOUR // 4 * np.arange(16))
+    page = Page(render_html(chart_of(scores(np.ones(16)).with_columns(times), timezone="Europe/Berlin")))
+    drawn = page.trace("Value")["x"]
+    assert drawn == sorted(set(drawn))
+    assert drawn[0] == f"2026-{day} {first}:00"
+    assert ("UTC" in page.texts("p")[1]) == (day == "10-25")

@@ -232,3 +232,10 @@ def test_one_odd_value_in_json_lines_leaves_every_value_as_written(tmp_path, odd
 def test_a_wide_file_may_have_a_column_called_value():
     table = pl.DataFrame({"timestamp": ["2026-03-02"], "value": [16], "temp": [0.24]})
     assert sample_roles(table, Choices(wide=True)).values == ["value", "temp"]
+
+
+def test_json_lines_read_the_same_beside_an_odd_value(read):
+    assert read('{"x": 1e16}\n{"x": 0.5}\n', "a.jsonl") == {"x": ["10000000000000000", "0.5"]}
+    for odd in ("", '{"x": 1e16}\n'):
+        with pytest.raises(InvalidInput, match="named 'a_b'"):
+            read('{"a_b": 1, "a": {"b": 2}}\n' + odd, "a.jsonl")

@@ -219,3 +219,10 @@ def test_sorting_on_disk_is_a_stable_sort(monkeypatch, distinct_times):
         for piece in rows.iter_slices(23):
             sorter.add(piece)
         assert pl.concat(sorter.merged()).rows() == sorted(rows.rows())
+
+
+def test_all_measurements_that_would_be_labels_are_named_at_once(tmp_path):
+    rows = "".join(f"{EPOCH + at},1,{at}.5,{at % 50},a\n" for at in range(500))
+    (tmp_path / "a.csv").write_text("time,cpu,free memory,disk,host\n" + rows)
+    with pytest.raises(InvalidInput, match=r"add --ignore 'free memory' --ignore disk\."):
+        list(Intake(TableSource(tmp_path / "a.csv"), Choices(value=["cpu"])).samples())

@@ -1,10 +1,13 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import polars as pl
 import pytest
+from typer.testing import CliRunner
 
+from askew.cli import app
 from askew.data.saving import write_table
 from tests.support.processes import askew, environment
 from tests.support.stack import Story, eventually
@@ -33,7 +36,7 @@ def test_the_story_from_files_to_slack_and_email(stack, run, slack, mail, tmp_pa
     assert "1 monitor, 2 receivers, 1 route" in run("check askew.yml").stderr
     applied = run("apply askew.yml").stderr
     assert "added cpu" in applied
-    assert "false alarms a week: 0.23 for each group" in applied
+    assert "cpu: expect one false alarm every 30d in each group" in applied
     assert "Stored 1,200 samples" in run("import past.csv").stderr
     assert "Stored 0 samples; 1,200 stored before" in run("import past.csv").stderr
     assert "Version 1 of cpu is live" in run("train cpu").stderr
@@ -132,6 +135,9 @@ def test_an_import_with_bad_rows_keeps_the_rest_and_says_which(stack, run, tmp_p
         ("check absent.yml", 2, "No such file"),
         ("detect absent.csv", 2, "There is no file"),
         ("export cpu --out cpu.txt", 2, ".csv, .parquet or .jsonl"),
+        ("feedback strike cpu --since today --until today --label host=a --label host=b", 2, "'host' twice"),
+        ("feedback strike cpu --since today --until today --label =a", 2, "such as host=web-a"),
+        ("train cpu --set history=1d --set history=2d", 2, "'history' twice"),
         ("serve --only ingets", 2, "Did you mean 'ingest'"),
     ],
 )
@@ -170,3 +176,19 @@ def test_a_rollout_from_the_command_line(stack, run):
     assert "spec.window: 10s" in run("models show cpu 2").stdout
     assert "Version 1 of cpu is live" in run("rollout rollback cpu").stderr
     assert "in place of version 1, held for 2h" in run("models history cpu").stdout
+
+
+def test_the_help_cuts_no_line_short_and_the_version_is_known():
+    assert "..." not in CliRunner().invoke(app, ["--help"]).stdout.partition("Commands:")[2]
+    assert CliRunner().invoke(app, ["--version"]).stdout == f"askew {version('askew')}\n"
+
+
+def test_a_folders_own_file_column_is_kept(tmp_path):
+    (tmp_path / "in").mkdir()
+    rows = "".join(f"2026-03-{day:02},{name},1\n" for day in range(1, 4) for name in "xy")
+    (tmp_path / "in" / "a.csv").write_text("date,file,value\n" + rows)
+    CliRunner().invoke(app, ["detect", str(tmp_path / "in"), "--out", str(tmp_path / "out.csv")])
+    assert set(pl.read_csv(tmp_path / "out.csv").select("file", "label_file").rows()) == {
+        ("a.csv", "x"),
+        ("a.csv", "y"),
+    }

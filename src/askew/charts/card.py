@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from askew.charts import style
+from askew.charts.axes import set_scales
 from askew.charts.panel import make_panel
-from askew.data.time import zone_named
 
 # In inches.
 _SIZE = (6.4, 2.7)
@@ -15,11 +15,9 @@ _SIZE = (6.4, 2.7)
 
 def render_card(scores: pl.DataFrame, start: int, timezone: str) -> bytes:
     """Draw one series' scores table, with a line where its incident began. It holds no text of a user's."""
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
     from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter, MaxNLocator
 
-    panel, zone = make_panel("", scores, ()), zone_named(timezone)
+    panel = make_panel("", scores, ())
     times, values = panel.times_ns().astype("datetime64[ns]"), panel.numbers("value")
     anomalous, (low, high) = panel.rows["is_anomaly"].to_numpy(), panel.limits
     figure = Figure(figsize=_SIZE, dpi=180, facecolor="white")
@@ -33,17 +31,10 @@ def render_card(scores: pl.DataFrame, start: int, timezone: str) -> bytes:
     axes.plot(times[anomalous], values[anomalous], "o", color=style.ANOMALY, markersize=3.5, zorder=3, label="Unusual")
     began = np.full(2, start, "datetime64[ns]")
     axes.plot(began, (low, high), color=style.ANOMALY, linewidth=0.8, linestyle=":", label="Incident begins")
-    locator = AutoDateLocator(tz=zone, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-    corner = [f"{when} {timezone or 'UTC'}" for when in ("", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d", "%Y-%m-%d %H:%M")]
-    formatter = ConciseDateFormatter(locator, zone, offset_formats=corner)  # type: ignore[no-untyped-call]
-    axes.xaxis.set(major_locator=locator, major_formatter=formatter)
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    if high - low > max(1e4, abs(high) / 100):
-        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set(ylim=(low, high), xmargin=0.015, axisbelow=True)
+    set_scales(axes, panel, timezone, small=True)
+    axes.set_xmargin(0.015)
     axes.tick_params(length=0, labelsize=9, colors=style.MUTED)
     axes.xaxis.get_offset_text().set(size=8)
-    axes.grid(color=style.GRID, linewidth=0.7)
     axes.spines[:].set_visible(False)
     figure.legend(loc="upper right", ncols=5, fontsize=8.5, frameon=False, columnspacing=1.2, handlelength=1.4)
     content = io.BytesIO()

@@ -3,10 +3,13 @@
 import json
 from html import escape
 
+import numpy as np
+
 from askew.charts import style
 from askew.charts.chart import Chart
 from askew.charts.figure import FEW_INCIDENTS, FONT, figure_of
 from askew.charts.panel import Panel
+from askew.data.tables import time_column
 from askew.data.words import counted
 
 _LISTED = 200
@@ -54,12 +57,21 @@ def render_html(chart: Chart) -> str:
 
 
 def _section(panel: Panel, timezone: str) -> str:
+    caption = panel.caption
+    if _repeats_an_hour(panel, timezone):
+        timezone, caption = "UTC", f"{caption} · drawn in UTC, since the clocks went back"
     data = json.dumps(figure_of(panel, timezone), separators=(",", ":")).replace("<", "\\u003c")
     heading = f"<h2>{escape(panel.title)}</h2>" if panel.title else ""
     return (
-        f"<section>{heading}<p>{escape(panel.caption)}</p>"
+        f"<section>{heading}<p>{escape(caption)}</p>"
         f'<div class="plot"></div><script type="application/json">{data}</script>{_incident_list(panel)}</section>'
     )
+
+
+def _repeats_an_hour(panel: Panel, timezone: str) -> bool:
+    """plotly knows no zones, and would draw the second pass through that hour over the first."""
+    shown = time_column(panel.times_ns(), timezone).dt.replace_time_zone(None).to_physical().to_numpy()
+    return bool(((np.diff(shown) <= 0) & (np.diff(panel.times_ns()) > 0)).any())
 
 
 def _incident_list(panel: Panel) -> str:

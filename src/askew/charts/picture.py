@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from askew.charts import style
+from askew.charts.axes import set_scales
 from askew.charts.chart import Chart
 from askew.charts.panel import Panel
 from askew.data.arrays import Floats, Ints
-from askew.data.time import zone_named
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,10 +20,6 @@ if TYPE_CHECKING:
 MOST_SERIES = 8
 _LISTED = 5
 _LETTERS_PER_LINE = 190
-# For ticks that are years, months, days, hours, minutes and seconds apart.
-_TICKS_READ = ["%Y", "%b", "%b %d", "%H:%M", "%H:%M", "%S.%f"]
-_FIRST_TICKS_READ = ["", "%Y", "%b %d", "%b %d", "%H:%M", "%H:%M"]  # such as the first of a month
-_CORNER_READS = ["", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d", "%Y-%m-%d %H:%M"]
 # In inches.
 _WIDTH, _LEFT, _RIGHT = 12.0, 0.9, 0.35
 _HEADER, _TITLE, _PLOT, _TICKS, _LINE, _GAP = 1.2, 0.3, 2.3, 0.45, 0.18, 0.25
@@ -170,22 +166,10 @@ def _mark_incidents(axes: "Axes", panel: Panel) -> None:
 
 
 def _frame(axes: "Axes", panel: Panel, timezone: str) -> None:
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-    from matplotlib.ticker import EngFormatter, MaxNLocator
-
-    start, end = _days(panel.span_ns)
-    axes.set(xlim=(start, end), ylim=panel.limits, axisbelow=True)
-    zone = zone_named(timezone)
-    locator = AutoDateLocator(tz=zone, minticks=4, maxticks=12)  # type: ignore[no-untyped-call]
-    formatter = ConciseDateFormatter(locator, zone, _TICKS_READ, _CORNER_READS, _FIRST_TICKS_READ)  # type: ignore[no-untyped-call]
-    axes.xaxis.set(major_locator=locator, major_formatter=formatter)
-    axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
-    low, high = panel.limits
-    if high - low > max(1e4, abs(high) / 100):
-        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlim(*_days(panel.span_ns))
+    set_scales(axes, panel, timezone)
     axes.tick_params(length=0, pad=5, labelsize=8, colors=style.MUTED)
     for axis in (axes.xaxis, axes.yaxis):
         axis.get_offset_text().set(size=8, color=style.MUTED)
-    axes.grid(color=style.GRID, linewidth=0.7)
     axes.spines[["top", "left", "right"]].set_visible(False)
     axes.spines["bottom"].set_color(style.MUTED)

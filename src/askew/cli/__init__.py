@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -11,6 +12,7 @@ from askew.cli import (
     alerts,
     backup,
     data,
+    describe,
     detect,
     feedback,
     forecast,
@@ -22,7 +24,7 @@ from askew.cli import (
     sources,
     versions,
 )
-from askew.cli.common import say
+from askew.cli.common import say, show
 from askew.errors import AskewError
 
 app = typer.Typer(
@@ -32,33 +34,55 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+_NAMES = {"import_": "import", "run_tests": "test"}
+# In the order in which a new user needs them.
 for command in (
     services.demo,
     detect.detect,
     forecast.forecast,
-    rules.replay,
     services.serve,
     services.status,
-    services.tokens,
+    data.import_,
+    sources.backfill,
+    describe.describe,
+    sources.init,
     monitors.check,
+    rules.replay,
+    rules.run_tests,
     monitors.apply,
     jobs.train,
     versions.backtest,
     monitors.findings,
     data.export,
+    services.tokens,
     backup.backup,
     backup.restore,
+    move.move,
 ):
-    app.command()(command)
-app.command("test")(rules.run_tests)
-app.command("import")(data.import_)
-app.add_typer(sources.commands)
-app.add_typer(move.commands)
-app.add_typer(alerts.commands)
+    app.command(_NAMES.get(command.__name__))(command)
+app.add_typer(alerts.alerts, name="alerts")
+app.add_typer(alerts.silence, name="silence")
+app.add_typer(feedback.feedback, name="feedback")
 app.add_typer(jobs.jobs, name="jobs")
 app.add_typer(versions.models, name="models")
 app.add_typer(versions.rollout, name="rollout")
-app.add_typer(feedback.feedback, name="feedback")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        show(f"askew {version('askew')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from askew.cli.common import one_line
 from askew.client.connection import Connection
 from askew.v1.alerter_pb2 import GetAlerterStatusRequest
 
@@ -16,4 +17,4 @@ def alerter_lines(link: Connection) -> Iterator[str]:
         yield "No receivers, so nobody is told."
     if any(one.failed or one.failed_messages for one in status.receivers):
         yield "`askew alerts --failed` lists what failed."
-    yield from (" ".join(line.splitlines()) for line in (*status.holds, *status.troubles))
+    yield from map(one_line, (*status.holds, *status.troubles))

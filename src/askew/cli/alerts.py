@@ -1,12 +1,23 @@
 """`askew alerts` and `askew silence`."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askew.cli.common import Address, Json, Timezone, connect, finding_line, say, show
+from askew.cli.common import (
+    Address,
+    Json,
+    Note,
+    Timezone,
+    connect,
+    finding_line,
+    one_line,
+    pairs,
+    say,
+    short_time,
+    show,
+)
 from askew.data.words import counted
 from askew.errors import InvalidInput
 
@@ -17,13 +28,9 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="The start of an incident'
 Monitor = Annotated[str, typer.Option(metavar="NAME", help="Only this monitor's or rule's. * stands for any text.")]
 Label = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only with this label. Repeatable.")]
 By = Annotated[str, typer.Option(metavar="NAME", help="Who you are. [default: your login]", show_default=False)]
-Note = Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever reads this later.")]
 
-commands = typer.Typer()
 alerts = typer.Typer()
 silence = typer.Typer(help="Tell nobody of some findings for a while.", no_args_is_help=True)
-commands.add_typer(alerts, name="alerts")
-commands.add_typer(silence, name="silence")
 
 
 @alerts.callback(invoke_without_command=True)
@@ -52,7 +59,7 @@ def list_alerts(
             count += 1
         for message in client.failed_messages() if failed and not (monitor or label) else ():
             fate = f"  {' '.join(filter(None, [message.receiver, message.recipient]))}: failed. {message.reason}"
-            show(to_json(message) if json else f"{_clock(message.created)} {message.title}\n{fate}")
+            show(to_json(message) if json else f"{short_time(message.created)} {message.title}\n{fate}")
             count += 1
     if failed and not json:
         say("Send them again with `askew alerts resend`." if count else "Nothing has failed.")
@@ -161,7 +168,7 @@ def list_silences(json: Json = False, address: Address = None) -> None:
     with connect(address) as client:
         silences = client.silences()
     for one in silences:
-        show(to_json(one) if json else _one_line(f"{one.id}  {_span(one)}  {one.by}  {one.note}".rstrip()))
+        show(to_json(one) if json else one_line(f"{one.id}  {_span(one)}  {one.by}  {one.note}".rstrip()))
     if not silences and not json:
         say("There are no silences.")
 
@@ -176,15 +183,15 @@ def remove(id: Annotated[str, typer.Argument(metavar="ID")], address: Address = 
 
 def _heading(alert: "Alert") -> str:
     last = alert.findings[-1]
-    return _one_line(
-        f"{_clock(last.start)} {alert.state} ({last.severity}) {last.name} [{alert.incident[:8]}]: {last.summary}"
+    return one_line(
+        f"{short_time(last.start)} {alert.state} ({last.severity}) {last.name} [{alert.incident[:8]}]: {last.summary}"
     )
 
 
 def _fates(alert: "Alert") -> Iterator[str]:
     if taken := alert.acknowledgement:
-        yield _one_line(
-            f"  Acknowledged at {_clock(taken.time)}{f' by {taken.by}' * bool(taken.by)}. {taken.note}".rstrip()
+        yield one_line(
+            f"  Acknowledged at {short_time(taken.time)}{f' by {taken.by}' * bool(taken.by)}. {taken.note}".rstrip()
         )
     yield from map(_fate, alert.deliveries)
     if alert.unrouted:
@@ -194,23 +201,19 @@ def _fates(alert: "Alert") -> Iterator[str]:
 def _fate(delivery: "Delivery") -> str:
     state = delivery.state
     if delivery.last_sent:
-        state = f"sent at {_clock(delivery.last_sent)}" + ("" if state == "sent" else f", and now {state}")
-    return _one_line(f"  {delivery.receiver}: {state}. {delivery.reason}".rstrip())
+        state = f"sent at {short_time(delivery.last_sent)}" + ("" if state == "sent" else f", and now {state}")
+    return one_line(f"  {delivery.receiver}: {state}. {delivery.reason}".rstrip())
 
 
 def _span(silence: "Silence") -> str:
     what = " ".join([*silence.names, *(f"{name}={value}" for name, value in silence.labels.items())])
-    return f"{what or 'everything'} from {_clock(silence.start)} to {_clock(silence.end)}"
+    return f"{what or 'everything'} from {short_time(silence.start)} to {short_time(silence.end)}"
 
 
-def _labels(pairs: list[str] | None) -> dict[str, str]:
-    if any("=" not in pair[1:] for pair in pairs or ()):
-        raise InvalidInput("Write --label as NAME=VALUE, such as host=web-a.")
-    labels: dict[str, str] = {}
-    for name, _, value in (pair.partition("=") for pair in pairs or ()):
-        if name in labels or name.endswith("!"):
-            raise InvalidInput("Give each label once. Write host='a|b' for a choice, and host='!a' for all but one.")
-        labels[name] = value
+def _labels(given: list[str] | None) -> dict[str, str]:
+    labels = pairs("--label", given, "host=web-a, or host='web-a|web-b' for a choice")
+    if any(name.endswith("!") for name in labels):
+        raise InvalidInput("--label has no !=. Write host='!a' for all but one.")
     return labels
 
 
@@ -218,11 +221,3 @@ def _login() -> str:
     from askew.client.versions import actor
 
     return actor()
-
-
-def _clock(time: datetime) -> str:
-    return time.isoformat(timespec="seconds").replace("+00:00", "Z")
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.splitlines())

@@ -17,7 +17,7 @@ def backup(
         typer.Option(metavar="DIR", help="As for `askew serve`. Repeat it if the services have one each."),
     ] = None,
 ) -> None:
-    """Copy all that the services store, as of one moment, while they run."""
+    """Copy all that the services store, while they run. The copy is of one moment."""
     from askew.runtime.backups import back_up
 
     manifest, warnings = back_up(data or [_USUAL_DATA], out)

@@ -1,17 +1,14 @@
 """The text of comparisons, backtests and verdicts."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from typing import TYPE_CHECKING
+
+from askew.cli.common import short_time
 
 if TYPE_CHECKING:
     from askew.client import Accuracy, Backtest, Comparison, Verdict
 
 _SHOWN = 20
-
-
-def short_time(when: datetime) -> str:
-    return when.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def outcome_lines(found: "Backtest | Comparison") -> Iterator[str]:

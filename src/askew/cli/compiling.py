@@ -14,7 +14,7 @@ class _Notice(event.Listener):  # type: ignore[misc]
     def on_start(self, _: event.Event) -> None:
         if not self.has_spoken:
             self.has_spoken = True
-            say("Compiling for this machine. This happens once, and may take a minute.")
+            say("Compiling for this machine, which may take a minute. The same command will then start at once.")
 
     def on_end(self, _: event.Event) -> None:
         pass

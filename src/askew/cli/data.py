@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 60
 
 def import_(
     context: typer.Context,
-    file: Annotated[str, typer.Argument(help=common.SOURCES)],
+    file: Annotated[str, typer.Argument(metavar="FILE", help=common.SOURCES)],
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="For a file with no metric column.")] = None,
     events: Annotated[
         str | None, typer.Option(metavar="STREAM", help="The rows are events, with a time and any fields.")
@@ -29,9 +29,9 @@ def import_(
         str | None, typer.Option(metavar="COL", help="With --events: count an event once for each value of this.")
     ] = None,
     time: TimeColumn = None,
-    value: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column of values. Repeatable.")] = None,
+    value: common.ValueColumns = None,
     wide: common.Wide = False,
-    id: Annotated[list[str] | None, typer.Option(metavar="COL", help="A label that holds numbers. Repeatable.")] = None,
+    id: common.NumericLabels = None,
     ignore: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to leave out. Repeatable.")] = None,
     timezone: Timezone = "UTC",
     date_order: DateOrder = None,
@@ -62,7 +62,7 @@ def import_(
     if events is not None and (metric or value or wide or id):
         raise InvalidInput("--metric, --value, --wide and --id are for samples. With --events every column is a field.")
     until = parse_time(complete_until, timezone) if complete_until else None
-    table, choices = common.table_at(file, context.params), Choices.among(context.params)
+    table, choices = common.table_at(file, context.params), common.picked(Choices, context.params)
     job = SampleImport(table, choices) if events is None else EventImport(table, choices, events, key)
     tally, noun = job.tally, "sample" if events is None else "event"
     with closing(job):
@@ -120,7 +120,7 @@ def export(
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")] = None,
     address: Address = None,
 ) -> None:
-    """Write stored samples or events, or a monitor's scores, to a file."""
+    """Write stored samples, events or scores to a file."""
     from askew.data.saving import write_table
 
     if sum(map(bool, (metric, scores, events))) != 1:

@@ -1,12 +1,11 @@
 """`askew describe`."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askew.cli.common import Address, Json, connect, say, show
+from askew.cli.common import Address, Json, connect, say, short_time, show
 from askew.data.words import counted
 from askew.errors import NotFound, suggest
 
@@ -22,7 +21,7 @@ def describe(
     json: Json = False,
     address: Address = None,
 ) -> None:
-    """List the metrics and streams that have arrived, or show one's labels or fields."""
+    """List the metrics and streams that have arrived, or describe one."""
     from askew.client.results import to_json
 
     with connect(address) as client:
@@ -53,20 +52,20 @@ def _named(client: "Client", name: str) -> "list[Metric | Stream]":
 
 
 def _summary(one: "Metric | Stream") -> list[str]:
-    return [one.name, _size(one), _rate(one.per_second), _second(one.newest)]
+    return [one.name, _size(one), _rate(one.per_second), short_time(one.newest)]
 
 
 def _details(one: "Metric | Stream") -> Iterator[str]:
     from askew.client.source_results import Metric
-    from askew.data.time import SECOND, format_duration
+    from askew.data.time import format_duration, nanoseconds
 
     kind = one.type if isinstance(one, Metric) else "stream"
-    yield f"{one.name}: {kind}, {_size(one)} from {_second(one.oldest)} to {_second(one.newest)}"
+    yield f"{one.name}: {kind}, {_size(one)} from {short_time(one.oldest)} to {short_time(one.newest)}"
     pace = [f"{_rate(one.per_second)} on average"] if one.per_second else []
     if isinstance(one, Metric):
         if one.interval:
-            pace.append(f"every {format_duration(round(one.interval.total_seconds() * SECOND))} in a series")
-        pace.append(f"of late {one.lowest:,.6g} to {one.highest:,.6g}")
+            pace.append(f"every {format_duration(nanoseconds(one.interval))} in a series")
+        pace.append(f"recent values from {one.lowest:,.6g} to {one.highest:,.6g}")
         yield f"  {'; '.join(pace)}"
         yield from _fields(["LABEL", "TYPE", "SERIES"], one.labels or [])
     else:
@@ -100,10 +99,6 @@ def _rate(per_second: float | None) -> str:
     unit, seconds = next((one for one in (("s", 1), ("m", 60), ("h", 3600)) if per_second * one[1] >= 1), ("d", 86_400))
     rate = per_second * seconds
     return f"{rate:,.0f}/{unit}" if rate >= 100 else f"{rate:.3g}/{unit}"
-
-
-def _second(time: datetime) -> str:
-    return time.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def _cut(text: str) -> str:

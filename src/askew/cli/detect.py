@@ -23,17 +23,15 @@ _GAPS_SHOWN = 5
 
 def detect(
     context: typer.Context,
-    file: Annotated[str, typer.Argument(help=f"{common.SOURCES} Or a folder of files.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help=f"{common.SOURCES} Or a folder of files.")],
     time: TimeColumn = None,
     value: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to judge. Repeatable.")] = None,
     wide: common.Wide = False,
-    id: Annotated[
-        list[str] | None, typer.Option(metavar="COL", help="A column that names the series. Repeatable.")
-    ] = None,
+    id: common.SeriesColumns = None,
     driver: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="A column that explains the value. Repeatable.")
     ] = None,
-    window: Annotated[str | None, typer.Option(metavar="DURATION", help="[default: each series' own interval]")] = None,
+    window: common.Window = None,
     aggregate: Annotated[
         str | None,
         typer.Option(
@@ -75,9 +73,7 @@ def detect(
     fail_on_latest: Annotated[
         bool, typer.Option("--fail-on-latest", help="Exit 1 unless the last window is normal.")
     ] = False,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write every window: .csv, .parquet or .jsonl.")
-    ] = None,
+    out: common.WindowsOut = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the strangest series: .html or .png.")] = None,
 ) -> None:
     """Find anomalies in a file, with no server."""
@@ -87,7 +83,7 @@ def detect(
     from askew.data.saving import write_table
     from askew.offline import Options
 
-    options = Options.among(context.params)
+    options = common.picked(Options, context.params)
     folder = Path(file) if file != "-" and os.path.isdir(file) else None  # noqa: PTH112 (a query may be too long a name)
     sources: Sequence[str | Path] = _files_in(folder) if folder else [file]
     if out:
@@ -106,7 +102,9 @@ def detect(
         name = Path(source).relative_to(folder).as_posix() if folder else ""
         if out:
             table = detection.table
-            tables.append(table.select(pl.lit(name).alias("file"), pl.exclude("file")) if name else table)
+            if folder:
+                table = table.rename({"file": "label_file"}, strict=False).select(pl.lit(name).alias("file"), pl.all())
+            tables.append(table)
         if plot:
             chart.add(detection.table, detection.findings, source=name)
         _summarise(rows.name, detection, options)

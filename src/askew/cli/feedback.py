@@ -5,14 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askew.cli.common import Address, Json, connect, say, show
-from askew.cli.monitors import Monitor
-from askew.errors import InvalidInput
+from askew.cli.common import Address, Json, Monitor, Note, connect, pairs, say, short_time, show
 
 if TYPE_CHECKING:
     from askew.client import Client
-
-Note = Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever reads this later.")]
 
 feedback = typer.Typer(help="Tell a monitor what you know. It trains again at once.", no_args_is_help=True)
 
@@ -43,15 +39,17 @@ def strike(
     monitor: Monitor,
     since: Annotated[str, typer.Option(metavar="TIME")],
     until: Annotated[str, typer.Option(metavar="TIME")],
-    label: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only such groups. Repeatable.")] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Only groups with this label. Repeat it for further labels."),
+    ] = None,
     note: Note = "",
     address: Address = None,
 ) -> None:
     """Train as if a period had no samples."""
-    if any("=" not in pair for pair in label or ()):
-        raise InvalidInput("Write --label as NAME=VALUE, such as host=web-a.")
+    labels = pairs("--label", label, "host=web-a")
     with connect(address) as client:
-        stored = client.strike(monitor, since, until, dict(pair.split("=", 1) for pair in label or ()), note=note)
+        stored = client.strike(monitor, since, until, labels, note=note)
     say(f"Noted as feedback {stored.id}. {monitor} is training again.")
 
 
@@ -63,7 +61,7 @@ def list_feedback(monitor: Monitor, json: Json = False, address: Address = None)
     with connect(address) as client:
         for one in client.feedback(monitor):
             groups = " ".join(f"{name}={value}" for name, value in one.labels.items()) or "all groups"
-            span = f"{one.start.isoformat()} to {one.end.isoformat()}".replace("+00:00", "Z")
+            span = f"{short_time(one.start)} to {short_time(one.end)}"
             show(to_json(one) if json else f"{one.id:>4}  {one.kind:<7} {span}  {groups}  {one.note}".rstrip())
 
 
@@ -76,5 +74,5 @@ def remove(monitor: Monitor, id: Annotated[int, typer.Argument(min=1, max=1 << 6
 
 
 def _effect(client: "Client", name: str) -> str:
-    is_rule = any(version.summary == "rule" for version in client.versions(name)[-1:])
+    is_rule = any(version.is_rule for version in client.versions(name)[-1:])
     return f"Backtests and verdicts of {name} go by that." if is_rule else f"{name} is training again."

@@ -1,6 +1,5 @@
 """`askew forecast`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -18,15 +17,13 @@ _KINDS_SHOWN = 5
 
 def forecast(
     context: typer.Context,
-    file: Annotated[str, typer.Argument(help=common.SOURCES)],
+    file: Annotated[str, typer.Argument(metavar="FILE", help=common.SOURCES)],
     horizon: Annotated[str, typer.Option(metavar="COUNT|DURATION", help="How far ahead, such as 7 windows or 36h.")],
     time: TimeColumn = None,
     value: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to forecast. Repeatable.")] = None,
     wide: common.Wide = False,
-    id: Annotated[
-        list[str] | None, typer.Option(metavar="COL", help="A column that names the series. Repeatable.")
-    ] = None,
-    window: Annotated[str | None, typer.Option(metavar="DURATION", help="[default: each series' own interval]")] = None,
+    id: common.SeriesColumns = None,
+    window: common.Window = None,
     aggregate: Annotated[
         str | None, typer.Option(metavar="NAME", help="Such as mean, sum, count, distinct or p95.")
     ] = None,
@@ -48,9 +45,7 @@ def forecast(
     until: Annotated[
         str | None, typer.Option(metavar="TIME|today", help="Ignore later rows, and forecast from here.")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write every window: .csv, .parquet or .jsonl.")
-    ] = None,
+    out: common.WindowsOut = None,
 ) -> None:
     """Forecast the series in a file, with no server."""
     from askew.cli.compiling import announcing_compilation
@@ -58,7 +53,7 @@ def forecast(
     from askew.offline import Options
     from askew.offline.forecast import run_forecast
 
-    options = Options.among(context.params)
+    options = common.picked(Options, context.params)
     if out:
         common.check_output(out, [file])
     table = common.table_at(file, context.params)

@@ -4,11 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askew.cli.common import Address, Json, connect, progress_bar, say, show
-from askew.cli.comparisons import short_time
-from askew.cli.monitors import Monitor
+from askew.cli.common import Address, Json, Monitor, connect, pairs, progress_bar, say, short_time, show
 from askew.data.words import counted
-from askew.errors import InvalidInput
 
 if TYPE_CHECKING:
     from askew.client import Client, Job
@@ -28,10 +25,9 @@ def train(
     address: Address = None,
 ) -> None:
     """Train a monitor now, and wait. The first version for its spec goes live; any other is a candidate."""
-    if any("=" not in pair for pair in option or ()):
-        raise InvalidInput("Write --set as KEY=VALUE, such as history=7d.")
+    options = pairs("--set", option, "history=7d")
     with connect(address, retry_seconds=5) as client:
-        job = client.start_training(monitor, options=dict(pair.split("=", 1) for pair in option or ()))
+        job = client.start_training(monitor, options=options)
         if wait:
             _follow(client, job.id)
         else:

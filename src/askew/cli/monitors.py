@@ -5,13 +5,12 @@ from typing import Annotated
 
 import typer
 
-from askew.cli.common import Address, Json, connect, finding_line, say, show
+from askew.cli.common import Address, Json, connect, finding_line, say, saying_if_slow, show
 from askew.cli.comparisons import backtest_lines
 from askew.data.words import counted
 from askew.errors import InvalidInput
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="FILE")]
-Monitor = Annotated[str, typer.Argument(metavar="MONITOR")]
 
 
 def check(file: ConfigFile = Path("askew.yml")) -> None:
@@ -46,7 +45,7 @@ def apply(
     if dry_run or shadow:
         (_preview if dry_run else _shadow)(file, address)
         return
-    with connect(address) as client:
+    with connect(address) as client, saying_if_slow("Waiting for the detector. A first rule is compiled, once."):
         changes = client.apply(file)
         expectations = list(false_alarms_to_expect(client.connection))
     say(f"Applied {file}. Monitors and rules: {_described(changes)}.")

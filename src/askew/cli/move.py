@@ -15,15 +15,12 @@ import typer
 from askew.cli.common import say
 from askew.errors import AskewError, InvalidInput
 
-commands = typer.Typer()
-
 # With these, ingest would join the cluster or take in new rows.
 _NOT_FOR_READING = ("ASKEW_NATS_URL", "ASKEW_POSTGRES_URL", "ASKEW_KAFKA")
 
 
-@commands.command()
 def move(data: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a stopped `askew serve`.")]) -> None:
-    """Copy a data folder into a new cluster, which the environment names. The folder stays usable."""
+    """Copy a data folder into a new cluster. The environment names the cluster, and the folder stays usable."""
     from askew.runtime.cluster_settings import cluster_from_environment
     from askew.runtime.settings import SERVICES
 

@@ -28,9 +28,9 @@ def replay(
     ] = None,
     time: TimeColumn = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="For samples with no metric column.")] = None,
-    value: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column of values. Repeatable.")] = None,
+    value: common.ValueColumns = None,
     wide: common.Wide = False,
-    id: Annotated[list[str] | None, typer.Option(metavar="COL", help="A label that holds numbers. Repeatable.")] = None,
+    id: common.NumericLabels = None,
     ignore: Annotated[
         list[str] | None,
         typer.Option(metavar="COL", help="Leave this column out of each file that has it. Repeatable."),
@@ -44,7 +44,10 @@ def replay(
     encoding: common.Encoding = "utf-8",
     database: common.Database = None,
 ) -> None:
-    """Print, as JSON Lines, the findings that a configuration would have made of some files. Nothing is sent."""
+    """Try a configuration on files, with no server.
+
+    It prints the findings as JSON Lines, and sends nothing.
+    """
     import polars as pl
 
     from askew.cli.compiling import announcing_compilation
@@ -65,7 +68,7 @@ def replay(
     if [samples, *(file for _, file in files)].count("-") > 1:
         raise InvalidInput("Standard input can be read only once. Name a file for the others.")
     specs, end = load_config(config, routing=False), None if until is None else parse_time(until, timezone)
-    choices = Choices.among(context.params)
+    choices = common.picked(Choices, context.params)
     parts: dict[str, list[Events]] = {}
     for stream, file in files:
         table, own, untimed = common.table_at(file, context.params), parts.setdefault(stream, []), 0
@@ -99,13 +102,16 @@ def run_tests(
     config: Config = Path("askew.yml"),
 ) -> None:
     """Run your own cases against your rules, with no server. Exits 1 if one fails."""
+    from askew.cli.compiling import announcing_compilation
     from askew.cli.status import rule_line
     from askew.offline.cases import run_cases
     from askew.specs.load import load_config
 
     rules, passed, failed = load_config(config, routing=False).rules, 0, 0
     for file in files:
-        for name, differences, status in run_cases(file, rules):
+        with announcing_compilation():
+            results = list(run_cases(file, rules))
+        for name, differences, status in results:
             show(f"{'FAIL' if differences else 'ok  '} {name}")
             for line in [*differences[:_DIFFERENCES_SHOWN], rule_line(status, live=False)] if differences else ():
                 show(f"       {line}")

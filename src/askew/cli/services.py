@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from askew.cli.common import Address, connect, say, show
+from askew.cli.common import Address, connect, say, saying_if_slow, show
 from askew.errors import InvalidInput, Unavailable, suggest
 
 Only = Annotated[
@@ -42,15 +42,17 @@ def serve(
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: signals.append(number))
     with Supervisor(data, host, port, config, _services(only) if only else ()) as supervisor:
-        announced = False
+        with saying_if_slow("Starting the services. The first start compiles them, which may take a minute."):
+            while not (signals or supervisor.tend()):
+                time.sleep(0.1)
+        if not signals:
+            say(f"Askew is ready at {supervisor.address}, with its data in {data}. Stop it with Ctrl-C.")
+            if not only or CONSOLE in only:
+                say(f"The console is at {supervisor.console_url}")
+            if supervisor.gate.tokens:
+                say("Every call needs a token. Clients take theirs from ASKEW_TOKEN.")
         while not signals:
-            if supervisor.tend() and not announced:
-                say(f"Askew is ready at {supervisor.address}, with its data in {data}. Stop it with Ctrl-C.")
-                if not only or CONSOLE in only:
-                    say(f"The console is at {supervisor.console_url}")
-                if supervisor.gate.tokens:
-                    say("Every call needs a token. Clients take theirs from ASKEW_TOKEN.")
-                announced = True
+            supervisor.tend()
             time.sleep(0.1)
 
 
@@ -76,7 +78,7 @@ def status(only: Only = None, address: Address = None) -> None:
 def tokens(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file, or - for standard output.")],
 ) -> None:
-    """Write a fresh token for each role to a file that only you can read."""
+    """Make a token for each role. They go to a file that only you can read."""
     from askew.runtime.tokens import Role, new_token
 
     text = "\n".join(f"{role.variable}={new_token(role)}" for role in Role)

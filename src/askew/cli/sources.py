@@ -7,19 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askew.cli.common import Address, connect, progress_bar, say
-from askew.cli.describe import describe
+from askew.cli.common import Address, connect, pairs, progress_bar, say
 from askew.data.words import counted
 from askew.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
     from askew.sources.backfill import Tally
 
-commands = typer.Typer()
-commands.command()(describe)
 
-
-@commands.command()
 def init(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file, or - to print it.")] = Path("askew.yml"),
     only: Annotated[str, typer.Option(metavar="SELECTOR", help="Such as 'http_*{env=prod}'.")] = "*",
@@ -47,7 +42,6 @@ def init(
     )
 
 
-@commands.command()
 def backfill(
     url: Annotated[str, typer.Argument(metavar="URL", help="Of Prometheus, such as http://127.0.0.1:9090.")],
     selectors: Annotated[
@@ -68,8 +62,8 @@ def backfill(
     from askew.sources.backfill import Backfill
     from askew.sources.prometheus import Prometheus
 
-    labels = dict(one.partition("=")[::2] for one in label or ())
-    if not all(name and value for name, value in labels.items()):
+    labels = pairs("--label", label, "cluster=eu-1")
+    if not all(labels.values()):
         raise InvalidInput("--label needs a name and a value, such as cluster=eu-1.")
     # A sample that is stored before remote-write brings it would never be judged.
     end = parse_time(until) if until else time.time_ns() - MINUTE

@@ -12,7 +12,7 @@ from askew.data.time import SECOND, WEEK, format_duration
 from askew.data.words import counted
 from askew.errors import Unavailable
 from askew.specs.monitors import is_trained
-from askew.v1.detector_pb2 import GetDetectorStatusRequest, MonitorStatus, RuleStatus
+from askew.v1.detector_pb2 import MonitorStatus, RuleStatus
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from askew.v1.modeler_pb2 import ListMonitorsRequest, ListRulesRequest, MonitorInfo, RuleInfo
 from askew.v1.rollout_pb2 import COMPANION_ROLE_CANARY, COMPANION_ROLE_SHADOW, CompanionRole
@@ -70,14 +70,12 @@ def _ingest(link: Connection) -> Iterator[str]:
 def false_alarms_to_expect(link: Connection) -> Iterator[str]:
     for monitor in _monitors(link):
         if is_trained(monitor.spec):
-            weekly, groups = WEEK / monitor.spec.false_alarm_every.ToNanoseconds(), monitor.group_count
-            warnings = (
-                f"{weekly * groups:,.3g} over its {counted(groups, 'group')}"
-                if groups
-                else f"{weekly:,.2g} for each group"
-            )
-            checks = " Its checks add their own." if monitor.spec.checks else ""
-            yield f"{monitor.spec.name}: false alarms a week: {warnings}; {weekly:,.2g} of them critical.{checks}"
+            every, groups = monitor.spec.false_alarm_every.ToNanoseconds(), monitor.group_count
+            text = f"{monitor.spec.name}: expect one false alarm every {format_duration(every)} in each group"
+            if groups > 1:
+                text += f", or {WEEK / every * groups:,.3g} a week over its {groups:,} groups"
+                text += f". About one every {format_duration(every)} will be critical"
+            yield f"{text}.{' Its checks add their own.' * bool(monitor.spec.checks)}"
 
 
 def _monitors(link: Connection) -> list[MonitorInfo]:
@@ -106,7 +104,7 @@ def _standing(info: MonitorInfo | RuleInfo) -> str:
 
 
 def _detector(link: Connection) -> Iterator[str]:
-    status = link.call("detector", link.detector.GetDetectorStatus, GetDetectorStatusRequest())
+    status = link.detector_status()
     lag = time.time_ns() - status.arrival_time.ToNanoseconds()
     if status.problem:
         yield status.problem

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askew.cli.common import Address, Json, connect, say, show
-from askew.cli.comparisons import backtest_lines, outcome_lines, short_time, verdict_text
-from askew.cli.monitors import Monitor
+from askew.cli.common import Address, Json, Monitor, connect, say, short_time, show
+from askew.cli.comparisons import backtest_lines, outcome_lines, verdict_text
 from askew.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def list_versions(monitor: Monitor, json: Json = False, address: Address = None)
     with connect(address) as client:
         versions = client.versions(monitor)
     for one in versions:
-        span = f"applied {short_time(one.created)}" if one.summary == "rule" else _training_range(one)
+        span = f"applied {short_time(one.created)}" if one.is_rule else _training_range(one)
         show(to_json(one) if json else f"{one.version:>4}  {one.state:<9} {span}  {one.refusal or one.summary}")
     if not versions:
         say(f"{monitor} has no version yet. `askew status` says what it lacks.")
@@ -167,7 +166,10 @@ def backtest(
     json: Json = False,
     address: Address = None,
 ) -> None:
-    """Replay stored history, and compare the incidents of a version with those of the live one."""
+    """Show what a version would have found in stored history.
+
+    Its incidents are compared with those of the live version.
+    """
     from askew.client.results import to_json
 
     with connect(address) as client:
@@ -181,7 +183,7 @@ def _replica_lines(client: "Client", name: str) -> list[str]:
 
     link = client.connection
     with suppress(Unavailable), link.peers["detector"].errors():
-        answer = link.detector.GetDetectorStatus(GetDetectorStatusRequest(), timeout=2)
+        answer = link.detector.GetDetectorStatus(GetDetectorStatusRequest(brief=True), timeout=2)
         return list(version_lines(answer.replicas, name))
     return []
 
@@ -214,7 +216,7 @@ def _standing(found: "Rollout") -> str:
 
 def _record(version: "Version") -> dict[str, str]:
     record = {"version": str(version.version), "state": version.state, "created": short_time(version.created)}
-    if version.summary != "rule":
+    if not version.is_rule:
         record |= {"trained on": _training_range(version), "groups": f"{version.groups:,}", "models": version.summary}
     record |= {"sha256": version.sha256} | ({"refusal": version.refusal} if version.refusal else {})
     record |= {f"validation.{name}": f"{figure:.4g}" for name, figure in version.validation.items()}

@@ -1,14 +1,11 @@
 """What the client gives back about alerts, as plain Python values."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Self
-
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from askew.client.results import Finding
 from askew.data.enums import word
-from askew.data.time import to_datetime
 from askew.v1 import alerter_pb2 as pb
 
 
@@ -27,7 +24,8 @@ class Delivery:
 
     @classmethod
     def decode(cls, message: pb.Delivery) -> Self:
-        first, last = map(_time, (message.first_sent, message.last_sent)) if message.findings_told else (None, None)
+        times = (message.first_sent, message.last_sent)
+        first, last = (time.ToDatetime(UTC) if message.findings_told else None for time in times)
         state = word(pb.DeliveryState, message.state)
         return cls(message.receiver, state, message.findings_told, first, last, message.reason)
 
@@ -59,7 +57,9 @@ class Alert:
             incident=message.incident,
             state=word(pb.AlertState, message.state),
             findings=[Finding.decode(finding) for finding in record.findings],
-            acknowledgement=Acknowledgement(taken.by, taken.note, _time(taken.time)) if taken.ListFields() else None,
+            acknowledgement=Acknowledgement(taken.by, taken.note, taken.time.ToDatetime(UTC))
+            if taken.ListFields()
+            else None,
             deliveries=[Delivery.decode(delivery) for delivery in message.deliveries],
             unrouted=message.unrouted,
         )
@@ -77,7 +77,9 @@ class FailedMessage:
 
     @classmethod
     def decode(cls, message: pb.FailedMessage) -> Self:
-        return cls(message.receiver, message.recipient, message.title, _time(message.create_time), message.reason)
+        return cls(
+            message.receiver, message.recipient, message.title, message.create_time.ToDatetime(UTC), message.reason
+        )
 
 
 @dataclass(frozen=True)
@@ -95,9 +97,5 @@ class Silence:
     @classmethod
     def decode(cls, message: pb.Silence, open_incidents: int | None = None) -> Self:
         names, labels = list(message.match.names), dict(sorted(message.match.labels.items()))
-        start, end = _time(message.start), _time(message.end)
+        start, end = message.start.ToDatetime(UTC), message.end.ToDatetime(UTC)
         return cls(message.id, names, labels, start, end, message.by, message.note, open_incidents)
-
-
-def _time(stamp: Timestamp) -> datetime:
-    return to_datetime(stamp.ToNanoseconds())

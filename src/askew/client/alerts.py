@@ -7,10 +7,9 @@ from datetime import date, timedelta
 
 from askew.client.alert_results import Alert, FailedMessage, Silence
 from askew.client.connection import Connection
-from askew.data.time import parse_duration, parse_time, stamp
+from askew.data.time import nanoseconds, parse_duration, parse_time, stamp
 from askew.errors import InvalidInput
 from askew.v1 import alerter_pb2 as pb
-from askew.v1.config_pb2 import Config
 from askew.v1.routing_pb2 import Selector
 
 Labels = Mapping[str, str] | None
@@ -97,11 +96,7 @@ class AlertCalls:
         if until is not None:
             end = parse_time(until, timezone)
         else:
-            span = (
-                lasts // timedelta(microseconds=1) * 1000
-                if isinstance(lasts, timedelta)
-                else parse_duration(str(lasts))
-            )
+            span = nanoseconds(lasts) if isinstance(lasts, timedelta) else parse_duration(str(lasts))
             end = (time.time_ns() if start is None else silence.start.ToNanoseconds()) + span
         silence.end.CopyFrom(stamp(end))
         reply = self.connection.call(
@@ -117,15 +112,9 @@ class AlertCalls:
     def remove_silence(self, id: str) -> None:
         self.connection.call("alerter", self.connection.alerter.RemoveSilence, pb.RemoveSilenceRequest(id=id))
 
-    def _apply_routing(self, config: Config) -> None:
-        self.connection.call("alerter", self.connection.alerter.ApplyRouting, pb.ApplyRoutingRequest(config=config))
-
 
 def _selector(monitor: str, labels: Labels) -> Selector:
-    try:
-        return Selector(names=[monitor] if monitor else [], labels=labels)
-    except TypeError:
-        raise InvalidInput("The monitor and the labels must be text.") from None
+    return Selector(names=[monitor] if monitor else [], labels=labels)
 
 
 def _open_alerts(id: str, monitor: str, labels: Labels) -> pb.OpenAlerts:

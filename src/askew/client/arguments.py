@@ -68,7 +68,7 @@ def _fits(value: Any, kind: Any) -> bool:
         return isinstance(value, str) and (value.isascii() or value.encode(errors="ignore").decode() == value)
     if kind in (int, float):
         is_number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
-        return is_number and not (isinstance(value, int) and abs(value) >= 1 << 63)
+        return is_number and not (isinstance(value, Integral) and abs(int(value)) >= 1 << 63)
     if kind is bool:
         return type(value).__name__ == "bool"  # numpy's too
     return origin not in _WORDS or isinstance(value, origin)

@@ -15,7 +15,7 @@ import numpy as np
 
 from askew.client.results import WriteResult
 from askew.data.fields import LONGEST_NAME, check_field_name
-from askew.data.nested import leaves, text_of
+from askew.data.nested import flattened, text_of
 from askew.data.samples import RESERVED_LABELS
 from askew.data.time import EARLIEST, LATEST, SECOND, parse_time
 from askew.errors import InvalidInput
@@ -169,7 +169,7 @@ def _flat(given: Mapping[str, Any], what: str) -> tuple[dict[str, Scalar], int]:
             elif not (
                 kind is float or kind is bool or value is None or (kind is int and abs(value) <= _LARGEST_INTEGER)
             ):
-                return _flat(_flattened(row), what)
+                return _flat({name: _plain(name, leaf) for name, leaf in flattened(row).items()}, what)
     except UnicodeError:
         raise InvalidInput(f"The {what} hold text that cannot be written as UTF-8.") from None
     except (TypeError, RecursionError, ValueError) as error:
@@ -177,15 +177,6 @@ def _flat(given: Mapping[str, Any], what: str) -> tuple[dict[str, Scalar], int]:
             raise
         raise InvalidInput(f"The {what} must be a dict of names and text, numbers, times, lists or dicts.") from None
     return row, size
-
-
-def _flattened(row: Mapping[str, Any]) -> dict[str, Scalar]:
-    flat: dict[str, Scalar] = {}
-    for name, value in leaves(row):
-        if name in flat:
-            raise InvalidInput(f"There are two fields named {name!r}. Rename one.")
-        flat[name] = _plain(name, value)
-    return flat
 
 
 def _plain(name: str, value: Any) -> Scalar:

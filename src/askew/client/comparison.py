@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from askew.client.results import Finding
 from askew.client.version_results import Accuracy, Rollout, Verdict
-from askew.data.time import to_datetime
 from askew.v1.modeler_pb2 import BacktestResponse
 
 
@@ -65,7 +64,7 @@ class Backtest:
 
     @classmethod
     def decode(cls, monitor: str, replies: list[BacktestResponse]) -> Self:
-        since, until = (to_datetime(time.ToNanoseconds()) for time in (replies[0].since, replies[0].until))
+        since, until = (time.ToDatetime(UTC) for time in (replies[0].since, replies[0].until))
         sides = [[reply for reply in replies if reply.is_baseline == is_baseline] for is_baseline in (False, True)]
         ours, theirs = (_incidents([Finding.decode(one) for reply in side for one in reply.findings]) for side in sides)
         (gained, same), (lost, kept) = _split(ours, theirs, since), _split(theirs, ours, since)

@@ -4,16 +4,17 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from askew.client.limits import INTEREST, checked_seconds, seconds_left
 from askew.errors import InvalidInput, Unavailable
 from askew.runtime import telemetry
-from askew.runtime.rpc import CALL_SECONDS, Peer
+from askew.runtime.rpc import Peer
 from askew.runtime.security import Credentials
 from askew.runtime.settings import SERVICES
 from askew.v1.alerter_pb2_grpc import AlerterServiceStub
+from askew.v1.detector_pb2 import GetDetectorStatusRequest, GetDetectorStatusResponse
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
 from askew.v1.modeler_pb2_grpc import ModelerServiceStub
@@ -28,19 +29,12 @@ _SLACK_SECONDS = 0.005
 
 
 class Connection:
-    def __init__(
-        self,
-        address: str | None,
-        retry_seconds: float,
-        timeout: float = CALL_SECONDS,
-        credentials: Credentials | None = None,
-    ) -> None:
+    def __init__(self, address: str | None, retry_seconds: float, timeout: float, credentials: Credentials) -> None:
         self._retry_seconds = checked_seconds("`retry_seconds`", retry_seconds)
         self._timeout = checked_seconds("`timeout`", timeout)
         self.is_closed = False
         # What must be done while the channels are still open.
         self.before_close: set[Callable[[], object]] = set()
-        credentials = credentials or Credentials.of_user()
         self.peers = {name: Peer(name, address, credentials=credentials) for name in SERVICES}
         self.ingest = IngestServiceStub(self.peers["ingest"].channel)
         self.modeler = ModelerServiceStub(self.peers["modeler"].channel)
@@ -48,15 +42,15 @@ class Connection:
         self.alerter = AlerterServiceStub(self.peers["alerter"].channel)
 
     def close(self) -> None:
-        try:
-            if self.before_close:
-                self.before_close.pop()()
-        finally:
-            if self.before_close:
-                self.close()
-            self.is_closed = True
-            for peer in self.peers.values():
-                peer.close()
+        with ExitStack() as stack:
+            stack.callback(self._close_channels)
+            while self.before_close:
+                stack.callback(self.before_close.pop())
+
+    def _close_channels(self) -> None:
+        self.is_closed = True
+        for peer in self.peers.values():
+            peer.close()
 
     def patiently(self, service: str, attempt: Callable[[], Result]) -> Result:
         """Try again for as long as the service is restarting or asks for a pause, within the limit."""
@@ -107,6 +101,18 @@ class Connection:
             if not reply.next_page_token:
                 return
             request.page_token = reply.next_page_token
+
+    def detector_status(self) -> GetDetectorStatusResponse:
+        status: GetDetectorStatusResponse = self.call(
+            "detector", self.detector.GetDetectorStatus, GetDetectorStatusRequest()
+        )
+        return status
+
+    def zone_of(self, name: str) -> str:
+        """Give the time zone of a running monitor or rule."""
+        status = self.detector_status()
+        zones = {one.name: one.timezone for one in status.monitors} | {one.name: one.timezone for one in status.rules}
+        return zones.get(name) or "UTC"
 
     @contextmanager
     def _errors(self, service: str) -> Iterator[None]:

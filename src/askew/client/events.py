@@ -13,8 +13,8 @@ from askew.data.arrays import Ints
 from askew.data.cells import to_text, to_times
 from askew.data.events import Events
 from askew.data.frames import column_named, to_polars
+from askew.data.text import no_text
 from askew.data.time import stamp
-from askew.errors import InvalidInput
 from askew.v1.ingest_pb2 import DescribeStreamRequest, ReadEventsRequest, WriteEventsRequest
 
 # These decide which rows share a request id, so changing them lets an old file be stored again.
@@ -32,8 +32,6 @@ def write_events(
     key: str | None,
     request_id: str | None,
 ) -> WriteResult:
-    if not isinstance(stream, str):
-        raise InvalidInput("Name the stream first: client.write_events(stream, frame).")
     table = to_polars(frame)
     time = column_named(table, "timestamp")
     times = to_times(table[time], timezone).fill_null(0).to_numpy()
@@ -75,7 +73,7 @@ def event_frames(connection: Connection, request: ReadEventsRequest) -> Iterator
     stream = connection.call("ingest", connection.ingest.DescribeStream, DescribeStreamRequest(stream=request.stream))
 
     def frame(events: Events) -> pl.DataFrame:
-        absent = pl.repeat(None, len(events), dtype=pl.String, eager=True)
+        absent = no_text(len(events))
         fields = [to_text(events.frame.get_column(name, default=absent)).alias(name) for name in stream.fields]
         return pl.DataFrame([events.frame.to_series(), *fields])
 

@@ -24,6 +24,7 @@ from askew.data.intake import Intake
 from askew.data.samples import Samples
 from askew.data.sorting import Sorter, evenly
 from askew.data.tables import time_column
+from askew.data.text import no_text
 from askew.data.time import EARLIEST, LATEST, format_time, stamp
 from askew.data.words import counted
 from askew.errors import InvalidInput
@@ -181,7 +182,7 @@ class EventImport:
         for number, frame in enumerate(evenly(self._sorter.merged(), size) if self.tally.read else nothing):
             times, rows, *fields = frame.get_columns()
             if self._key and self._key not in frame:
-                fields.append(pl.repeat(None, len(frame), dtype=pl.String, eager=True).alias(self._key))
+                fields.append(no_text(len(frame), self._key))
             result = event_writes.write_events(
                 connection,
                 self._stream,

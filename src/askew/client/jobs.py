@@ -62,6 +62,6 @@ class JobCalls(VersionCalls):
 
 
 def _checked(id: int) -> int:
-    if not 0 <= id < 1 << 63:
+    if id < 0:
         raise NotFound(f"There is no training job {id}.")
     return id

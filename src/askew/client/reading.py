@@ -10,7 +10,8 @@ from askew.data.arrays import Array
 from askew.data.samples import Samples
 from askew.data.spellings import labels_in, metric_in, separated
 from askew.data.tables import BAND, beside, forecast_table, label_table, score_table, time_column
-from askew.v1.detector_pb2 import GetDetectorStatusRequest, ReadScoresRequest, ReadScoresResponse
+from askew.data.text import no_text
+from askew.v1.detector_pb2 import ReadScoresRequest, ReadScoresResponse
 from askew.v1.ingest_pb2 import DescribeMetricRequest, ListSeriesRequest, ReadSamplesRequest
 from askew.v1.modeler_pb2 import ForecastRequest, ForecastResponse
 
@@ -59,8 +60,7 @@ def forecast_frame(connection: Connection, request: ForecastRequest) -> pl.DataF
 def score_frames(connection: Connection, request: ReadScoresRequest) -> Iterator[pl.DataFrame]:
     replies = connection.stream("detector", connection.detector.ReadScores, request)
     first: ReadScoresResponse = next(replies)
-    status = connection.call("detector", connection.detector.GetDetectorStatus, GetDetectorStatusRequest())
-    zone = next((one.timezone for one in status.monitors if one.name == request.monitor), "") or "UTC"
+    zone = connection.zone_of(request.monitor)
     yield _score_frame(first, list(first.by), zone)
     for reply in replies:
         yield _score_frame(reply, list(first.by), zone)
@@ -72,7 +72,7 @@ def _score_frame(reply: ReadScoresResponse, all_names: list[str], timezone: str)
     ids = [
         texts.gather(columns["group"] * len(own) + own.index(name)).alias(name)
         if name in own
-        else pl.repeat(None, len(columns["group"]), dtype=pl.String, eager=True).alias(name)
+        else no_text(len(columns["group"]), name)
         for name in all_names
     ]
     return beside(pl.DataFrame(ids), score_table(columns, timezone))

@@ -2,11 +2,10 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from askew.data.enums import word
-from askew.data.time import to_datetime
 from askew.v1 import feedback_pb2, finding_pb2, ingest_pb2, match_pb2, spec_pb2
 
 
@@ -42,11 +41,11 @@ class WriteResult:
             same[0].rows.extend(rows[list(refusal.rows)].tolist())
             same[0].rows.sort()
 
-    def explain_refusals(self, first_row: int = 0) -> str:
-        """Give a line for each reason, counting rows from `first_row`."""
+    def explain_refusals(self) -> str:
+        """Give a line for each reason."""
         lines = []
         for refusal in self.refusals:
-            listed = ", ".join(str(row + first_row) for row in refusal.rows[:5])
+            listed = ", ".join(map(str, refusal.rows[:5]))
             more = f" and {len(refusal.rows) - 5:,} more" if len(refusal.rows) > 5 else ""
             lines.append(f"Refused row{'s' * (len(refusal.rows) > 1)} {listed}{more}: {refusal.message}")
         return "\n".join(lines)
@@ -123,7 +122,7 @@ class MatchedEvent:
     @classmethod
     def decode(cls, message: match_pb2.MatchedEvent) -> Self:
         fields, stats = dict(sorted(message.fields.items())), dict(sorted(message.stats.items()))
-        return cls(message.step, message.stream, to_datetime(message.time.ToNanoseconds()), fields, stats)
+        return cls(message.step, message.stream, message.time.ToDatetime(UTC), fields, stats)
 
 
 @dataclass(frozen=True)
@@ -178,8 +177,8 @@ class Finding:
             kind=word(finding_pb2.FindingKind, message.kind),
             name=message.name,
             labels=dict(sorted(message.labels.items())),
-            start=to_datetime(message.start.ToNanoseconds()),
-            time=to_datetime(message.time.ToNanoseconds()),
+            start=message.start.ToDatetime(UTC),
+            time=message.time.ToDatetime(UTC),
             version=message.version,
             summary=message.summary,
             severity=word(spec_pb2.Severity, message.severity),
@@ -196,7 +195,7 @@ class Finding:
                 for one in message.related
             ]
             or None,
-            crossing=Crossing(to_datetime(message.crossing.time.ToNanoseconds()), message.crossing.forecast)
+            crossing=Crossing(message.crossing.time.ToDatetime(UTC), message.crossing.forecast)
             if message.HasField("crossing")
             else None,
             cursor=cursor,
@@ -216,7 +215,7 @@ class Feedback:
 
     @classmethod
     def decode(cls, message: feedback_pb2.Feedback) -> Self:
-        start, end = (to_datetime(time.ToNanoseconds()) for time in (message.start, message.end))
+        start, end = (time.ToDatetime(UTC) for time in (message.start, message.end))
         kind = word(feedback_pb2.FeedbackKind, message.kind)
         return cls(message.id, message.monitor, kind, dict(message.labels), start, end, message.incident, message.note)
 

@@ -1,15 +1,16 @@
 """What the client gives back about versions and their rollouts."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Self
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from askew.data.enums import word, words
-from askew.data.time import NEVER, format_duration, to_datetime
+from askew.data.time import NEVER, format_duration
 from askew.v1 import modeler_pb2, rollout_pb2
 
 
@@ -68,7 +69,7 @@ class Verdict:
             stage=word(rollout_pb2.Stage, message.stage),
             outcome=word(rollout_pb2.Outcome, message.outcome),
             reason=message.reason,
-            time=to_datetime(message.time.ToNanoseconds()),
+            time=message.time.ToDatetime(UTC),
             since=_time_in(evidence, "since"),
             until=_time_in(evidence, "until"),
             windows=evidence.windows,
@@ -87,6 +88,7 @@ class Version:
     monitor: str
     version: int
     state: str
+    is_rule: bool
     summary: str
     groups: int
     created: datetime
@@ -104,11 +106,12 @@ class Version:
     @classmethod
     def decode(cls, message: modeler_pb2.VersionInfo) -> Self:
         times = (message.create_time, message.trained_from, message.trained_until)
-        created, trained_from, trained_until = (to_datetime(time.ToNanoseconds()) for time in times)
+        created, trained_from, trained_until = (time.ToDatetime(UTC) for time in times)
         return cls(
             monitor=message.monitor,
             version=message.version,
             state=word(modeler_pb2.VersionState, message.state),
+            is_rule=message.HasField("rule"),
             summary=message.summary,
             groups=message.group_count,
             created=created,
@@ -195,7 +198,7 @@ class Job:
             actor=message.actor,
             groups_done=message.groups_done,
             groups_total=message.groups_total,
-            created=to_datetime(message.create_time.ToNanoseconds()),
+            created=message.create_time.ToDatetime(UTC),
             started=_time_in(message, "start_time"),
             ended=_time_in(message, "end_time"),
             version=message.version or None,
@@ -214,12 +217,13 @@ class Change:
 
     @classmethod
     def decode(cls, message: rollout_pb2.Change) -> Self:
-        time, kind = to_datetime(message.time.ToNanoseconds()), word(rollout_pb2.ChangeKind, message.kind)
+        time, kind = message.time.ToDatetime(UTC), word(rollout_pb2.ChangeKind, message.kind)
         return cls(time, message.actor, kind, message.version or None, message.detail)
 
 
 def _time_in(message: Message, field: str) -> datetime | None:
-    return to_datetime(getattr(message, field).ToNanoseconds()) if message.HasField(field) else None
+    time: Timestamp = getattr(message, field)
+    return time.ToDatetime(UTC) if message.HasField(field) else None
 
 
 def _keys_of(message: Message) -> dict[str, Any]:

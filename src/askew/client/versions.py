@@ -4,22 +4,22 @@ import getpass
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, timedelta
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from askew.client.comparison import Comparison, compare
 from askew.client.connection import Connection
-from askew.client.results import Finding
+from askew.client.findings import stored_findings
 from askew.client.version_results import Change, Rollout, Version
-from askew.data.time import parse_duration, parse_time, stamp, to_datetime
+from askew.data.replacing import replacing
+from askew.data.time import parse_duration, parse_time, stamp
 from askew.errors import InvalidInput, NotFound, NotReady, Unavailable
 from askew.runtime.transfers import LARGEST_VERSION, pieces_of
 from askew.v1 import detector_pb2, rollout_pb2
@@ -66,13 +66,8 @@ class VersionCalls:
             "modeler", link.modeler.FetchVersion, pb.FetchVersionRequest(monitor=monitor, version=number)
         )
         exported = pb.ExportedVersion(info=info, model=b"".join(reply.piece for reply in replies))
-        try:
-            target = Path(path).resolve()
-            with TemporaryDirectory(prefix=".askew-", dir=target.parent) as folder:
-                Path(folder, "draft").write_bytes(exported.SerializeToString())
-                Path(folder, "draft").replace(target)
-        except OSError as error:
-            raise InvalidInput(f"Cannot write {path}: {error.strerror}.") from None
+        with replacing(Path(path)) as draft:
+            draft.write_bytes(exported.SerializeToString())
 
     def import_version(self, monitor: str, path: str | PathLike[str]) -> Version:
         """Store an exported version as a candidate. One that the monitor has already is returned as it is."""
@@ -112,26 +107,21 @@ class VersionCalls:
 
     def compare(self, monitor: str) -> Comparison:
         """Compare the incidents of a shadow or canary with the live version's, since the rollout's last step."""
-        link, rollout = self.connection, self.rollout(monitor)
+        rollout = self.rollout(monitor)
         if rollout.companion is None or rollout.role == "standby":
             raise NotReady(f"{monitor} has no shadow or canary. Start one with `askew rollout shadow`.")
         verdict = next((one for one in rollout.verdicts if one.stage == rollout.role), None)
-        status = link.call("detector", link.detector.GetDetectorStatus, detector_pb2.GetDetectorStatusRequest())
         since = verdict.since if verdict else None
         # The detector's own word is the more recent.
-        for own in status.monitors:
+        for own in self.connection.detector_status().monitors:
             if own.name == monitor and own.HasField("accompanied_since"):
-                since = to_datetime(own.accompanied_since.ToNanoseconds())
+                since = own.accompanied_since.ToDatetime(UTC)
         if rollout.pending or since is None:
             return Comparison(monitor, rollout.companion, None, [], [], [], verdict)
-        heard = self._findings(detector_pb2.ListFindingsRequest(monitor=monitor))
+        heard = stored_findings(self.connection, detector_pb2.ListFindingsRequest(monitor=monitor))
         request = detector_pb2.ListFindingsRequest(monitor=monitor, since=stamp(parse_time(since)), shadow=True)
-        unheard = (one for one in self._findings(request) if one.time > since)
+        unheard = (one for one in stored_findings(self.connection, request) if one.time > since)
         return compare(monitor, rollout.companion, since, heard, unheard, verdict)
-
-    def _findings(self, request: detector_pb2.ListFindingsRequest) -> Iterator[Finding]:
-        for page in self.connection.pages("detector", self.connection.detector.ListFindings, request):
-            yield from map(Finding.decode, page.findings)
 
     def _roll_out(
         self,
@@ -162,13 +152,13 @@ class VersionCalls:
         return self.rollout(monitor)
 
     def _info(self, monitor: str, number: int) -> pb.VersionInfo:
-        link, after = self.connection, number - 1 if isinstance(number, int) and 0 < number < 1 << 31 else 0
+        link, after = self.connection, number - 1 if 0 < number < 1 << 31 else 0
         request = pb.ListVersionsRequest(monitor=monitor, page_size=1, page_token=str(after))
         for info in link.call("modeler", link.modeler.ListVersions, request).versions:
             if info.version == number:
                 return info
         known = ", ".join(str(one.version) for one in self.versions(monitor)[-25:])
-        raise NotFound(f"{monitor} has no version {number!r}. It has {known or 'none yet'}.")
+        raise NotFound(f"{monitor} has no version {number}. It has {known or 'none yet'}.")
 
     def _await_live(self, monitor: str, number: int, seconds: float) -> Version:
         self._wait_while(lambda: self.version(monitor, number).state == "pending", seconds)

@@ -1,12 +1,13 @@
 """Which of a user's columns holds what."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
 from askew.data.cells import is_numeric, to_text, to_times
+from askew.data.dates import AmbiguousDates
 from askew.data.frames import column_named, find_column
 from askew.data.samples import RESERVED_LABELS
 from askew.data.text import without_missing
@@ -33,10 +34,6 @@ class Choices:
     date_order: str | None = None
     time_unit: str | None = None
     repeated_hour: str | None = None
-
-    @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> Self:
-        return cls(**{one.name: arguments[one.name] for one in fields(cls) if arguments.get(one.name) is not None})
 
 
 @dataclass(frozen=True)
@@ -100,7 +97,7 @@ def _holds_times(column: pl.Series) -> bool:
     try:
         to_times(sample)
     except InvalidInput as error:
-        return "--date-order" in str(error)
+        return isinstance(error, AmbiguousDates)
     return True
 
 
@@ -158,6 +155,7 @@ def check_labels(table: pl.DataFrame, roles: Roles, choices: Choices) -> None:
     named = {find_column(table, [name]) for name in choices.id}
     numeric = [name for name in roles.others if name not in named and is_numeric(table[name])]
     known = [name for name in (roles.metric, *roles.others) if name and name not in numeric]
+    measurements = []
     for name in numeric:
         values = table[name].n_unique()
         if values <= _FEW_VALUES:
@@ -165,7 +163,15 @@ def check_labels(table: pl.DataFrame, roles: Roles, choices: Choices) -> None:
         series, rows = table.n_unique(known) if known else 1, table.n_unique([*roles.time, *known])
         is_needless = rows > 0.9 * len(table) and table.n_unique([*known, name]) > 2 * series
         if is_needless or (values > len(table) / 2 and table.n_unique(roles.time) > len(table) / 20):
-            raise InvalidInput(
-                f"{name!r} looks like a measurement. Add --value {name} or --ignore {name}; "
-                f"or --id {name}, if it names the series."
-            )
+            measurements.append(name)
+    if len(measurements) > 1:
+        ignoring = " ".join(f"--ignore {shlex.quote(name)}" for name in measurements)
+        raise InvalidInput(
+            f"{len(measurements)} columns look like measurements. To leave them out, add {ignoring}. "
+            "Or give each with --value, or with --id if it names the series."
+        )
+    for name in map(shlex.quote, measurements):
+        raise InvalidInput(
+            f"The column {name} looks like a measurement. Add --value {name} or --ignore {name}; "
+            f"or --id {name}, if it names the series."
+        )

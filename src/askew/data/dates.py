@@ -22,6 +22,10 @@ _WRITTEN = r"""(?x-u)^
     )?$"""
 
 
+class AmbiguousDates(InvalidInput):
+    """The cells are dates, but none shows the order of day, month and year."""
+
+
 class DateReader:
     """Reads one column, whole or in pieces. Any cell may show whether the day or the month comes first."""
 
@@ -103,7 +107,7 @@ class DateReader:
             doubt = self._short_year if len(self._lasts) >= len(self._firsts) else None
             problem = "may have the day or the year first. Write years in full, or pass --date-order dmy."
         if doubt and last:
-            raise doubt.refuse(problem)
+            raise AmbiguousDates(*doubt.refuse(problem).args)
         return None if doubt else "dmy"
 
 

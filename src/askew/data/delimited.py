@@ -14,7 +14,7 @@ from askew.data.formulas import unguard
 from askew.data.header import HEAD_ROWS, Row, find_header, named
 from askew.data.lines import Lines, count_of
 from askew.data.numbers import DECIMAL_FIX
-from askew.data.text import without_missing
+from askew.data.text import no_text, without_empty, without_missing
 from askew.errors import InvalidInput
 
 # In order of preference: a file with semicolons may well have a comma on every line too.
@@ -80,9 +80,7 @@ def _longest_split_run(head: list[str], separator: str) -> tuple[int, bool]:
 
 
 def _trimmed(column: pl.Series) -> pl.Series:
-    column = column.str.strip_chars()
-    is_empty = column == ""
-    return column.set(is_empty.fill_null(False), None) if is_empty.any() else column
+    return without_empty(column.str.strip_chars())
 
 
 class _Splitter:
@@ -125,7 +123,7 @@ class _Splitter:
         columns = cells.get_columns()
         if any(column.count() for column in columns[self._width :]):
             return None
-        columns += [pl.repeat(None, len(cells), dtype=pl.String, eager=True)] * (self._width - cells.width)
+        columns += [no_text(len(cells))] * (self._width - cells.width)
         return pl.DataFrame({str(at): column for at, column in enumerate(columns[: self._width])})
 
     def _has_sound_quotes(self, data: bytes) -> bool:

@@ -16,6 +16,7 @@ from askew.data.cells import to_text
 from askew.data.fields import check_field_name
 from askew.data.stacking import fits_doubles, joined
 from askew.data.tables import time_column
+from askew.data.text import without_empty
 from askew.data.wire import fill
 from askew.errors import InvalidInput
 from askew.v1 import events_pb2
@@ -105,13 +106,8 @@ def decode_field(field: events_pb2.Field) -> pl.Series:
         texts = pl.Series(field.name, [packed[:-1]], pl.String).to_frame().select(_SPLIT).to_series()
     else:
         texts = pl.Series(field.name, packed.split("\0")[:-1] or field.texts[:], pl.String)
-    texts = _without_empty(texts)
+    texts = without_empty(texts)
     return texts[np.asarray(field.codes).view(np.uint32)] if field.codes else texts
-
-
-def _without_empty(texts: pl.Series) -> pl.Series:
-    empty = texts == ""
-    return texts.set(empty.fill_null(False), None) if empty.any() else texts
 
 
 def _flattened(column: pl.Series) -> Iterator[pl.Series]:
@@ -130,4 +126,4 @@ def _flattened(column: pl.Series) -> Iterator[pl.Series]:
     elif column.dtype.is_integer() and column.cast(pl.Int64, strict=False).null_count() == column.null_count():
         yield column.cast(pl.Int64)
     else:
-        yield _without_empty(to_text(column, "numbers or text"))
+        yield without_empty(to_text(column, "numbers or text"))

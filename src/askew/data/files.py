@@ -17,6 +17,7 @@ from typing import IO, Any
 import polars as pl
 
 from askew.data.delimited import delimited_pieces
+from askew.data.fields import is_pattern
 from askew.data.frames import unnested
 from askew.data.json_lines import parse_json_lines
 from askew.data.lines import line_blocks
@@ -73,7 +74,7 @@ class TableSource:
         """Give at least one, with no nested column. A piece may lack a column that it has no cells of."""
         for piece in self._pieces():
             for name in piece.columns:
-                if name == "*" or (name.startswith("^") and name.endswith("$")):  # Polars would select by it.
+                if is_pattern(name):
                     raise InvalidInput(f"{self.name} has a column named {name!r}, which reads as a pattern. Rename it.")
             yield unnested(piece)
 

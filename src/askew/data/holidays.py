@@ -1,10 +1,10 @@
 """Holiday calendars: countries, their regions, and single dates."""
 
-import re
 import warnings
 import zlib
 from collections.abc import Sequence
 from datetime import date
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -56,8 +56,8 @@ def _calendar(entry: str, years: tuple[int, ...]) -> "HolidayBase":
     codes = {code: names[1] for names in COUNTRIES.values() for code in names[1:]}
     if country.upper() not in codes:
         codes |= {names[0].upper(): names[1] for names in COUNTRIES.values()}
-        close = re.fullmatch(r"Did you mean '(.*)'\?", suggest(entry.upper().replace(" ", ""), codes))
-        hint = f"Did you mean {codes[close[1]]!r}? " if close else ""
+        close = get_close_matches(entry[:100].upper().replace(" ", ""), codes)
+        hint = f"Did you mean {codes[close[0]]!r}? " if close else ""
         raise InvalidInput(f"There is no holiday calendar {entry!r}. {hint}{_EXAMPLES}")
     code = codes[country.upper()]
     # A calendar warns of years that it covers only in part, which the user can do nothing about.

@@ -17,7 +17,7 @@ from askew.data.frames import find_column
 from askew.data.local_times import Clock
 from askew.data.numbers import NumberReader
 from askew.data.spool import decided
-from askew.data.text import without_missing
+from askew.data.text import no_text, without_missing
 from askew.data.timestamps import Readings, TimeReader
 from askew.errors import InvalidInput
 
@@ -204,5 +204,4 @@ def _first_cells(column: pl.Series) -> pl.Series:
 
 
 def _padded(piece: pl.DataFrame, names: list[str]) -> pl.DataFrame:
-    absent = pl.repeat(None, len(piece), dtype=pl.String, eager=True)
-    return pl.DataFrame([piece[name] if name in piece else absent.alias(name) for name in names])
+    return pl.DataFrame([piece[name] if name in piece else no_text(len(piece), name) for name in names])

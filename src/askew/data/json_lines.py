@@ -1,12 +1,12 @@
 """JSON Lines, whose fields may come and go and differ in type."""
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 
 import polars as pl
 
 from askew.data.lines import Lines
+from askew.data.nested import flattened, text_of
 from askew.errors import InvalidInput
 
 
@@ -32,23 +32,18 @@ def _is_altered(column: pl.Series) -> bool:
 
 
 def _json_row(line: str, number: int, name: str) -> dict[str, str]:
-    with suppress(ValueError, RecursionError):
+    try:
         # int() refuses NaN and Infinity, which Python writes but JSON does not have.
-        if isinstance(row := json.loads(line, parse_constant=int), dict):
-            # Encoding refuses half of a surrogate pair.
-            json.dumps(row, ensure_ascii=False).encode()
-            return dict(_leaves(row))
+        row = json.loads(line, parse_constant=int)
+        # Encoding refuses half of a surrogate pair.
+        json.dumps(row, ensure_ascii=False).encode()
+        if isinstance(row, dict):
+            return {field: text_of(value) for field, value in flattened(row).items()}
+    except InvalidInput as error:
+        raise InvalidInput(f"Line {number} of {name}: {error}") from None
+    except (ValueError, RecursionError):
+        pass
     raise InvalidInput(
         f"Line {number} of {name} is not a JSON object: {line.strip()[:60]!r}. "
         "Write one object a line, with null for a missing value."
     )
-
-
-def _leaves(row: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in row.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{name}_")
-        elif isinstance(value, str):
-            yield prefix + name, value
-        elif value is not None:
-            yield prefix + name, json.dumps(value, ensure_ascii=False, separators=(",", ":")).removesuffix(".0")

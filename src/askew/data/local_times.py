@@ -84,9 +84,9 @@ class Clock:
         clock = pl.Series(np.ascontiguousarray(readings)).cast(pl.Datetime("ns"))
         try:
             return clock.dt.replace_time_zone(self._timezone, ambiguous=ambiguous, non_existent="null").to_physical()
-        except pl.exceptions.ComputeError:  # The system knows aliases, such as localtime, that polars does not.
+        except pl.exceptions.ComputeError:  # The system's list of zones may be newer than that of polars.
             raise InvalidInput(
-                f"Cannot use the time zone {self._timezone!r}. Use an IANA name, such as Europe/Berlin."
+                f"The time zone {self._timezone!r} is too new for polars. Name another that has the same clock."
             ) from None
 
     def _follow(self, new: Array, last: bool) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from askew.data.fields import LONGEST_NAME
+from askew.errors import InvalidInput
 
 
 def leaves(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -21,6 +22,16 @@ def leaves(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]
             yield from leaves(value, f"{name}_")
         elif value is not None:
             yield name, text_of(value) if isinstance(value, list) else value
+
+
+def flattened(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the leaves by name, and refuse two that would share one."""
+    flat: dict[str, Any] = {}
+    for name, value in leaves(row):
+        if name in flat:
+            raise InvalidInput(f"There are two fields named {name!r}. Rename one.")
+        flat[name] = value
+    return flat
 
 
 def text_of(value: Any) -> str:

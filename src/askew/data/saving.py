@@ -1,56 +1,32 @@
 """Writing tables to users' files."""
 
-import os
-import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import polars as pl
 
 from askew.data.formulas import guard_text
-from askew.errors import AskewError, InvalidInput
+from askew.data.replacing import check_place, replacing
+from askew.errors import InvalidInput
 
 
 def check_writable(path: Path) -> None:
     """Raise now what `write_table` would raise after the work is done."""
     if path.suffix.lower() not in _WRITERS:
         raise InvalidInput(f"Cannot tell what format to write {path} in. End its name in .csv, .parquet or .jsonl.")
-    try:
-        if not path.parent.is_dir():
-            raise InvalidInput(f"There is no folder {path.parent} to write {path.name} in. Create it first.")
-        if path.is_dir():
-            raise InvalidInput(f"{path} is a folder. Name a file to write.")
-    except OSError as error:
-        raise _cannot_write(path, error) from None
-    if not os.access(path.parent, os.W_OK):
-        raise InvalidInput(f"You may not write in the folder {path.parent}. Choose another.")
+    check_place(path)
 
 
 def write_table(frames: Iterable[pl.DataFrame], path: Path) -> int:
     """Write frames of one schema, one at a time, and return the row count. A failure leaves `path` as it was."""
     check_writable(path)
-    target = path.resolve()
-    try:
-        with TemporaryDirectory(prefix=".askew-", dir=target.parent) as folder:
-            draft = Path(folder, "draft")
-            rows = _WRITERS[path.suffix.lower()](frames, draft)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-    except AskewError:  # The source of the frames may raise Unavailable, which is an OSError too.
-        raise
-    except OSError as error:
-        raise _cannot_write(path, error) from None
-    except pl.exceptions.ComputeError as error:
-        if "os error" not in str(error):  # The Parquet writer reports a full disk this way.
-            raise
-        raise _cannot_write(path, OSError(str(error).rpartition(": ")[2])) from None
-    return rows
-
-
-def _cannot_write(path: Path, error: OSError) -> InvalidInput:
-    return InvalidInput(f"Cannot write {path}: {error.strerror or error}. Check the disk and the folder's permissions.")
+    with replacing(path) as draft:
+        try:
+            return _WRITERS[path.suffix.lower()](frames, draft)
+        except pl.exceptions.ComputeError as error:
+            if "os error" not in str(error):  # The Parquet writer reports a full disk this way.
+                raise
+            raise OSError(str(error).rpartition(": ")[2]) from None
 
 
 def _write_csv(frames: Iterable[pl.DataFrame], path: Path) -> int:

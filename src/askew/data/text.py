@@ -1,4 +1,4 @@
-"""What the readers of times and numbers share: cells as text, and errors that point at one."""
+"""Cells as text, and errors that point at one."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -26,6 +26,16 @@ def without_missing(text: pl.Series) -> pl.Series:
     """Trim the cells, and turn the usual marks for a missing value into null."""
     text = text.str.strip_chars()
     return text.set(text.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
+
+
+def without_empty(texts: pl.Series) -> pl.Series:
+    empty = texts == ""
+    return texts.set(empty.fill_null(False), None) if empty.any() else texts
+
+
+def no_text(length: int, name: str = "") -> pl.Series:
+    """Stand in for a column that is absent."""
+    return pl.Series(name, [None], pl.String).new_from_index(0, length)
 
 
 class Cell(NamedTuple):
@@ -56,8 +66,3 @@ class Cells(NamedTuple):
     def forbid(self, marked: pl.Series, problem: str) -> None:
         if cell := self.first(marked):
             raise cell.refuse(problem)
-
-
-def refuse(column: pl.Series, marked: pl.Series, problem: str) -> InvalidInput:
-    """Return the error for the first marked cell."""
-    return (Cells.of(column).first(marked) or Cell(column.name, 0, "")).refuse(problem)

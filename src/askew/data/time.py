@@ -4,12 +4,13 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
+from difflib import get_close_matches
 from zoneinfo import ZoneInfo, available_timezones
 
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from askew.errors import InvalidInput, suggest
+from askew.errors import InvalidInput
 
 MILLISECOND = 1_000_000
 SECOND = 1000 * MILLISECOND
@@ -68,6 +69,10 @@ def format_duration(duration: int) -> str:
     return f"{duration // MILLISECOND}ms" if duration else "0s"
 
 
+def nanoseconds(duration: timedelta) -> int:
+    return duration // timedelta(microseconds=1) * 1000
+
+
 def zone_named(name: str) -> tzinfo:
     """Return the IANA time zone of that name; an empty name is UTC."""
     if name in ("", "UTC"):
@@ -75,8 +80,8 @@ def zone_named(name: str) -> tzinfo:
     if not _NO_ZONE.match(name):
         with suppress(KeyError, ValueError, OSError):
             return ZoneInfo(name)
-    hint = suggest(name, sorted(one for one in available_timezones() if not _NO_ZONE.match(one)))
-    hint = hint if hint.endswith("?") else "Use an IANA name, such as Europe/Berlin."
+    close = get_close_matches(name[:_LONGEST_TEXT], [one for one in available_timezones() if not _NO_ZONE.match(one)])
+    hint = f"Did you mean {close[0]!r}?" if close else "Use an IANA name, such as Europe/Berlin."
     raise InvalidInput(f"There is no time zone {name!r}. {hint}")
 
 
@@ -96,7 +101,7 @@ def parse_time(when: str | date, timezone: str = "UTC") -> int:
         raise InvalidInput(f"{when!r} is not a time. Pass a datetime, a date or ISO 8601 text.")
     if not isinstance(when, datetime):
         when = datetime(when.year, when.month, when.day, tzinfo=zone)
-    time = ((when if when.tzinfo else when.replace(tzinfo=zone)) - _EPOCH) // timedelta(microseconds=1) * 1000
+    time = nanoseconds((when if when.tzinfo else when.replace(tzinfo=zone)) - _EPOCH)
     if not EARLIEST <= time < LATEST:
         raise InvalidInput(f"{when.isoformat()} is outside the years 1900 to 2149.")
     return time

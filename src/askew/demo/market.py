@@ -36,9 +36,9 @@ class Market:
         return float((rows.filter(host=host) if host else rows)["value"].to_numpy().mean())
 
 
-def make_market(now: int, seed: int = 7, seconds_after: int = 0) -> Market:
+def make_market(now: int, seconds_after: int = 0) -> Market:
     """Make a sample a second for each series. The story ends just before `now`, and trading may go on."""
-    random, seconds = np.random.default_rng(seed), np.arange(RECOVERY.stop + seconds_after)
+    random, seconds = np.random.default_rng(7), np.arange(RECOVERY.stop + seconds_after)
     start = (now // (10 * SECOND) * 10 - RECOVERY.stop) * SECOND
     mood = np.interp(seconds, seconds[::40], random.uniform(40, 200, len(seconds[::40])))
     mood[SURGE] = 450

@@ -11,6 +11,7 @@ import polars as pl
 
 from askew.data.arrays import Flags, Floats
 from askew.data.cells import to_text
+from askew.data.text import no_text
 from askew.data.time import EARLIEST, LATEST, SECOND
 from askew.expr import numbers, texts
 from askew.expr.signatures import CALENDAR, FUNCTIONS, as_kind
@@ -96,7 +97,7 @@ class Rows:
         if (name, Kind.ANY) not in self._read:
             column = self.frame.get_column(name, default=None)
             if column is None:
-                column = pl.Series([None], dtype=pl.String).new_from_index(0, len(self.frame))
+                column = no_text(len(self.frame))
             has_nan = column.dtype.is_float() and np.isnan(column.to_numpy()).sum() > column.null_count()
             self._read[name, Kind.ANY] = column.fill_nan(None) if has_nan else column
         return cast(pl.Series, self._read[name, Kind.ANY])

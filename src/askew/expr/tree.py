@@ -32,12 +32,8 @@ class Node:
             yield from arg.walk()
 
     @property
-    def paths(self) -> list[tuple[str, ...]]:
-        return list(dict.fromkeys(node.path for node in self.walk() if node.path))
-
-    @property
     def fields(self) -> list[str]:
-        return [".".join(path) for path in self.paths]
+        return list(dict.fromkeys(".".join(node.path) for node in self.walk() if node.path))
 
 
 Resolver = Callable[[tuple[str, ...]], Node]

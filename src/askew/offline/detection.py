@@ -1,7 +1,7 @@
 """`askew detect` and `askew.detect`: a table in, a table of judged windows out."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from askew.data.samples import MetricSamples, Samples
 from askew.data.tables import beside, score_table
 from askew.data.time import EARLIEST, parse_time
 from askew.engine import Scores
-from askew.errors import InvalidInput, suggest
+from askew.errors import InvalidInput
 from askew.offline.layout import Layout, lay_out, windows_by_series
 from askew.offline.monitor_run import MonitorRun, add_leads
 from askew.offline.options import Options
@@ -43,13 +43,7 @@ def detect(frame: Any, **options: Any) -> Any:
 
     The options are those of `askew detect`, with underscores. A repeatable one takes a value or a list.
     """
-    known = [option.name for option in fields(Options)]
-    for name, given in options.items():
-        if name not in known:
-            raise InvalidInput(f"detect has no option {name!r}. {suggest(name, known)}")
-        if name in ("value", "id", "driver", "holidays") and isinstance(given, str):
-            options[name] = [given]
-    return like(frame, run_detection(to_polars(frame), Options(**options)).table)
+    return like(frame, run_detection(to_polars(frame), Options.of("detect", options)).table)
 
 
 def run_detection(table: pl.DataFrame, options: Options, progress: Callable[[float], None] | None = None) -> Detection:

@@ -12,7 +12,7 @@ from askew.data.arrays import Floats, Ints
 from askew.data.frames import like, to_polars
 from askew.data.tables import BAND, beside, forecast_table
 from askew.data.time import MONTH, parse_duration
-from askew.errors import InvalidInput, suggest
+from askew.errors import InvalidInput
 from askew.offline.detection import end_of_data, samples_of
 from askew.offline.layout import Layout, lay_out, windows_by_series
 from askew.offline.options import Options
@@ -23,23 +23,7 @@ from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Batch, Grid
 from askew.windows.groups import key_of
 
-_OPTIONS = (
-    "time",
-    "value",
-    "wide",
-    "id",
-    "window",
-    "aggregate",
-    "min_samples",
-    "timezone",
-    "date_order",
-    "time_unit",
-    "repeated_hour",
-    "decimal",
-    "holidays",
-    "probability",
-    "until",
-)
+_NOT_FOR_FORECASTS = ("driver", "model", "direction", "false_alarm_every", "online", "train_until", "fail_on_latest")
 
 
 @dataclass
@@ -57,12 +41,8 @@ def forecast(frame: Any, *, horizon: int | str, **options: Any) -> Any:
 
     `horizon` is a count of windows or a duration. The other options are those of `askew forecast`, with underscores.
     """
-    for name, given in options.items():
-        if name not in _OPTIONS:
-            raise InvalidInput(f"forecast has no option {name!r}. {suggest(name, _OPTIONS)}")
-        if name in ("value", "id", "holidays") and isinstance(given, str):
-            options[name] = [given]
-    return like(frame, run_forecast(to_polars(frame), Options(**options), horizon).table)
+    chosen = Options.of("forecast", options, without=_NOT_FOR_FORECASTS)
+    return like(frame, run_forecast(to_polars(frame), chosen, horizon).table)
 
 
 def run_forecast(table: pl.DataFrame, options: Options, horizon: int | str) -> Forecasts:

@@ -82,7 +82,7 @@ class MonitorRun:
     def status(self) -> MonitorStatus:
         return self._engine.monitor_statuses()[0]
 
-    def train(self, start: int, until: int, *, hindsight: bool = False) -> bool:
+    def train(self, start: int, until: int, *, hindsight: bool = False) -> None:
         """Put in force a version of the windows in [start, until), if any group has enough of them."""
         first, end = np.searchsorted(self._rows.windows, [self._grid.window_at(start), self._grid.window_at(until)])
         monitor = self._engine.monitor(self._spec.name)
@@ -94,7 +94,6 @@ class MonitorRun:
         if version.group_count:
             self._versions += 1
             self._engine.deploy(Judge(Deployment(spec=self._spec, version=self._versions), version))
-        return version.group_count > 0
 
     def play_online(self) -> Iterator[float]:
         """Train whenever a running monitor would have, and report the share of the windows played so far."""

@@ -1,13 +1,13 @@
 """The options of `askew detect`, and the monitor that they describe."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import date
 from typing import Any, Self
 
 from askew.data.enums import words
 from askew.data.time import NEVER, parse_duration
-from askew.errors import InvalidInput
+from askew.errors import InvalidInput, suggest
 from askew.specs import SpecError, complete_monitor
 from askew.specs.load import assign
 from askew.specs.monitors import MULTIVARIATE
@@ -15,6 +15,7 @@ from askew.specs.problems import inside
 from askew.training.history import at_rest
 from askew.v1.spec_pb2 import DriverSpec, ModelKind, MonitorSpec
 
+_REPEATABLE = ("value", "id", "driver", "holidays")
 _NOT_TEXT = ("wide", "min_samples", "probability", "online", "fail_on_latest", "train_until", "until")
 
 
@@ -47,9 +48,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, given in vars(self).items():
-            texts = (
-                given if name in ("value", "id", "driver", "holidays") and isinstance(given, list | tuple) else [given]
-            )
+            texts = given if name in _REPEATABLE and isinstance(given, list | tuple) else [given]
             textual = name not in _NOT_TEXT
             if (
                 textual
@@ -67,9 +66,14 @@ class Options:
             raise InvalidInput(f"--probability is {self.probability}. It must be at least 0.5 and below 1.")
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """Pick the options out of a command's arguments."""
-        return cls(**{one.name: arguments[one.name] for one in fields(cls) if arguments.get(one.name) is not None})
+    def of(cls, function: str, given: Mapping[str, Any], without: Collection[str] = ()) -> Self:
+        """Check a function's keyword arguments. A repeatable one may be a single text."""
+        known = [option.name for option in fields(cls) if option.name not in without]
+        for name in given:
+            if name not in known:
+                raise InvalidInput(f"{function} has no option {name!r}. {suggest(name, known)}")
+        lists = {name: [given[name]] for name in _REPEATABLE if isinstance(given.get(name), str)}
+        return cls(**{**given, **lists})
 
     def aggregates_by(self, name: str) -> bool:
         return (self.aggregate or "").lower() == name

@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from askew.client.source_results import Field, Metric, Stream
 from askew.data.selector import selector_for
-from askew.data.time import DAY, SECOND, parse_duration
+from askew.data.time import DAY, SECOND, nanoseconds, parse_duration
 from askew.specs.inputs import BUCKET_LABELS
 
 _WINDOWS = ("10s", "1m", "5m", "10m", "15m", "30m", "1h", "6h", "1d", "1w", "1mo")
@@ -93,7 +93,7 @@ def _is_telling(metric: Metric, metrics: Mapping[str, Metric]) -> bool:
 
 def _of_metric(metric: Metric, metrics: Mapping[str, Metric]) -> Draft:
     family, labels = _family(metric, metrics), metric.labels or []
-    reading, shortest = {"metric": selector_for(metric.name)}, _nanoseconds(metric.interval or timedelta(minutes=1))
+    reading, shortest = {"metric": selector_for(metric.name)}, nanoseconds(metric.interval or timedelta(minutes=1))
     # Under a minute, a window needs several samples, or jitter leaves some empty.
     shortest *= 5 if shortest < 12 * SECOND else 1
     if metric.type == "histogram":
@@ -167,7 +167,3 @@ def _keys(by: list[str], shortest: int) -> dict[str, str | list[str]]:
     # A month may be a tenth shorter than the mean one.
     window = next((one for one in _WINDOWS if parse_duration(one) >= 0.9 * shortest), _WINDOWS[-1])
     return {"by": by, "window": window} if by else {"window": window}
-
-
-def _nanoseconds(duration: timedelta) -> int:
-    return round(duration.total_seconds() * SECOND)

@@ -9,7 +9,7 @@ import numpy as np
 from askew.client.connection import Connection
 from askew.client.source_results import Metric
 from askew.data.arrays import Floats
-from askew.data.time import SECOND, format_duration, parse_time
+from askew.data.time import format_duration, nanoseconds, parse_time
 from askew.sources.coupling import FEWEST_WINDOWS, Link, cycle_for, links_of, surprises
 from askew.sources.drafts import Draft, Role
 from askew.sources.totals import Total, Totals
@@ -54,7 +54,7 @@ def _age(draft: Draft) -> int:
 def _fills(draft: Draft, totals: Totals, window: int) -> bool:
     source = draft.source
     seen = min(parse_time(source.newest), totals.end) - max(parse_time(source.oldest), totals.start)
-    interval = source.interval.total_seconds() * SECOND if isinstance(source, Metric) and source.interval else 0
+    interval = nanoseconds(source.interval) if isinstance(source, Metric) and source.interval else 0
     return seen >= FEWEST_WINDOWS * window and 0.9 * interval <= window
 
 

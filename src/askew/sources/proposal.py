@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from askew.client import Client
 from askew.client.source_results import Metric
-from askew.data.selector import SeriesSelector
-from askew.data.time import DAY, SECOND, format_duration
+from askew.data.selector import NAME_LABEL, SeriesSelector
+from askew.data.time import DAY, format_duration, nanoseconds
 from askew.data.words import counted
 from askew.errors import NotReady
 from askew.sources.drafts import Draft, drafts_of
 from askew.sources.drivers import add_drivers
+from askew.specs.inputs import BUCKET_LABELS
 
 _HEAD = """\
 # Proposed by `askew init` from the data that had arrived. Remove what you would not want to be woken for, then see
@@ -20,12 +21,10 @@ _HEAD = """\
 # Add `timezone` to a monitor whose days follow a local clock.
 """
 _TAIL = """\
-# Nobody is told until a route leads to a receiver:
+# Nobody is told until there is a receiver. Without `routes`, it gets every critical incident:
 # receivers:
 #   - name: chat
 #     slack: {webhook_url: "${SLACK_WEBHOOK_URL}"}
-# routes:
-#   - to: [chat]
 """
 _FAMILIES_NAMED = 8
 
@@ -58,7 +57,7 @@ def propose(client: Client, selector: str, most: int) -> Proposal:
     chosen = taken[:most]
     for draft in chosen if selection.tests_labels else ():
         narrowed = SeriesSelector.parse(draft.reading["metric"])
-        draft.reading["metric"] = str(narrowed.having(one for one in selection.matchers if one.label != "metric"))
+        draft.reading["metric"] = str(narrowed.having(one for one in selection.matchers if one.label != NAME_LABEL))
     add_drivers(client.connection, chosen, everything)
     monitors = ("\n".join(_monitor(draft, name)) + "\n" for draft, name in zip(chosen, _names(chosen), strict=True))
     parts = [_HEAD, "monitors:\n" + "\n".join(monitors), "".join(_omissions(taken[most:], offered - len(taken))), _TAIL]
@@ -95,8 +94,10 @@ def _about(draft: Draft) -> str:
     source = draft.source
     if not isinstance(source, Metric):
         return f"A stream of {counted(source.events, 'event')}."
-    pace = f", every {format_duration(round(source.interval.total_seconds() * SECOND))}" if source.interval else ""
-    unused = [one.name for one in source.labels or () if one.distinct > 1 and one.name not in (*draft.by, "le", "gt")]
+    pace = f", every {format_duration(nanoseconds(source.interval))}" if source.interval else ""
+    unused = [
+        one.name for one in source.labels or () if one.distinct > 1 and one.name not in (*draft.by, *BUCKET_LABELS)
+    ]
     return f"A {source.type} with {source.series:,} series{pace}.{f' Combined over {_some(unused)}.' * bool(unused)}"
 
 

@@ -13,7 +13,7 @@ from askew.data.arrays import Floats
 from askew.data.catalog import Catalog
 from askew.data.events import Events
 from askew.data.samples import Labels, MetricSamples, Samples
-from askew.data.time import SECOND, parse_time, stamp
+from askew.data.time import SECOND, nanoseconds, parse_time, stamp
 from askew.data.wire import fill
 from askew.sources.drafts import Draft
 from askew.specs import complete_monitor
@@ -62,7 +62,7 @@ class Totals:
 
     def _rows_in_a_series(self, draft: Draft) -> float:
         assert isinstance(draft.source, Metric)
-        interval = draft.source.interval.total_seconds() * SECOND if draft.source.interval else self._window
+        interval = nanoseconds(draft.source.interval) if draft.source.interval else self._window
         return (self.end - self.start) / max(interval, 1)
 
     def _series(self, draft: Draft, most: int) -> dict[int, Labels]:
