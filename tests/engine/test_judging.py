@@ -142,3 +142,12 @@ def test_accepting_a_level_resolves_its_incident_and_a_later_shift_alerts():
         minutes("cpu host=a", [*past, *shifted], 0), 60 * (PAST + 20), [said(pb.FEEDBACK_KIND_ACCEPT, PAST, PAST + 20)]
     )
     assert play(watching, [135] * 10 + [170], PAST + 20) == [(1, "opened"), (21, "resolved"), (31, "opened")]
+
+
+def test_of_an_accepted_incident_with_several_levels_the_latest_becomes_normal():
+    past, shifted = 100 + np.random.default_rng(0).normal(size=PAST), [80] * 7 + [245] * 12 + [80] * 4
+    watching, end = taught(past, new_normal_after="never"), PAST + len(shifted)
+    play(watching, shifted)
+    watching.train(minutes("cpu host=a", [*past, *shifted], 0), 60 * end, [said(pb.FEEDBACK_KIND_ACCEPT, PAST, end)])
+    assert play(watching, [80] * 10 + [245], end) == [(1, "opened"), (24, "resolved"), (34, "opened")]
+    assert watching.scores["a", 60 * end]["expected"] == pytest.approx(80, abs=1)

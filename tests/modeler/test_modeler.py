@@ -20,7 +20,7 @@ def test_a_new_monitor_says_what_it_lacks_and_then_trains_by_itself(stack):
     stack.client.write_samples(story.rows(360, 1100), backfill=True)
     eventually(lambda: stack.monitor().live_version == 1)
     (version,) = stack.client.versions("cpu")
-    assert version.summary == "2 regression on openCount 10s earlier (better than seasonal on held-out time)"
+    assert version.summary == "regression on openCount 10s earlier (better than seasonal on held-out time)"
     assert version.trained_until == story.time(1100)
     assert stack.monitor().note == ""
 

@@ -228,3 +228,12 @@ def test_detect_judges_columns_together_and_names_the_contributors():
     assert alerts.select("index", "contributors").rows() == [(1000, "cpu")]
     with pytest.raises(InvalidInput, match="Name each with --value"):
         askew.detect(frame, value="cpu", model="pca")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_hindsight_keeps_to_the_budget_for_false_alarms(kind):
+    hours = np.arange(40 * 700)
+    frame = pl.DataFrame(tied(len(hours)), schema=NAMES)
+    frame = frame.with_columns(timestamp=MONDAY // 10**9 + 3600 * (hours % 700), host=(hours // 700).astype(str))
+    # By default, one in a thousand hourly windows.
+    assert askew.detect(frame, id="host", value=NAMES, model=kind)["alert"].sum() <= len(hours) / 1000

@@ -90,7 +90,7 @@ def test_medians_agree_with_leaving_each_repeat_out():
 @pytest.mark.parametrize(("window", "count"), [("1d", 91), ("1d", 1100), ("1h", 2184), ("1m", 5000), ("1mo", 60)])
 def test_noise_is_nearly_always_flat(window, count):
     axis = Axis(window, "2022-01-01", count, 0)
-    assert axis.fit(axis.noise(100)).descriptions.count("flat") >= 90
+    assert axis.fit(axis.noise(100)).descriptions.count("a flat level") >= 90
 
 
 @pytest.mark.parametrize(("window", "per_day"), [("1m", 1440), ("5m", 288), ("10s", 8640)])
@@ -105,7 +105,7 @@ def test_square_waves_and_spikes_without_noise_are_exact(window, per_day):
 def test_bursts_at_random_times_are_no_season():
     axis = Axis("5m", "2025-06-02", 8 * 288, 0)
     bursts = np.repeat(np.random.default_rng(4).random((20, 8 * 48)) < 0.08, 6, axis=1)
-    assert axis.fit(60 * bursts + axis.noise(20)).descriptions.count("flat") >= 18
+    assert axis.fit(60 * bursts + axis.noise(20)).descriptions.count("a flat level") >= 18
 
 
 def test_a_narrow_daily_spike_is_learned_through_noise():

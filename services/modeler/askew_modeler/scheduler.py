@@ -113,7 +113,7 @@ class Scheduler:
         own = [one for one in (current, other) if one is not None and one.spec == spec]
         latest = max(own, key=lambda one: one.trained_until.ToNanoseconds(), default=None)
         try:
-            lack, due = self._history_note(spec, latest, describe)
+            lack, due = self._history_note(spec, latest, describe, is_first=chosen is None)
         except (NotFound, Unavailable) as error:
             lack, due = str(error), False
         if chosen is not None and current is None and standing.rollout.overrides_file:
@@ -122,7 +122,9 @@ class Scheduler:
             lack = f"Its spec has changed, and version {chosen.version} runs until the new one is trained. {lack}"
         return lack, due
 
-    def _history_note(self, spec: MonitorSpec, current: VersionInfo | None, describe: Describe) -> tuple[str, bool]:
+    def _history_note(
+        self, spec: MonitorSpec, current: VersionInfo | None, describe: Describe, *, is_first: bool
+    ) -> tuple[str, bool]:
         stored = {source: describe(source) for source in needed_sources(spec)}
         # The clock may have been set back.
         ages = (abs(self._clock() - one.backfill_time.ToNanoseconds()) for one in stored.values())
@@ -139,6 +141,8 @@ class Scheduler:
                     format_duration(spec.min_history.ToNanoseconds()),
                 )
                 advice = "Wait, or load the past with `askew import` or `askew backfill`."
+                if is_first and not spec.metrics:
+                    advice += " Until then the online baseline judges it, and raises only warnings."
                 return f"It needs {needs} of {source.name} and has {has}. {advice}", False
         return ("Waiting for a backfill to end.", False) if loading else ("About to train.", True)
 

@@ -9,6 +9,7 @@ from platform import python_version
 import numpy as np
 
 from askew.data.time import stamp
+from askew.data.words import counted
 from askew.v1.model_pb2 import ModelVersion
 from askew.v1.modeler_pb2 import VersionInfo
 from askew.v1.spec_pb2 import MODEL_KIND_REGRESSION
@@ -55,11 +56,14 @@ def _summary(version: ModelVersion, group_total: int) -> str:
     for fit in reversed(version.fits):
         first_choices.update(zip(fit.groups, fit.descriptions, strict=True))
     counts = Counter(first_choices.values())
-    parts = [f"{count:,} {description}" for description, count in counts.most_common(_DESCRIPTIONS_SHOWN)]
+    parts = [
+        description if count == group_total else f"{description} in {counted(count, 'group')}"
+        for description, count in counts.most_common(_DESCRIPTIONS_SHOWN)
+    ]
     if others := sum(count for _, count in counts.most_common()[_DESCRIPTIONS_SHOWN:]):
-        parts.append(f"{others:,} others")
+        parts.append(f"other models in {counted(others, 'group')}")
     if version.spec.model == MODEL_KIND_REGRESSION and len(version.fits) == 1:
         parts.append("the drivers explain nothing so far")
     if group_total > version.group_count:
-        parts.append(f"{group_total - version.group_count:,} with too little history")
+        parts.append(f"too little history in {counted(group_total - version.group_count, 'group')}")
     return "; ".join(parts)

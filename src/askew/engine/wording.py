@@ -59,6 +59,11 @@ def comparison(judgement: Judgement) -> str:
     )
     if judgement.contributors:
         return f"{value} from the usual combinations (normal is up to {upper})."
+    if judgement.expected and (judgement.expected == judgement.lower_bound) != (
+        judgement.expected == judgement.upper_bound
+    ):
+        # The prediction lay beyond the band and was held to its edge, which is not worth naming twice.
+        return f"{value} (normal is {lower} to {upper})."
     return f"{value}, expected {expected} (normal is {lower} to {upper})."
 
 

@@ -11,6 +11,7 @@ from askew.data.arrays import Array, Flags
 from askew.models import robust
 from askew.models.base import Fitted, History
 from askew.training.calibrate import Calibrated, calibrate
+from askew.training.feedback import at_accepted_levels
 from askew.training.growth import growth_of
 from askew.v1 import spec_pb2 as pb
 from askew.v1.spec_pb2 import MonitorSpec
@@ -49,14 +50,11 @@ def choose(history: History, marks: Array, *, hindsight: bool) -> list[Candidate
     def attempt(kind: str) -> Candidate:
         fitted = models.fitter(kind)(history)
         # Of several metrics, what is judged is their distance.
-        judged = replace(history, values=fitted.held_out) if spec.metrics else history
-        calibrated = calibrate(
-            judged,
-            fitted.held_out * (not spec.metrics),
-            marks,
-            driven=kind in ("regression", "external"),
-            hindsight=hindsight,
-        )
+        values, outputs = (fitted.held_out, 0 * fitted.held_out) if spec.metrics else (history.values, fitted.held_out)
+        judged = replace(history, values=at_accepted_levels(values, outputs, marks))
+        # In hindsight a kept point is its own nearest neighbour, so distances jump as they never did on held-out time.
+        driven = kind in ("regression", "external") or (hindsight and kind == "knn")
+        calibrated = calibrate(judged, outputs, marks, driven=driven, hindsight=hindsight)
         return Candidate(
             kind, fitted, calibrated, np.asarray(~np.isnan(calibrated.errors).all(axis=1)), fitted.descriptions
         )

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from askew.data.arrays import Array, Flags
+from askew.data.arrays import Array, Flags, Floats
+from askew.models import robust
 from askew.v1.feedback_pb2 import (
     FEEDBACK_KIND_ACCEPT,
     FEEDBACK_KIND_FALSE,
@@ -16,6 +17,9 @@ from askew.v1.feedback_pb2 import (
 from askew.v1.spec_pb2 import MonitorSpec
 from askew.windows import Grid, Windows
 from askew.windows.groups import Key
+
+_LAST_WINDOWS = 3
+_OTHER_LEVEL_STEPS = 6.0  # times the usual change from one window to the next
 
 
 class Marks:
@@ -58,3 +62,21 @@ def _concerned(spec: MonitorSpec, keys: Sequence[Key], feedback: Feedback) -> Fl
         return np.zeros(len(keys), np.bool_)
     wanted = [(list(spec.by).index(name), value) for name, value in feedback.labels.items()]
     return np.array([all(key[position] == value for position, value in wanted) for key in keys], np.bool_)
+
+
+def at_accepted_levels(values: Floats, outputs: Floats, marks: Array) -> Floats:
+    """Blank an accepted incident's windows that are far from where it ended, since that is the level to accept."""
+    accepted = (marks == FEEDBACK_KIND_ACCEPT) & np.isfinite(values - outputs)
+    if not accepted.any():
+        return values
+    values = values.copy()
+    for group in np.flatnonzero(accepted.any(axis=1)).tolist():
+        residuals, windows = values[group] - outputs[group], np.flatnonzero(accepted[group])
+        spans = np.cumsum(marks[group] != FEEDBACK_KIND_ACCEPT)[windows]
+        for span in np.split(windows, np.flatnonzero(np.diff(spans)) + 1):
+            own = residuals[span]
+            # A new level may be noisier than the old.
+            step = np.fmax(*(robust.median(np.abs(np.diff(some))) for some in (residuals, own)))
+            level = np.quantile(own[-_LAST_WINDOWS:], 0.5, method="nearest")
+            values[group, span[np.abs(own - level) > _OTHER_LEVEL_STEPS * step]] = np.nan
+    return values

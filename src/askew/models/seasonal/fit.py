@@ -110,4 +110,4 @@ def _describe(seasons: list[str], others: list[str]) -> str:
     names = list(dict.fromkeys(seasons))
     if len(names) > 1:
         return ", ".join([*names[:-2], f"{names[-2]} and {names[-1]} seasons", *others])
-    return ", ".join([*(f"{name} season" for name in names), *others]) or "flat"
+    return ", ".join([*(f"{name} season" for name in names), *others]) or "a flat level"
