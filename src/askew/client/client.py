@@ -44,7 +44,7 @@ class Client(AlertCalls, BufferCalls, ConfigCalls, FeedbackCalls, SourceCalls):
         retry_seconds: float = 10,
         timeout: float = CALL_SECONDS,
     ) -> None:
-        self.connection = Connection(address, retry_seconds, timeout, Credentials.of_user(token, tls))
+        self.connection = Connection(address, retry_seconds, Credentials.of_user(token, tls), timeout)
 
     def __enter__(self) -> Self:
         return self

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from askew.client.limits import INTEREST, checked_seconds, seconds_left
 from askew.errors import InvalidInput, Unavailable
 from askew.runtime import telemetry
-from askew.runtime.rpc import Peer
+from askew.runtime.rpc import CALL_SECONDS, Peer
 from askew.runtime.security import Credentials
 from askew.runtime.settings import SERVICES
 from askew.v1.alerter_pb2_grpc import AlerterServiceStub
@@ -29,7 +29,9 @@ _SLACK_SECONDS = 0.005
 
 
 class Connection:
-    def __init__(self, address: str | None, retry_seconds: float, timeout: float, credentials: Credentials) -> None:
+    def __init__(
+        self, address: str | None, retry_seconds: float, credentials: Credentials, timeout: float = CALL_SECONDS
+    ) -> None:
         self._retry_seconds = checked_seconds("`retry_seconds`", retry_seconds)
         self._timeout = checked_seconds("`timeout`", timeout)
         self.is_closed = False
