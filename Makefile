@@ -7,6 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 demo: $(VENV)/.installed
 	$(BIN)/askew demo
+	@echo 'To run askew yourself, first run: . $(BIN)/activate'
 
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
@@ -42,9 +43,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo 'Installing into $(VENV). This takes a minute or two.'
 	$(INSTALL) .
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo 'Installing into $(VENV), with the tools for development. This takes a few minutes.'
 	$(INSTALL) '.[dev]'
 	touch $@ $(VENV)/.installed

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import httpx
 import numpy as np
 import polars as pl
 import psutil
@@ -17,7 +18,7 @@ from askew.data.tables import time_column
 from askew.data.time import SECOND
 from askew.errors import Unavailable
 from askew.runtime.ports import LOOPBACK, free_ports
-from askew.runtime.settings import PORT_COUNT
+from askew.runtime.settings import PORT_COUNT, http_address
 from askew.v1.detector_pb2 import GetDetectorStatusRequest
 from askew.v1.ingest_pb2 import GetIngestStatusRequest, WriteSamplesRequest
 
@@ -26,12 +27,12 @@ WINDOW_SECONDS = 10
 CONFIG = "monitors: [{name: cpu, metric: cpu_usage, by: [host], window: 10s, drivers: [openCount], min_history: 28d}]"
 
 
-def wait_for(holds):
+def wait_for(holds, pause=0.05):
     deadline = time.monotonic() + 600
     while not holds():
         if time.monotonic() > deadline:
             raise TimeoutError("The services did not get there in ten minutes.")
-        time.sleep(0.05)
+        time.sleep(pause)
 
 
 def cpu_seconds(process):
@@ -86,12 +87,16 @@ class Fleet:
     def ingest_status(self):
         return self._link.call("ingest", self._link.ingest.GetIngestStatus, GetIngestStatusRequest())
 
-    def detector_status(self):
-        return self._link.call("detector", self._link.detector.GetDetectorStatus, GetDetectorStatusRequest())
+    def detector_status(self, *, brief=False):
+        return self._link.call("detector", self._link.detector.GetDetectorStatus, GetDetectorStatusRequest(brief=brief))
 
-    def catch_up(self):
+    def catch_up(self, pause=0.05):
         offset = self.ingest_status().last_offset
-        wait_for(lambda: self.detector_status().offset >= offset)
+        wait_for(lambda: self.detector_status(brief=True).offset >= offset, pause)
+
+    def http(self):
+        url = f"http://{http_address(self._link.peers['ingest'].address)}"
+        return httpx.Client(base_url=url, trust_env=False, timeout=300)
 
     def cpu_seconds(self):
         return {

@@ -44,7 +44,7 @@ class Traffic:
         seconds = time.perf_counter() - began
         time.sleep(settle)
         middle, high, worst = 1000 * np.quantile(self._waits[first:], [0.5, 0.99, 1])
-        lag = -(self._fleet.detector_status().arrival_time.ToNanoseconds() - time.time_ns()) / 1e6
+        lag = -(self._fleet.detector_status(brief=True).arrival_time.ToNanoseconds() - time.time_ns()) / 1e6
         print(
             f"  {name}: {seconds:.2f} s; a score waited {middle:.1f} ms at the median, {high:.0f} ms at p99 and "
             f"{worst:.0f} ms at worst; the detector ended {lag:.0f} ms behind",

@@ -113,10 +113,10 @@ def actors(folder, size):
 
 
 def partial_matches(folder, size):
-    """Each of 1,000 actors holds so many, and each of 100 further events is compared with them all."""
+    """Each of 200 actors holds so many, and each of 1,000 further events is compared with them all."""
     rule = {"sequence": ["kind >= 0", "kind < 0 and kind = previous.kind"], "max_partials": size}
-    kinds = np.r_[np.arange(size), np.full(100, -1)].repeat(1000)
-    _play(folder, rule, np.arange(len(kinds)) % 1000, kinds)
+    kinds = np.r_[np.arange(size), np.full(1000, -1)].repeat(200)
+    _play(folder, rule, np.arange(len(kinds)) % 200, kinds)
 
 
 def expression_terms(folder, size):

@@ -1,76 +1,133 @@
-"""Wall time from few to many: series, monitors, and each kind of model."""
+"""From few to many series and monitors, beside the peers that are on PATH."""
 
+import json
 import time
-from itertools import count
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
 
-import askew
 from askew.data.tables import time_column
-from askew.data.time import HOUR, SECOND
-from benchmarks.fleet import running_fleet
+from askew.data.time import SECOND
+from benchmarks.fleet import WINDOW_SECONDS, running_fleet, wait_for
+from benchmarks.stores import INSTALLED, PROMETHEUS, RemoteWrites, remote_write, running_store
 
-KINDS = {
-    **{kind: {"value": "cpu"} for kind in ("online", "seasonal")},
-    **{kind: {"value": "cpu", "driver": "orders"} for kind in ("regression", "auto", "external")},
-    **{kind: {"value": ["cpu", "orders"]} for kind in ("pca", "knn", "isolation_forest")},
-}
-
-
-def _seconds(work, repeats=1):
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return median(times)
+SIZES = ((1, 10), (1, 10_000), (1000, 10_000), (1, 1_000_000))
+ROWS_PER_REQUEST = 10_000
+# Prometheus's rules look back this far, which is short for a baseline, and so cheap.
+RULE_WINDOWS = 60
 
 
-def _live(monitors, series):
-    """Each write has a sample of every series, and closes a window."""
-    numbers, windows = pl.int_range(series, eager=True), count(time.time_ns() // (10 * SECOND) - 1000)
-    names = pl.DataFrame({"metric": "m" + (numbers % monitors).cast(str), "host": "host-" + numbers.cast(str)})
-    random, spec = np.random.default_rng(7), "by: [host], window: 10s, model: online, close: writer"
-    with running_fleet() as fleet:
+class Rounds:
+    """Each has a sample of every series, in a new window."""
 
-        def write():
-            start = next(windows) * 10 * SECOND
-            rows = names.with_columns(timestamp=time_column(np.full(series, start)), value=random.normal(50, 2, series))
-            fleet.client.write_samples(rows, complete_until=time_column(np.array([start + 10 * SECOND]))[0])
-            offset = fleet.ingest_status().last_offset
-            while fleet.detector_status().offset < offset:
-                pass
+    def __init__(self, monitors, series):
+        self.metrics = [f"m{number % monitors:04}" for number in range(series)]
+        self.hosts = [f"host-{number:07}" for number in range(series)]
+        # CPU time comes in steps of 10 ms, so a small round is timed among many.
+        self.later = min(max(1_000_000 // series, 4), RULE_WINDOWS if monitors > 1 else 300)
+        start = (int(time.time()) // WINDOW_SECONDS - self.later - 1) * WINDOW_SECONDS
+        self.seconds = range(start, start + (self.later + 1) * WINDOW_SECONDS, WINDOW_SECONDS)
+        self._writes, self._random = RemoteWrites(self.metrics, self.hosts, start), np.random.default_rng(7)
+        self._names = pl.DataFrame({"metric": self.metrics, "host": self.hosts})
 
-        lines = [f"  - {{name: m{one}, metric: m{one}, {spec}}}\n" for one in range(monitors)]
+    def frame(self, second):
+        times = time_column(np.full(len(self.hosts), second * SECOND))
+        return self._names.with_columns(timestamp=times, value=self._values())
+
+    def bodies(self, second):
+        values = self._values()
+        parts = (slice(first, first + ROWS_PER_REQUEST) for first in range(0, len(values), ROWS_PER_REQUEST))
+        return [self._writes.body({second: values[rows]}, rows) for rows in parts]
+
+    def _values(self):
+        return self._random.normal(50, 2, len(self.hosts)).round(2)
+
+    def report(self, door, make, send, cpu_seconds, settle=lambda: None):
+        walls, readings = [], [cpu_seconds()]
+        for second in self.seconds:
+            made, began = make(second), time.perf_counter()
+            send(made)
+            walls.append(time.perf_counter() - began)
+            if second in (self.seconds[0], self.seconds[-1]):
+                settle()
+                readings.append(cpu_seconds())
+        first, later = np.diff(readings) / (1, self.later)
+        print(
+            f"    {door:<20} first round {walls[0]:6.3f} s, {first:5.2f} CPU-s;"
+            f" then {1000 * median(walls[1:]):7.1f} ms, {1000 * later:7.1f} CPU-ms",
+            flush=True,
+        )
+
+
+def _askew(rounds, *, by_client):
+    spec = f"by: [host], window: {WINDOW_SECONDS}s, model: online, lateness: 0s, idle: 1h"
+    lines = [f"  - {{name: {one}, metric: {one}, {spec}}}\n" for one in dict.fromkeys(rounds.metrics)]
+    with running_fleet() as fleet, fleet.http() as http:
         (config := fleet.folder / "askew.yml").write_text("monitors:\n" + "".join(lines))
-        applying, first, later = _seconds(lambda: fleet.client.apply(config)), _seconds(write), _seconds(write, 5)
-    print(
-        f"  {monitors:,} monitors, {series:,} series: apply {applying:.2f} s; written and judged in {first:.3f} s "
-        f"the first time, and then in {later:.3f} s",
-        flush=True,
-    )
+        fleet.client.apply(config)
+        # So that the first round does not pay for loading the protocol.
+        remote_write(http, RemoteWrites(["other"], ["a"], rounds.seconds[0]).body({rounds.seconds[0]: [1]}))
+
+        def send(made):
+            if by_client:
+                fleet.client.write_samples(made)
+            for body in () if by_client else made:
+                remote_write(http, body)
+            fleet.catch_up(pause=0.001 if len(rounds.hosts) < 100 else 0.005)
+
+        door, make = ("Askew, Python", rounds.frame) if by_client else ("Askew, remote-write", rounds.bodies)
+        rounds.report(door, make, send, lambda: sum(fleet.cpu_seconds().values()))
+        closed = sum(sum(monitor.windows.values()) for monitor in fleet.detector_status().monitors)
+    if closed < rounds.later * len(rounds.hosts):
+        raise AssertionError(f"Only {closed:,} windows were judged.")
 
 
-def _kinds(series, windows=4 * 168):
-    random, hours = np.random.default_rng(7), np.tile(np.arange(windows), series)
-    orders = 100 + 40 * np.sin(hours * np.pi / 12) + random.normal(0, 10, len(hours))
-    frame = pl.DataFrame(
-        {
-            "timestamp": time_column((490_000 + hours) * HOUR),
-            "host": np.repeat(np.arange(series), windows).astype(str),
-            "orders": orders,
-            "cpu": orders + random.normal(0, 3, len(hours)),
-        }
-    )
-    for kind, columns in KINDS.items():
-        taken = _seconds(lambda kind=kind, columns=columns: askew.detect(frame, id="host", model=kind, **columns), 3)
-        print(f"  detect, {kind}, {series:,} series of four hourly weeks: {taken:.3f} s", flush=True)
+def _peer(name, rounds):
+    with running_store(name) as store:
+        rounds.report(name, rounds.bodies, lambda made: [*map(store.write, made)], store.cpu_seconds, store.settle)
+        store.require_stored(len(rounds.seconds) * len(rounds.hosts))
 
 
-def run():
-    for monitors, series in ((1, 10), (1, 10_000), (1000, 10_000), (1, 1_000_000)):
-        _live(monitors, series)
-    for series in (1, 100):
-        _kinds(series)
+def _prometheus_rules(rounds):
+    """A z-score alert for each metric is the nearest that it has to a monitor."""
+    past = f"[{RULE_WINDOWS * WINDOW_SECONDS}s]"
+    rules = [
+        {"alert": one, "expr": f"abs({one} - avg_over_time({one}{past})) > 4 * stddev_over_time({one}{past})"}
+        for one in dict.fromkeys(rounds.metrics)
+    ]
+    with TemporaryDirectory() as folder:
+        (path := Path(folder) / "rules.yml").write_text(
+            json.dumps({"groups": [{"name": "all", "interval": "2s", "rules": rules}]})
+        )
+        with running_store(PROMETHEUS, {"rule_files": [str(path)]}) as store:
+            for second in rounds.seconds:
+                for body in rounds.bodies(second):
+                    store.write(body)
+
+            def read_after_a_round():
+                def done():
+                    time.sleep(0.2)
+                    return store.own_metric("prometheus_rule_group_duration_seconds_count")
+
+                before = done()
+                wait_for(lambda: done() > before)
+                return store.own_metric("prometheus_rule_group_last_duration_seconds")
+
+            read_after_a_round()
+            taken = median(read_after_a_round() for _ in range(3))
+    print(f"    Prometheus's rules, not counting the write: {1000 * taken:.1f} ms a round", flush=True)
+
+
+def run(sizes=SIZES):
+    for monitors, series in sizes:
+        print(f"  {monitors:,} monitors, {series:,} series")
+        rounds = Rounds(monitors, series)
+        for by_client in (True, False):
+            _askew(rounds, by_client=by_client)
+        for name in INSTALLED:
+            _peer(name, rounds)
+        if PROMETHEUS in INSTALLED and series <= 10_000:
+            _prometheus_rules(Rounds(monitors, series))

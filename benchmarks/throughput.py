@@ -5,8 +5,8 @@ from contextlib import closing
 from itertools import count
 from statistics import median
 
-from benchmarks import victoria
 from benchmarks.fleet import WINDOW_SECONDS, Load, running_fleet
+from benchmarks.stores import INSTALLED, VICTORIA, RemoteWrites, running_store
 
 HOSTS = 10_000
 # Longer than all the rounds together, so that no retraining falls due.
@@ -28,6 +28,19 @@ def _write_until_compacted(fleet, load, seconds, at_least):
         written += 1
     fleet.catch_up()
     return written * (HOSTS + 1)
+
+
+def _victoria_rate(load, warm_up=100, seconds=1900):
+    writes = RemoteWrites(["cpu_usage"] * HOSTS, load.hosts, load.start)
+    with running_store(VICTORIA) as store:
+        for part in (range(warm_up), range(warm_up, warm_up + seconds)):
+            before = store.cpu_seconds()
+            for second in part:
+                store.write(writes.body({load.start + second: load.cpu(second)}))
+            store.settle()
+        spent = store.cpu_seconds() - before
+        store.require_stored((warm_up + seconds) * HOSTS)
+    return seconds * HOSTS / spent
 
 
 def run():
@@ -55,8 +68,8 @@ def run():
     print("  ns per sample:", ", ".join(f"{name} {used / written * 1e9:.0f}" for name, used in spent.items()))
     print(f"  {written:,} written, {compacted:,} compacted, {scored:,} windows scored")
     print(f"  {size / compacted:.2f} bytes per sample in history.db")
-    if victoria.PROGRAM:
-        peer = median(victoria.samples_per_cpu_second(load, range(2000)) for _ in range(3))
+    if VICTORIA in INSTALLED:
+        peer = median(_victoria_rate(load) for _ in range(3))
         print(f"  VictoriaMetrics: {peer / 1e6:.2f} million samples per CPU-second; ratio {median(rates) / peer:.1f}")
     else:
         print("  victoria-metrics is not on PATH, so there is no peer to compare with")
