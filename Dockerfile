@@ -7,7 +7,7 @@ RUN python -m venv /opt/askew && /opt/askew/bin/pip install --no-cache-dir --con
 
 FROM python:3.11-slim
 COPY --from=build /opt/askew /opt/askew
-RUN useradd --uid 10001 --create-home askew && install -d -o askew /data
+RUN useradd --uid 10001 --create-home askew && install -d -o askew /data /keys
 # Kernels are compiled for the processor that they run on, so their cache lies with the data.
 ENV PATH=/opt/askew/bin:$PATH XDG_CACHE_HOME=/data/cache
 USER 10001

@@ -2,6 +2,14 @@
 # For the profile `cluster`, see docs/cluster.md.
 name: askew
 
+# Whoever reaches Dask can run code in its workers and in the modeler, so they take only the holders of one key.
+x-dask-tls: &dask-tls
+  DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION: "True"
+  DASK_DISTRIBUTED__COMM__TLS__CA_FILE: /keys/dask.pem
+  DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: /keys/dask.pem
+  DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT: /keys/dask.pem
+  DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT: /keys/dask.pem
+
 x-service: &service
   build: .
   restart: unless-stopped
@@ -10,6 +18,7 @@ x-service: &service
   security_opt: [no-new-privileges:true]
   stop_grace_period: 30s
   environment:
+    <<: *dask-tls
     ASKEW_INGEST_ADDRESS: ingest:7700
     ASKEW_MODELER_ADDRESS: modeler:7701
     ASKEW_DETECTOR_ADDRESS: detector:7702
@@ -17,7 +26,7 @@ x-service: &service
     ASKEW_CONSOLE_ADDRESS: console:7705
     ASKEW_CONSOLE_HOSTS: console
     ASKEW_WRITE_TOKENS: ${ASKEW_WRITE_TOKENS:-}
-    ASKEW_READ_TOKENS: ${ASKEW_READ_TOKENS:-}
+    ASKEW_READ_TOKENS: ${ASKEW_READ_TOKENS:-}${ASKEW_WORKER_TOKEN:+,${ASKEW_WORKER_TOKEN}}
     ASKEW_ADMIN_TOKENS: ${ASKEW_ADMIN_TOKENS:?run `askew tokens .env` first}
     ASKEW_SERVICE_TOKENS: ${ASKEW_SERVICE_TOKENS:?run `askew tokens .env` first}
     # Calls stay on this machine: on the project's own network, and on ports that are published on loopback.
@@ -26,12 +35,17 @@ x-service: &service
     # These are empty, and the services embedded, until .env has a password for the cluster.
     ASKEW_NATS_URL: ${ASKEW_CLUSTER_PASSWORD:+nats://askew:${ASKEW_CLUSTER_PASSWORD}@nats:4222}
     ASKEW_POSTGRES_URL: ${ASKEW_CLUSTER_PASSWORD:+postgresql://askew:${ASKEW_CLUSTER_PASSWORD}@postgres/askew}
-    ASKEW_DASK_ADDRESS: ${ASKEW_CLUSTER_PASSWORD:+tcp://dask:8786}
+    ASKEW_DASK_ADDRESS: ${ASKEW_CLUSTER_PASSWORD:+tls://dask:8786}
 
 x-replica: &replica
   <<: *service
   profiles: [cluster]
   healthcheck: {disable: true}
+
+x-dask: &dask
+  <<: *replica
+  volumes: ["dask-key:/keys:ro"]
+  depends_on: {dask-key: {condition: service_completed_successfully}}
 
 x-nats: &nats
   image: nats:2.11-alpine
@@ -59,7 +73,7 @@ services:
     <<: *service
     command: [serve, --only, modeler, --host, 0.0.0.0, --port, "7700", --data, /data]
     ports: ["127.0.0.1:7701:7701"]
-    volumes: ["modeler:/data"]
+    volumes: ["modeler:/data", "dask-key:/keys:ro"]
     healthcheck:
       <<: *health
       test: [CMD, askew, status, --only, modeler]
@@ -100,6 +114,7 @@ services:
     <<: *replica
     command: [serve, --only, modeler, --host, 0.0.0.0, --port, "7700", --data, /data]
     networks: {default: {aliases: [modeler]}}
+    volumes: ["dask-key:/keys:ro"]
 
   more-detector:
     <<: *replica
@@ -136,19 +151,33 @@ services:
       POSTGRES_PASSWORD: ${ASKEW_CLUSTER_PASSWORD:-}
     volumes: ["postgres:/var/lib/postgresql/data"]
 
-  dask:
+  dask-key:
     <<: *replica
-    entrypoint: [dask, scheduler, --no-dashboard]
-    command: [--port, "8786"]
+    restart: "no"
+    entrypoint: [sh, -c]
+    command:
+      - >-
+        umask 077; test -s /keys/dask.pem ||
+        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 36500 -subj /CN=dask
+        -addext keyUsage=digitalSignature,keyCertSign -keyout - -out - > /keys/dask.pem
     environment: {}
+    volumes: ["dask-key:/keys"]
+
+  # Dask serves HTTP even with no dashboard.
+  dask:
+    <<: *dask
+    entrypoint: [dask, scheduler, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    command: [--protocol, tls, --port, "8786"]
+    environment: *dask-tls
 
   dask-worker:
-    <<: *replica
-    entrypoint: [dask, worker, --no-dashboard]
-    command: ["tcp://dask:8786", --nthreads, "1"]
+    <<: *dask
+    entrypoint: [dask, worker, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    command: ["tls://dask:8786", --nthreads, "1"]
     deploy: {replicas: 2}
     environment:
-      ASKEW_TOKEN: ${ASKEW_READ_TOKENS:-}
+      <<: *dask-tls
+      ASKEW_TOKEN: ${ASKEW_WORKER_TOKEN:-}
       ASKEW_TLS: "off"
 
 configs:
@@ -160,10 +189,16 @@ configs:
       cluster {
         name: askew
         port: 6222
-        routes: ["nats://nats-1:6222", "nats://nats-2:6222", "nats://nats-3:6222"]
+        authorization { user: route, password: "${ASKEW_CLUSTER_PASSWORD:-}" }
+        routes: [
+          "nats://route:${ASKEW_CLUSTER_PASSWORD:-}@nats-1:6222"
+          "nats://route:${ASKEW_CLUSTER_PASSWORD:-}@nats-2:6222"
+          "nats://route:${ASKEW_CLUSTER_PASSWORD:-}@nats-3:6222"
+        ]
       }
 
 volumes:
+  dask-key:
   nats-1:
   nats-2:
   nats-3:

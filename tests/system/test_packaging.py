@@ -6,18 +6,19 @@ import sys
 from contextlib import ExitStack
 
 import pytest
-from ruamel.yaml import YAML
 
 from askew.client import Client
 from askew.runtime.ports import LOOPBACK
 from askew.runtime.settings import PROCESSES
 from askew.runtime.tokens import Unauthenticated
+from tests.support.compose import compose_file
 from tests.support.processes import ROOT, askew, environment, running
 from tests.support.stack import Story, eventually
 
 
 def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack, tmp_path, monkeypatch):
-    every = YAML(typ="safe").load(ROOT / "docker-compose.yml")["services"]
+    tokens = dict(line.split("=") for line in askew("tokens", "-").stdout.split())
+    every = compose_file(**tokens)["services"]
     services = {name: service for name, service in every.items() if "profiles" not in service}
     for name, replica in every.items():
         if original := services.get(name.removeprefix("more-")):
@@ -27,13 +28,9 @@ def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack
             ]
     assert [name for name in every.keys() - services.keys() if "ports" in every[name]] == []
     first_port = int(stack.address.rpartition(":")[2])
-
-    tokens = dict(line.split("=") for line in askew("tokens", "-").stdout.split())
     monkeypatch.setenv("ASKEW_TOKEN", tokens["ASKEW_ADMIN_TOKENS"])
 
     def on_this_machine(text, name):
-        text = "" if text.startswith("${ASKEW_CLUSTER_PASSWORD:+") else text
-        text = re.sub(r"^\$\{(\w+):(?:-|\?.*)\}$", lambda match: tokens[match[1]], text)
         text = re.sub(r"^(?:\w+(?=:770)|0\.0\.0\.0$)", LOOPBACK, text)
         text = re.sub(r"\b770(\d)$", lambda match: str(first_port + int(match[1])), text)
         return str(tmp_path / f"volume-{name}") if text == "/data" else text
@@ -44,7 +41,10 @@ def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack
         checks = []
         for port, (name, service) in enumerate(services.items(), 7700):
             ports = [f"{LOOPBACK}:{one}:{one}" for one in {"ingest": [port, 7704], "console": [7705]}.get(name, [port])]
-            assert (service["ports"], service.get("volumes", [])) == (ports, [f"{name}:/data"] * (name != "console"))
+            assert (service["ports"], service.get("volumes", [])[:1]) == (
+                ports,
+                [f"{name}:/data"] * (name != "console"),
+            )
             settings = environment(
                 **{key: on_this_machine(value, name) for key, value in service["environment"].items()}
             )

@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 from distributed import Client, KilledWorker
 
-from askew.errors import AskewError, Unavailable
+from askew.data.hosts import is_loopback
+from askew.errors import AskewError, InvalidInput, Unavailable
+from askew.runtime.tls import tls_from_environment
 from askew.training.executor import Result, Task
 
 _CONNECT_SECONDS = 5
@@ -18,6 +21,12 @@ _WORKER_SECONDS = 30
 
 class DaskExecutor:
     def __init__(self, address: str) -> None:
+        url = urlsplit(address if "://" in address else f"tcp://{address}")
+        if url.scheme != "tls" and not is_loopback(url.hostname) and tls_from_environment() is not False:
+            raise InvalidInput(
+                "ASKEW_DASK_ADDRESS must be tls://, since whoever reaches Dask can run code in the modeler. "
+                "If nobody else can reach its network, set ASKEW_TLS=off."
+            )
         self._address, self._lock = address, threading.Lock()
         self._client: Any = None
         logging.getLogger("distributed").setLevel(logging.ERROR)
@@ -36,7 +45,8 @@ class DaskExecutor:
         except (OSError, CancelledError):
             self.rest()
             raise Unavailable(
-                f"The Dask scheduler at {self._address} does not answer, or has no workers. Start them."
+                f"The Dask scheduler at {self._address} does not answer, or has no workers. Start them, and "
+                "over tls:// give all of them and the modeler Dask's TLS settings."
             ) from None
 
     def rest(self) -> None:
