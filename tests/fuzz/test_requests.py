@@ -18,6 +18,7 @@ from askew_ingest.kafka.backlog import Held, Run
 from askew_ingest.kafka.settings import Topic, read_settings
 from askew_ingest.kafka.topics import TopicWriter
 from askew_ingest.protocols import keys, otlp_restarts, plain_json, remote_write, spans
+from askew_ingest.protocols.beacons import Beacon
 from askew_ingest.protocols.exchange import JSON, PROTOBUF, Request
 from askew_ingest.protocols.otlp import Export
 from tests.support.fuzzing import CHANCE, TEXTS, altered, checking_bounds, damaged, fuzz
@@ -149,6 +150,12 @@ def test_otlp_json(exports, sound, data):
 @fuzz(150, body=BODIES, query=st.sampled_from(["", "timezone=Europe/Berlin"]), key=st.sampled_from(["", "&key=id"]))
 def test_json_events(store, body, query, key):
     plain_json.write_events(store, "rows", request(body, query=query + key))
+
+
+@fuzz(60, body=BODIES)
+def test_beacons(store, body):
+    (sent := request(body)).origin = "https://a.test"
+    Beacon(store, "visits", key="abcdefgh", origins=[sent.origin], fields=["metric", "value", "id", "id_a"])(sent)
 
 
 @fuzz(150, body=BODIES)

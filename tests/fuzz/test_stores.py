@@ -1,4 +1,4 @@
-"""Stored bytes that have changed never reach a decoder, and any values that are stored come back."""
+"""Stored bytes that have changed are refused, and any values that are stored come back."""
 
 import sqlite3
 from contextlib import closing
@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 
 from askew.data.samples import Samples
 from askew.data.time import EARLIEST, LATEST
-from askew.data.wire import pack_columns
+from askew.data.wire import pack_columns, unpack_columns
+from askew.errors import InvalidInput
 from askew.v1.ingest_pb2 import ReadEventsRequest, ReadSamplesRequest
-from askew.v1.storage_pb2 import Checkpoint
+from askew.v1.storage_pb2 import Checkpoint, Column, Columns
 from askew_detector.checkpoints import SqliteCheckpoints
 from askew_ingest import chunks
+from askew_ingest.cluster.log import _ENTRY, _HEAD, _Piece, _unpacked
 from tests.support.fuzzing import damaged, fuzz
 from tests.support.stack import Stack
 from tests.support.timeline import Windowing
@@ -67,6 +69,37 @@ def test_saved_state(tmp_path_factory, data):
     query(path, "UPDATE checkpoints SET data = ?", changed := data.draw(damaged([sound])))
     with closing(SqliteCheckpoints(path)) as checkpoints:
         assert checkpoints.load()[0] == (checkpoint if changed == sound else None)
+
+
+ARRAYS = [np.arange(300), np.zeros(9, np.float32), np.random.default_rng(1).normal(size=99).round(2), np.ones(3)]
+COLUMNS = [pack_columns({"a": array}).columns[0] for array in ARRAYS]
+
+
+@fuzz(600, sound=st.sampled_from(COLUMNS), data=st.data())
+def test_columns_under_a_sound_checksum(sound, data):
+    form = sound.WhichOneof("data")
+    dtype = data.draw(st.sampled_from([sound.dtype] * 20 + ["O", "<i2", "|b1", "V0", "(9999999999,)f8", ",", ""]))
+    column = Column(dtype=dtype, **{form: data.draw(damaged([getattr(sound, form)], [b"\xff" * 4, b"\x7f", b"\0"]))})
+    (array,) = unpack_columns(Columns(columns=[column])).values()
+    assert array.dtype.str == dtype
+
+
+def test_a_column_cannot_ask_for_more_memory_than_it_could_fill():
+    constant = pack_columns({"a": np.zeros(1 << 22, np.int16)})
+    assert len(unpack_columns(constant)["a"]) == 1 << 22
+    sound = constant.columns[0].pco
+    constant.columns[0].pco = sound[:6] + (1 << 45 | 39).to_bytes(6, "little") + sound[10:]
+    with pytest.raises(InvalidInput, match="column 'a' is damaged"):
+        unpack_columns(constant)
+
+
+PIECE = _HEAD.pack(1, 2, 0, 1, bytes(16)) + (_ENTRY.pack(2, 3) + b"abc") * 2
+
+
+@fuzz(100, payload=damaged([PIECE], [b"\xf4\xff\xff\xff"]))
+def test_messages_of_a_clusters_log(payload):
+    data = _Piece.decode(payload).data
+    assert sum(_ENTRY.size + len(entry) for _, entry in _unpacked(data)) == len(data)
 
 
 @given(st.dictionaries(st.tuples(st.integers(1, 3), st.integers(EARLIEST, LATEST)), st.floats(), min_size=1))

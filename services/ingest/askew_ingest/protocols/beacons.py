@@ -38,7 +38,11 @@ class Beacon:
             _all_match(_ORIGIN, origins), stream, "`origins` must be a list such as https://example.com, with no path"
         )
         _check(_all_match(".+", fields), stream, "`fields` must be a list of names")
-        _check(isinstance(per_second, int | float) and per_second >= 1, stream, "`per_second` must be 1 or more")
+        _check(
+            isinstance(per_second, int | float) and 1 <= per_second <= 1e6,
+            stream,
+            "`per_second` must be 1 to 1,000,000",
+        )
         self.key, self._store, self._stream, self._origins, self._fields = key, store, stream, origins, set(fields)
         self._per_second, self._lock = per_second, threading.Lock()
         self._allowance, self._allowed_at, self._dropped, self._warned_at = 0.0, 0, 0, 0
@@ -97,7 +101,9 @@ def beacons_by_key(store: Store, setting: str) -> dict[bytes, Beacon]:
     """By digest, so that the time a look-up takes says nothing of a key."""
     try:
         beacons = [Beacon(store, stream, **options) for stream, options in json.loads(setting or "{}").items()]
-    except (json.JSONDecodeError, RecursionError, AttributeError, TypeError):
+    except InvalidInput:
+        raise
+    except (ValueError, RecursionError, AttributeError, TypeError):
         raise InvalidInput(
             "ASKEW_BEACONS must be a JSON object that gives each stream `key`, `origins`, `fields` and, "
             "optionally, `per_second`."
