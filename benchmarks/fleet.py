@@ -90,9 +90,9 @@ class Fleet:
     def detector_status(self, *, brief=False):
         return self._link.call("detector", self._link.detector.GetDetectorStatus, GetDetectorStatusRequest(brief=brief))
 
-    def catch_up(self, pause=0.05):
+    def catch_up(self):
         offset = self.ingest_status().last_offset
-        wait_for(lambda: self.detector_status(brief=True).offset >= offset, pause)
+        wait_for(lambda: self.detector_status(brief=True).offset >= offset)
 
     def http(self):
         url = f"http://{http_address(self._link.peers['ingest'].address)}"

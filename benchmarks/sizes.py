@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -45,21 +46,15 @@ class Rounds:
     def _values(self):
         return self._random.normal(50, 2, len(self.hosts)).round(2)
 
-    def report(self, door, make, send, cpu_seconds, settle=lambda: None):
-        walls, readings = [], [cpu_seconds()]
-        for second in self.seconds:
-            made, began = make(second), time.perf_counter()
-            send(made)
-            walls.append(time.perf_counter() - began)
-            if second in (self.seconds[0], self.seconds[-1]):
-                settle()
-                readings.append(cpu_seconds())
-        first, later = np.diff(readings) / (1, self.later)
-        print(
-            f"    {door:<20} first round {walls[0]:6.3f} s, {first:5.2f} CPU-s;"
-            f" then {1000 * median(walls[1:]):7.1f} ms, {1000 * later:7.1f} CPU-ms",
-            flush=True,
-        )
+    def report(self, door, make, send, cpu_seconds, settle):
+        readings = [cpu_seconds()]
+        for seconds in (self.seconds[:1], self.seconds[1:]):
+            for second in seconds:
+                send(make(second))
+            settle()
+            readings.append(cpu_seconds())
+        first, later = 1000 * np.diff(readings) / (1, self.later)
+        print(f"    {door:<20} CPU-ms: {first:7,.0f} in the first round, and then {later:7,.1f}", flush=True)
 
 
 def _askew(rounds, *, by_client):
@@ -71,15 +66,11 @@ def _askew(rounds, *, by_client):
         # So that the first round does not pay for loading the protocol.
         remote_write(http, RemoteWrites(["other"], ["a"], rounds.seconds[0]).body({rounds.seconds[0]: [1]}))
 
-        def send(made):
-            if by_client:
-                fleet.client.write_samples(made)
-            for body in () if by_client else made:
-                remote_write(http, body)
-            fleet.catch_up(pause=0.001 if len(rounds.hosts) < 100 else 0.005)
-
-        door, make = ("Askew, Python", rounds.frame) if by_client else ("Askew, remote-write", rounds.bodies)
-        rounds.report(door, make, send, lambda: sum(fleet.cpu_seconds().values()))
+        if by_client:
+            door = "Askew, Python", rounds.frame, fleet.client.write_samples
+        else:
+            door = "Askew, remote-write", rounds.bodies, lambda made: [remote_write(http, body) for body in made]
+        rounds.report(*door, lambda: sum(fleet.cpu_seconds().values()), fleet.catch_up)
         closed = sum(sum(monitor.windows.values()) for monitor in fleet.detector_status().monitors)
     if closed < rounds.later * len(rounds.hosts):
         raise AssertionError(f"Only {closed:,} windows were judged.")
@@ -108,12 +99,9 @@ def _prometheus_rules(rounds):
                     store.write(body)
 
             def read_after_a_round():
-                def done():
-                    time.sleep(0.2)
-                    return store.own_metric("prometheus_rule_group_duration_seconds_count")
-
+                done = partial(store.own_metric, "prometheus_rule_group_duration_seconds_count")
                 before = done()
-                wait_for(lambda: done() > before)
+                wait_for(lambda: done() > before, pause=0.5)
                 return store.own_metric("prometheus_rule_group_last_duration_seconds")
 
             read_after_a_round()

@@ -14,6 +14,7 @@ from askew.errors import InvalidInput
 from askew.runtime.migrations import DamagedStore
 from askew.runtime.settings import http_address, split_address
 from askew_ingest import writer
+from askew_ingest.protocols.plain_json import read_rows
 from tests.support.processes import ROOT
 
 JSON = {"Content-Type": "application/json"}
@@ -42,6 +43,25 @@ def test_samples_are_stored_once_in_every_form_and_survive_a_restart(stack, http
     assert again.json()["repeated"] == 2
     stored = stack.samples("cpu").sort("value").select("value", "host", "rack_row")
     assert stored.fill_null("").rows() == [(1.5, "a", ""), (2.0, "7", "true")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a":1}\n{"a":{"b":[2]}}\n',
+        '[\n{"a":1},\n{"a":{"b":[2]}}\n]',
+        '[{"a":1}]\n{"a":\n{"b":[2]}}',
+        '{"a":1} \n{"a_b":"[2]"}',
+    ],
+)
+def test_lines_that_begin_with_a_brace_need_not_be_rows(text):
+    assert read_rows(text.encode()) == [{"a": 1}, {"a_b": "[2]"}]
+
+
+@pytest.mark.parametrize("text", ['{"a":[{}\n{}]}', '{"a":1},{"a":2}\n{"a":3}', '{"a":1}\n{"a":2}]'])
+def test_lines_are_not_mended_into_json(text):
+    with pytest.raises(InvalidInput, match="not JSON"):
+        read_rows(text.encode())
 
 
 def test_a_bad_row_is_named_and_the_others_are_kept(http):

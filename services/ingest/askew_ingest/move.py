@@ -5,13 +5,14 @@ from functools import cache, partial
 
 import sqlalchemy as sa
 
-from askew.cluster.moving import Row, copy_tables, run_move
+from askew.cluster.moving import Row, copy_store, copy_tables, run_move
 from askew.cluster.partitions import partition_of
 from askew.cluster.postgres import Postgres
 from askew.runtime.database import STORE, Database
 from askew.runtime.service import Service
 from askew_ingest.event_history import EventHistory
 from askew_ingest.history import History
+from askew_ingest.kafka import positions
 from askew_ingest.log import SqliteLog
 from askew_ingest.schema import MIGRATIONS, SERIES
 from askew_ingest.series import SeriesRegistry
@@ -30,6 +31,7 @@ def move(service: Service, postgres: Postgres) -> None:
         return home_of(row[_name_column(table)])
 
     copy_tables(source, partitions, named, route)
+    copy_store(service, postgres, "kafka", positions.MIGRATIONS, positions.POSITIONS.metadata)
 
 
 def _name_column(table: sa.Table) -> str:

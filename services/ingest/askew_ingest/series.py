@@ -92,7 +92,7 @@ class SeriesRegistry:
         digests, problems = digests_of(spellings), defaultdict(list)
         with self._lock:
             self._minute = now // MINUTE
-            handles = self._digests.find(digests)
+            handles, known = self._digests.find(digests), len(self._digests)
         unknown = {}
         for position in np.flatnonzero(handles == 0).tolist():
             if problem := problem_with(spellings[position]):
@@ -101,7 +101,7 @@ class SeriesRegistry:
                 unknown[digests[position]] = spellings[position]
         if unknown:
             with self._lock:
-                self._add(unknown)
+                self._add(unknown, known)
                 handles = self._digests.find(digests)
         return handles, problems
 
@@ -123,11 +123,13 @@ class SeriesRegistry:
                     reply.table.series.add(metric=metric_in(spelling), labels=labels_in(spelling))
             yield reply
 
-    def _add(self, by_digest: dict[bytes, bytes]) -> None:
+    def _add(self, by_digest: dict[bytes, bytes], known: int) -> None:
+        """None of them is among the first `known` series."""
         with self._database.write() as connection:
             self._load(connection)
             digests = list(by_digest)
-            digests = list(compress(digests, (self._digests.find(digests) == 0).tolist()))
+            if len(self._digests) > known:
+                digests = list(compress(digests, (self._digests.find(digests) == 0).tolist()))
             del digests[self._room(len(digests)) :]
             spellings = list(map(by_digest.__getitem__, digests))
             for first in range(0, len(spellings), _STORED_TOGETHER):

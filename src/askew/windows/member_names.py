@@ -1,33 +1,32 @@
 """The names of the series within groups, by which a finding points at those that moved."""
 
-import json
 from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from askew.data.arrays import Array, Records
 from askew.data.samples import Labels
+from askew.data.spellings import END, labels_in, spelling_of
 
 # A series is named if it moved by at least this share of the most that any did.
 _NOTABLE = 0.3
-_UNLABELLED = b"{}\n"
 
 
 class MemberNames:
     """The labels that tell the series of a group apart. They stay encoded, since few are ever read."""
 
     def __init__(self, by: Collection[str]) -> None:
-        self._by, self._lines = by, bytearray(_UNLABELLED)
+        self._by, self._lines = by, bytearray(END)
 
     def __bool__(self) -> bool:
-        return len(self._lines) > len(_UNLABELLED)
+        return len(self._lines) > len(END)
 
     def add(self, labels: Labels) -> int:
         own = {name: value for name, value in labels.items() if name not in self._by}
         if not own:
             return 0
         place = len(self._lines)
-        self._lines += json.dumps(own, sort_keys=True).encode() + b"\n"
+        self._lines += spelling_of("", own) + END
         return place
 
     def standing_out(self, movers: Records, *, rose: bool) -> Iterator[tuple[dict[str, str], float]]:
@@ -35,14 +34,14 @@ class MemberNames:
         ranked = movers[int(not rose)]
         if ranked["reach"][-1] < 2 * _NOTABLE * ranked["reach"][0]:
             for name, size in ranked[ranked["reach"] > _NOTABLE * ranked["reach"][0]].tolist():
-                yield json.loads(self._lines[name : self._lines.index(b"\n", name)]), size if rose else -size
+                yield labels_in(bytes(self._lines[name : self._lines.index(END, name)])), size if rose else -size
 
     def keep(self, places: Array) -> Array:
         """Drop all others, and return the new places of these."""
-        old, self._lines, new = self._lines, bytearray(_UNLABELLED), np.zeros_like(places)
+        old, self._lines, new = self._lines, bytearray(END), np.zeros_like(places)
         for row in np.flatnonzero(places).tolist():
             new[row], place = len(self._lines), int(places[row])
-            self._lines += old[place : old.index(b"\n", place) + 1]
+            self._lines += old[place : old.index(END, place) + 1]
         return new
 
     def save(self) -> Array:

@@ -5,8 +5,9 @@ import math
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ _TIME_NAME = re.compile(r"@?timestamp(?:_.*)?|(?:date)?time|ts", re.IGNORECASE)
 _TIME_TEXT = re.compile(r"\d{4}-\d\d-\d\d[T ]|\d{10}")
 # An offset's plus sign reads as a space in a URL.
 _LOST_PLUS = re.compile(r"(?<=[T ]\d\d:\d\d)(:[\d.]+)? (?=\d\d(?::?\d\d)?$)")
-_PLAIN, _TEXT = frozenset({str, int, float, bool}), frozenset({str})
+_PLAIN = frozenset({str, int, float, bool})
 
 
 def write_samples(store: Store, request: Request) -> Reply:
@@ -70,12 +71,9 @@ def encode_samples(
 ) -> list[Names]:
     """The rows hold the metric and the labels. Return the series that had no handle, and so were spelt out."""
     new: dict[Names, int] = {}
-    series = []
-    for row in rows:
-        if not _TEXT.issuperset(map(type, row.values())):
-            row = {name: text_of(value) for name, value in row.items()}
-        names = tuple(row.items())
-        series.append(handles.get(names) or new.setdefault(names, -1 - len(new)))
+    if _value_types(rows) - {str}:
+        rows = [{name: text_of(value) for name, value in row.items()} for row in rows]
+    series = [handles.get(names) or new.setdefault(names, -1 - len(new)) for names in map(tuple, map(dict.items, rows))]
     each_labels = list(map(dict, new))
     if any(map(_TIME_NAME.fullmatch, set().union(*each_labels))):
         for labels in each_labels:
@@ -99,6 +97,8 @@ def readable_json() -> Iterator[None]:
 def read_rows(body: bytes) -> list[Row]:
     """Read an object, a list of objects or JSON Lines, as flat rows."""
     text = body.decode().removeprefix("\ufeff")
+    if "\n{" in text and (lines := _plain_lines(text)):
+        return lines
     rows: list[Any] = []
     at = 0
     while (space := _SPACE.match(text, at)) and space.end() < len(text):
@@ -111,7 +111,7 @@ def read_rows(body: bytes) -> list[Row]:
             return [_flat(0, value)]
         rows += value if isinstance(value, list) else [value]
         require_at_most(MOST_ROWS, len(rows), "rows of JSON")
-    return [_flat(number, row) for number, row in enumerate(rows)]
+    return list(starmap(_flat, enumerate(rows)))
 
 
 def outcome(reply: validation.Reply) -> Reply:
@@ -121,6 +121,20 @@ def outcome(reply: validation.Reply) -> Reply:
     ]
     status = HTTPStatus.UNPROCESSABLE_ENTITY if refusals else HTTPStatus.OK
     return Reply.of_json(status, {"stored": reply.stored, "repeated": reply.repeated, "refusals": refusals})
+
+
+def _plain_lines(text: str) -> list[Row] | None:
+    """Read an object on each line in one call, which is twice as fast. Give None for any other text."""
+    if (count := len(lines := text.split("\n{", MOST_ROWS))) <= MOST_ROWS:
+        with suppress(ValueError):
+            rows = json.loads("[" + "\n,{".join(lines) + "]")
+            if len(rows) == count and set(map(type, rows)) == {dict}:
+                return rows if _PLAIN.issuperset(_value_types(rows)) else list(starmap(_flat, enumerate(rows)))
+    return None
+
+
+def _value_types(rows: Sequence[Row]) -> set[type]:
+    return set(map(type, chain.from_iterable(map(dict.values, rows))))
 
 
 def _flat(number: int, row: Any) -> Row:
