@@ -41,7 +41,7 @@ class WebServer:
         # It would warn of every request that waits for a thread.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._channels: dict[int, Any] = {}
-        self._server: Any = create_server(
+        server: Any = create_server(
             application,
             self._channels,
             sockets=[listener],
@@ -55,7 +55,7 @@ class WebServer:
             recv_bytes=1 << 18,
             asyncore_use_poll=True,
         )
-        self._server.channel_class = partial(Channel, gate.tokens)
+        self._server, server.channel_class = server, partial(Channel, gate.tokens)
         self._thread = threading.Thread(target=self._server.run, daemon=True)
         self._thread.start()
 

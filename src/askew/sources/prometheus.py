@@ -10,7 +10,8 @@ from http import HTTPStatus
 from typing import Any
 
 import httpx
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from askew.data.hosts import is_loopback
 from askew.data.patterns import choices_of
