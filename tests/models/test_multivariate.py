@@ -237,3 +237,12 @@ def test_hindsight_keeps_to_the_budget_for_false_alarms(kind):
     frame = frame.with_columns(timestamp=MONDAY // 10**9 + 3600 * (hours % 700), host=(hours // 700).astype(str))
     # By default, one in a thousand hourly windows.
     assert askew.detect(frame, id="host", value=NAMES, model=kind)["alert"].sum() <= len(hours) / 1000
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("scale", [1e-200, 1e-80, 1, 1e95])
+@pytest.mark.parametrize("wild", [0, 1e99])
+def test_extreme_sizes_give_a_sound_fit(kind, scale, wild):
+    readings = tied(200) * scale
+    readings[::25, 0] = readings[1::25, 1] = readings[2::25, 2] = wild
+    assert np.isfinite(distances(kind, readings, readings)).all()

@@ -37,7 +37,9 @@ def whiten(readings: Floats) -> Whitening:
         centres, matrices = _components(readings, kept, least_spreads, whole)
         points = matrices.transpose(0, 2, 1) @ (readings - centres[..., None])
         distances = np.sqrt(np.einsum("gcw,gcw->gw", points, points))
-        normal = distances <= _OUTLYING * np.maximum(robust.quantile(distances, 0.9), 1)[:, None]
+        # Where more than a tenth of the distances overflow, the others are the normal ones.
+        usual = np.nan_to_num(robust.quantile(distances, 0.9), posinf=0)
+        normal = distances <= _OUTLYING * np.maximum(usual, 1)[:, None]
         if (normal == kept[:, 0]).all():
             break
     return Whitening(centres, matrices, points, normal)
