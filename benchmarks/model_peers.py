@@ -33,6 +33,24 @@ def fit(values, *seasons):
     return {"MFLES": rate(lambda: MFLES(season_length=list(seasons))), "augurs": rate(lambda: MSTL.ets(list(seasons)))}
 
 
+def forecast(values, horizon, *seasons):
+    from augurs import MSTL
+    from statsforecast import models
+
+    def by_augurs(one):
+        (model := MSTL.ets(list(seasons))).fit(one)
+        return model.predict(horizon, 0.95)
+
+    def by_statsforecast(one):
+        return models.MSTL(list(seasons)).forecast(one, horizon, level=[95])
+
+    peers = {"augurs MSTL": by_augurs, "statsforecast MSTL": by_statsforecast}
+    return {
+        name: len(values) / cpu_seconds(partial(each, peer, values), partial(peer, values[0]))
+        for name, peer in peers.items()
+    }
+
+
 def score(values):
     return {"river": values.size / cpu_seconds(lambda: [gaussian(one[:, None]) for one in values])}
 
@@ -147,4 +165,5 @@ def kinds(values, *counts):
 
 if __name__ == "__main__":
     task, path, *numbers = sys.argv[1:]
-    print(json.dumps({"fit": fit, "score": score, "kinds": kinds}[task](np.load(path), *map(int, numbers))))
+    tasks = {"fit": fit, "forecast": forecast, "score": score, "kinds": kinds}
+    print(json.dumps(tasks[task](np.load(path), *map(int, numbers))))

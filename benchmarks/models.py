@@ -129,6 +129,15 @@ def report_fitting():
         report(f"series fitted per CPU-second, {name}", rate, ask_peers("fit", values[: max(count // 10, 5)], *seasons))
 
 
+def report_forecasting():
+    for name, width, length, count, seasons in SHAPES:
+        values = seasonal_series(width, length, max(count // 10, 5))
+        series, windows = np.divmod(np.arange(values.size), length)
+        frame = pl.DataFrame({"timestamp": time_column(START + windows * width), "id": series, "value": values.ravel()})
+        rate = len(values) / cpu_seconds(partial(askew.forecast, frame, id="id", horizon=seasons[0]))
+        report(f"series forecast per CPU-second, {name}", rate, ask_peers("forecast", values, seasons[0], *seasons))
+
+
 def report_scoring():
     width, count, past, step = 5 * MINUTE, 10_000, 864, 24
     values = seasonal_series(width, past + step * MOST_ROUNDS, count)
@@ -149,4 +158,5 @@ def report_scoring():
 def run():
     report_kinds()
     report_fitting()
+    report_forecasting()
     report_scoring()
