@@ -26,13 +26,13 @@ _RANGES = {
 }
 
 
-def fuzz(examples, **strategies):
-    """The test may end in a result or in an AskewError, and in nothing else."""
+def fuzz(examples, allowed=AskewError, **strategies):
+    """The test may end in a result or in an error that is allowed, and in nothing else."""
 
     def decorate(test):
         @wraps(test)
         def attempt(*args, **keywords):
-            with suppress(AskewError):
+            with suppress(allowed):
                 test(*args, **keywords)
                 event("read")
 
