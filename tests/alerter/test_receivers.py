@@ -3,13 +3,17 @@
 import base64
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from askew.data.time import HOUR, MINUTE, SECOND
+from askew.errors import Unavailable
 from askew_alerter.painter import Picture
 from tests.alerter.office import finding, incident_of
 from tests.alerter.stand_ins import Apprise, PagerDuty, SlackApi, Webhook, api_error
+from tests.support.breakage import break_root
+from tests.support.stack import eventually
 from tests.support.timeline import MONDAY
 
 DOWN = (500, {}, b"")
@@ -256,3 +260,22 @@ def test_a_label_stays_text_through_apprise(office, start, form):
     office.run("5s")
     assert [markup for markup in ("<!channel>", "<script>", "@everyone") if markup in service.texts[0]] == []
     assert ("a@example" in service.texts[0], service.messages[0]["type"]) == (True, "failure")
+
+
+def test_damage_that_keeps_a_message_from_being_noted_does_not_have_it_sent_again(office, hook, tmp_path):
+    office.take(finding())
+    office.close()
+    break_root(tmp_path / "alerts.db", "deliveries_by_batch")
+    office._open()
+    with ThreadPoolExecutor(1) as threads:
+        running = threads.submit(office.run, "1s")
+        try:
+            eventually(lambda: running.done() or office.store.damage)
+            assert "alerts.db is damaged" in office.alerter.watch.troubles()[0]
+            # What is worth a retry does not stop the service.
+            with pytest.raises(Unavailable, match="is damaged"):
+                office.take(finding("web-c"))
+            assert not running.done()
+        finally:
+            office.store._stopping.set()
+    assert len(hook.messages) == 1

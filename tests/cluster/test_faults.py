@@ -2,22 +2,28 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import product
 
 import pytest
 
+from askew.cluster.postgres import Postgres
+from askew.runtime.settings import SERVICES
 from askew.v1.detector_pb2 import GetDetectorStatusRequest
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from tests.cluster import workload
 from tests.cluster.workload import Workload, assert_alike, judged, stored, told
+from tests.reliability.install import Hook
 from tests.support.replicas import Replicas
 from tests.support.stack import Stack, eventually
 
 
 class Trial:
-    def __init__(self, replicas, story):
+    def __init__(self, replicas, story, cluster):
+        self._cluster = cluster
         self.replicas, self.story, self.window = replicas, story, story.HISTORY
         self.client = replicas.client(0, retry_seconds=90)
-        self.link = self.client.connection
+        self.link, self.survivors = self.client.connection, {}
 
     def apply(self, text):
         (path := self.replicas.folder / "askew.yml").write_text(text)
@@ -37,6 +43,12 @@ class Trial:
             fault()
             sending.result()
         self.catch_up()
+
+    def kill_leader(self, name):
+        with closing(Postgres(self._cluster)) as postgres:
+            leader = self.replicas.addresses(name).index(eventually(lambda: postgres.claimant(name)))
+        self.replicas.kill(name, leader)
+        self.survivors[name] = self.replicas.client(1 - leader, retry_seconds=90)
 
     def catch_up(self):
         offset = self.link.call("ingest", self.link.ingest.GetIngestStatus, GetIngestStatusRequest()).last_offset
@@ -72,18 +84,19 @@ def test_faults_change_no_finding_and_lose_no_row(backends, tmp_path):
         "full_again",
     }
 
-    with Replicas(tmp_path, **backends.environment(cluster), ASKEW_DASK_ADDRESS=backends.start_dask()) as replicas:
-        replicas.start(("ingest", 0), ("ingest", 1), ("modeler", 0), ("detector", 0), ("detector", 1), ("alerter", 0))
-        trial = Trial(replicas, story)
-        story.prepare(trial)
+    hook, variables = Hook(), backends.environment(cluster) | {"ASKEW_DASK_ADDRESS": backends.start_dask()}
+    with hook.running(), Replicas(tmp_path, **variables) as replicas:
+        replicas.start(*product(SERVICES, range(2)))
+        trial = Trial(replicas, story, cluster)
+        story.prepare(trial, hook.routing)
         trial.send(16)
         eventually(lambda: all({("disk", 2), ("takeover", 2)} <= set(own) for own in trial.shards()))
 
         leader = backends.leader_of(f"{cluster.name}-log-0")
         trial.through(leader.stop)
         leader.start()
-        trial.through(lambda: replicas.kill("detector", 1))
-        trial.through(lambda: replicas.start(("detector", 2)))
+        trial.through(lambda: (trial.kill_leader("modeler"), replicas.kill("detector", 1)))
+        trial.through(lambda: (trial.kill_leader("alerter"), replicas.start(("detector", 2))))
         eventually(lambda: all(trial.shards()))
         trial.through(lambda: replicas.pause("detector", 2))
         trial.through(lambda: replicas.resume("detector", 2))
@@ -95,4 +108,8 @@ def test_faults_change_no_finding_and_lose_no_row(backends, tmp_path):
         assert eventually(lambda: stored(trial.client)) == expected[1]
         assert_alike(eventually(lambda: judged(trial.client)), expected[2])
         assert any(("outlier", 1) in own for own in trial.shards())
+        hook.await_all(trial.client)
+        # Each change of leader may repeat what was on its way out.
+        assert len(hook.ids) - len(set(hook.ids)) < 10
+        assert trial.survivors["modeler"].train("cpu").version == 2
         assert "Traceback" not in replicas.logs()

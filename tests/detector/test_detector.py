@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import askew
-from askew.errors import NotFound, NotReady
+from askew.errors import NotFound, NotReady, Unavailable
 from askew.v1.detector_pb2 import ListFindingsRequest
 from tests.support.stack import Story, eventually
 
@@ -52,6 +52,42 @@ def test_restarts_around_checkpoints_and_a_new_version_double_and_lose_nothing(s
     stack.catch_up()
     assert stack.timeline() == [("opened", "web-b", 1), ("resolved", "web-b", 2)]
     assert stack.scores()["status"].to_list() == ["scored"] * 200
+
+
+def test_a_version_that_comes_during_a_restart_judges_no_window_again(stack, story):
+    story.play(stack, 400, 410)
+    assert stack.client.train("cpu").version == 2
+    story.play(stack, 410, 430)
+    stack.catch_up()
+    # These made no finding, and are not stored yet.
+    before = stack.scores()
+    stack.stop("detector")
+    with askew.Client(stack.address, retry_seconds=0) as hasty:
+        assert hasty.promote("cpu", 2).pending
+    stack.start("detector")
+    eventually(lambda: not stack.client.rollout("cpu").pending)
+    stack.catch_up()
+    assert_frame_equal(stack.scores(), before, rel_tol=1e-6)
+
+
+def test_an_engine_that_failed_halfway_through_an_entry_is_not_saved(stack, story, monkeypatch):
+    def step(*arguments):
+        if real_step(*arguments):
+            raise MemoryError
+        return []
+
+    pipeline, service = stack.servicers["detector"].pipeline, stack._services["detector"]
+    real_step = pipeline.engine.step
+    monkeypatch.setattr(pipeline.engine, "step", step)
+    story.play(stack, 400, 470)
+    assert service.stopping.wait(90)
+    with pytest.raises(Unavailable, match="halfway"):
+        pipeline.checkpoint()
+    service.fault = ""
+    stack.restart("detector")
+    story.play(stack, 470, 500)
+    stack.catch_up()
+    assert stack.timeline() == INCIDENT
 
 
 def test_a_fault_that_began_while_the_detector_was_down_still_alerts(stack, story):

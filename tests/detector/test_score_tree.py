@@ -10,6 +10,7 @@ from askew.v1 import detector_pb2 as pb
 from askew_detector import chunks, views
 from askew_detector.scores import ScoreStore
 from askew_detector.sheets import Sheet
+from tests.support.breakage import break_row
 from tests.support.stack import Story
 
 AWKWARD = ["", "a\nb", 'say "hi"', "Zürich", "back\\slash", "a,b"]
@@ -27,7 +28,7 @@ class Writer:
             groups = np.flatnonzero(self._random.random(len(self.keys)) < share)
             self.keep(groups, np.full(len(groups), self._turn * SECOND), self._random.normal(size=len(groups)))
             if flush:
-                self.store.flush(self._turn, self._turn)
+                self.store.flush(self._turn)
             while self._turn % 7 == 0 and self.store.tidy():
                 pass
 
@@ -114,6 +115,29 @@ def test_groups_are_ranked_by_their_latest_windows_even_after_a_restart(tmp_path
     for text in ("WEB-19", "ZÜR", '"', ",", "n", "\n", "[", "\\"):
         wanted = [row for row in expected() if text.lower() in row[0].lower()]
         assert writer.ranked(contains=text) == (wanted, len(wanted))
+
+
+def test_the_ranking_holds_no_more_groups_than_the_engine_when_they_come_and_go(tmp_path, monkeypatch):
+    monkeypatch.setattr("askew_detector.latest._GROUPS_ALWAYS_KEPT", 10)
+    writer = Writer(tmp_path / "scores.db", [])
+    for turn in range(30):
+        writer.keys = [(f"pod-{number}",) for number in range(20 * turn, 20 * turn + 40)]
+        writer.write(1, share=1)
+    assert {row[0] for row in writer.ranked()[0]} == {host for (host,) in writer.keys}
+    assert by_host(writer.read()) == by_host(writer.rows)
+    writer.restart()
+    assert writer.ranked()[1] < 100
+
+
+def test_a_chunk_that_cannot_be_deleted_keeps_no_others_from_being_tidied(tmp_path):
+    writer = Writer(tmp_path / "scores.db", map(str, range(400)))
+    writer.write(1, share=1)
+    writer.store.close()
+    break_row(tmp_path / "scores.db", "chunks", 1)
+    writer.restart()
+    writer.write(2, share=1)
+    assert not all(writer.store.tidy() for _ in range(100))
+    assert by_host(writer.read()) == by_host(writer.rows[400:])
 
 
 def test_a_new_grouping_replaces_the_ranking_and_keeps_the_history(tmp_path):

@@ -25,6 +25,6 @@ def test_old_scores_expire(tmp_path):
     for turn in (1, 2):
         batch = watching.log.batch(minutes("cpu host=a", [100 + turn], PAST + turn), complete=60 * (PAST + turn + 1))
         watching.engine.step(batch, store.keeper(turn, turn))
-        store.flush(turn, turn)
+        store.flush(turn)
     store.expire(2)
     assert np.concatenate([reply.value for reply in store.read("watch", [], EARLIEST, LATEST, {})]).tolist() == [102]

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+from collections import defaultdict
 from contextlib import closing
 from typing import NamedTuple
 
@@ -32,6 +33,18 @@ class Hook(WebInbox):
             self.ids.append(json.loads(request.body)["data"]["id"])
             self.on_message()
         return 200, {}, b""
+
+    def await_all(self, client):
+        """Each incident's last finding must reach the receiver, and so must one of its alarms."""
+        last, alarms = {}, defaultdict(set)
+        for finding in client.findings():
+            last[finding.incident] = finding.id
+            if finding.kind != "resolved":
+                alarms[finding.incident].add(finding.id)
+        # A long run may leave a backlog, so the patience is for each message.
+        while not (heard := set(self.ids)).issuperset(last.values()):
+            eventually(lambda: not heard.issuperset(self.ids))
+        assert not [incident for incident, ids in alarms.items() if ids.isdisjoint(heard)]
 
     @property
     def routing(self):
@@ -96,9 +109,7 @@ class Install(Stack):
         return Outcome(told(self.client), stored(self.client), judged(self.client))
 
     def await_messages(self):
-        """Each incident's last finding must reach the receiver."""
-        last = {finding.incident: finding.id for finding in self.client.findings()}
-        eventually(lambda: set(last.values()).issubset(self.hook.ids))
+        self.hook.await_all(self.client)
 
     def finish_as(self, expected, end=END):
         self.send(end - self.window)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from askew.data.time import DAY, HOUR, MINUTE
+from askew.data.time import DAY, HOUR, MINUTE, to_datetime
 from askew.runtime.database import Database
 from askew.runtime.retention import CLOCK, DOUBT, RetentionClock
 from askew.runtime.settings import SERVICES
@@ -37,6 +37,23 @@ def test_jumps_either_way_erase_nothing_change_no_finding_and_hold_up_no_message
     install.clock.ahead = 0
     eventually(lambda: not is_doubted(install))
     install.finish_as(undisturbed)
+
+
+def test_results_that_are_made_while_the_clock_is_far_back_outlast_that(stack):
+    stack.start().apply("monitors: [{name: cpu, metric: m, by: [host], window: 1m, close: writer, above: 5}]")
+    detector, upkeep = stack.servicers["detector"], stack.servicers["ingest"].upkeep
+    eventually(lambda: stack.detector_status().monitors and detector._scores.for_writing(0))
+    stack.clock.ahead = -400 * DAY
+    minute = stack.clock() // MINUTE * MINUTE
+    rows = {"timestamp": to_datetime(minute - MINUTE), "metric": "m", "value": [8, 9], "host": ["a", "b"]}
+    stack.client.write_samples(rows, complete_until=to_datetime(minute))
+    stack.catch_up()
+    detector.pipeline.checkpoint()
+    stack.clock.ahead = 0
+    offset = stack.ingest_status().last_offset
+    eventually(lambda: upkeep._released > offset)
+    assert stack.scores()["value"].drop_nulls().to_list() == [8, 9]
+    assert stack.timeline()[:2] == [("opened", "a", 0), ("opened", "b", 0)]
 
 
 def test_retention_believes_a_jump_only_once_it_has_lasted(tmp_path):

@@ -1,15 +1,25 @@
 """Stored bytes that have gone bad."""
 
 import sqlite3
+import time
 from contextlib import closing
 
 import polars as pl
 import pytest
 
 from askew.cli.status import report
+from askew.data.time import SECOND, WEEK
+from askew.errors import Unavailable
+from askew.runtime import salvage
+from askew.runtime.damage import DAMAGE, DamageReports
+from askew.runtime.database import Database
 from askew.v1.ingest_pb2 import ReleaseLogRequest
+from askew.v1.storage_pb2 import Checkpoint
+from askew_detector.bookmark import Bookmark
+from askew_detector.checkpoints import SqliteCheckpoints
 from tests.cluster.workload import judged, stored
 from tests.reliability.install import END, START
+from tests.support.breakage import break_root, break_row
 from tests.support.stack import eventually
 
 CHECKPOINTS, HISTORY, SCORES = "detector/checkpoints.db", "ingest/history.db", "detector/scores.db"
@@ -30,21 +40,11 @@ def with_two_checkpoints(install):
     install.restart("ingest")
 
 
-def break_links(path, table):
-    """Damage SQLite's own structures: the first page of a table."""
-    with closing(sqlite3.connect(path)) as database:
-        (page,) = database.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", [table]).fetchone()
-        (size,) = database.execute("PRAGMA page_size").fetchone()
-    with path.open("r+b") as file:
-        file.seek((page - 1) * size)
-        file.write(b"\xff" * 16)
-
-
 def test_a_damaged_checkpoint_version_and_file_cost_nothing(install, undisturbed):
     with_two_checkpoints(install)
     install.spoil(CHECKPOINTS, "checkpoints", "ORDER BY id DESC LIMIT 1")
     install.spoil(CHECKPOINTS, "versions", "")
-    break_links(install.folder / CHECKPOINTS, "activations")
+    break_root(install.folder / CHECKPOINTS, "activations")
     install.start("detector")
     eventually(lambda: install.client.versions("cpu")[1].state == "live")
     install.finish_as(undisturbed)
@@ -80,6 +80,84 @@ def test_with_no_sound_checkpoint_it_ends_its_incidents_and_judges_on(install, u
     # A rule warms from recent history only, and does not know which of those events an earlier match had used up.
     matches = later(undisturbed.findings, "takeover")
     assert len(later(findings, "takeover") & matches) > 0.8 * len(matches)
+
+
+def test_a_detector_that_starts_afresh_takes_back_what_was_released(stack):
+    upkeep = stack.start("ingest").servicers["ingest"].upkeep
+    offset = eventually(lambda: stack.ingest_status().last_offset)
+    stack.call("ingest", "ReleaseLog", ReleaseLogRequest(through_offset=offset))
+    assert upkeep._released == offset
+    stack.start("detector")
+    eventually(lambda: not stack.detector_status().problem)
+    assert upkeep._released == 0
+
+
+@pytest.mark.parametrize(("step", "calls"), [("_remove", 1), ("_move", 0), ("_move", 1), ("copy", 0)])
+def test_a_rebuilding_of_the_checkpoints_that_is_cut_short_is_finished_and_reported(tmp_path, monkeypatch, step, calls):
+    path, checkpoint, allowed = tmp_path / "checkpoints.db", Checkpoint(offset=7), iter(range(calls))
+    with closing(SqliteCheckpoints(path)) as checkpoints:
+        checkpoints.save(checkpoint)
+    break_root(path, "activations")
+
+    def fail_in_time(*arguments):
+        if next(allowed, None) is None:
+            raise Unavailable("The disk is full.")
+        real(*arguments)
+
+    real = getattr(salvage, step, None)
+    with monkeypatch.context() as patch:
+        patch.setattr(f"askew.runtime.salvage.{step}" if real else "askew_detector.checkpoints._insert", fail_in_time)
+        with pytest.raises(Unavailable):
+            SqliteCheckpoints(path)
+    with closing(SqliteCheckpoints(path)) as checkpoints:
+        assert (checkpoints.load(), checkpoints.losses) == ((checkpoint, []), ["the file checkpoints.db"])
+    assert path.with_suffix(".damaged").exists()
+
+
+def test_a_bookmark_that_is_damaged_is_as_good_as_none(tmp_path):
+    with closing(Bookmark(path := tmp_path / "judged")) as bookmark:
+        assert bookmark.read() == 0
+        bookmark.write(1 << 40)
+        sound = path.read_bytes()
+        for data, number in ((sound, 1 << 40), (sound[:-1], 0), (b"\1" + sound[1:], 0), (b"\xff" * 16, 0)):
+            path.write_bytes(data)
+            assert bookmark.read() == number
+
+
+def test_rows_that_cannot_be_deleted_keep_no_others_from_expiring_and_the_log_is_released(install, monkeypatch):
+    tables = [(HISTORY, "chunks"), (HISTORY, "event_chunks"), (SCORES, "chunks"), ("detector/findings.db", "findings")]
+
+    def rows(file, table):
+        with closing(sqlite3.connect(install.folder / file)) as database:
+            return [row for (row,) in database.execute(f"SELECT rowid FROM {table} ORDER BY rowid")]
+
+    install.send(10)
+    install.client.write_events("visits", install.story.events(START))
+    install.compact()
+    install.checkpoint()
+    install.stop("ingest", "detector")
+    broken = [rows(*one)[1] for one in tables]
+    # It says where the sequence stands.
+    last_finding = rows(*tables[-1])[-1]
+    for (file, table), row in zip(tables, broken, strict=True):
+        break_row(install.folder / file, table, row)
+    monkeypatch.setattr("askew_detector.upkeep.CHECKPOINT_SECONDS", 0.1)
+    install.start("ingest", "detector", sample_retention=SECOND, score_retention=SECOND, finding_retention=SECOND)
+    eventually(lambda: [rows(*one) for one in tables] == [*([row] for row in broken[:3]), [broken[3], last_finding]])
+    offset = install.ingest_status().last_offset
+    eventually(lambda: install.servicers["ingest"].upkeep._released > offset)
+    assert install.samples("*").is_empty()
+    status = "\n".join(report(install.link, ["ingest", "detector"])[0])
+    assert all(f"{file} is damaged" in status for file, _ in tables)
+
+
+def test_damage_that_is_met_again_stays_in_the_status(tmp_path, monkeypatch):
+    reports, later = DamageReports(Database(tmp_path / "any.db", [DAMAGE.create])), time.time_ns() + 2 * WEEK
+    reports.tell("Once.")
+    reports.tell("Again.")
+    monkeypatch.setattr(time, "time_ns", lambda: later)
+    reports.tell("Again.")
+    assert reports.warnings() == ["Again."]
 
 
 def test_a_damaged_activation_is_asked_for_again(install):

@@ -53,6 +53,20 @@ def test_a_full_disk_is_named_loses_nothing_and_is_recovered_from(disks, tmp_pat
         assert len(install.hook.ids) == len(set(install.hook.ids))
 
 
+def test_the_detectors_retention_runs_while_it_can_store_no_checkpoint(install, monkeypatch):
+    def full(*_):
+        raise Unavailable(FULL)
+
+    install.send(10)
+    install.checkpoint()
+    first = next(iter(install.client.findings()))
+    install.stop("detector")
+    monkeypatch.setattr("askew_detector.upkeep.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("askew_detector.checkpoints.SqliteCheckpoints.save", full)
+    install.start("detector", score_retention=1, finding_retention=1)
+    eventually(lambda: install.scores().is_empty() and first not in install.client.findings(), 20)
+
+
 def in_ingest(install, hasty, disk):
     before, story, window = stored(hasty), install.story, install.window
     disk.fill()

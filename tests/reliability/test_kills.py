@@ -17,11 +17,19 @@ from askew.client import Client
 from askew.runtime.settings import SERVICES, address_of
 from tests.reliability.install import Install
 
-KILLS, SEED = int(os.environ.get("KILLS", "6")), int(os.environ.get("KILL_SEED", "1"))
+KILLS, SEED = int(os.environ.get("KILLS", "9")), int(os.environ.get("KILL_SEED", "1"))
 WINDOWS_PER_KILL = 8
 _MORTAL = "tests.reliability.mortal"
 # With a few kills, these are the ones to have.
-_FIRST = ("SqliteCheckpoints.save", "History.compact", "SqliteCheckpoints.activate", "Webhook.send")
+_FIRST = (
+    "SqliteLog._store",
+    "History.compact",
+    "SqliteCheckpoints.save",
+    "SqliteCheckpoints.activate",
+    "FindingStore.add",
+    "Intake.take",
+    "Webhook.send",
+)
 
 
 class Kill(NamedTuple):

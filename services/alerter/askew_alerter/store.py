@@ -1,18 +1,23 @@
 """alerts.db, with the routing in force and the place in the stream of findings."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import TypeVar
 
 import sqlalchemy as sa
 
 from askew.errors import Unavailable
 from askew.runtime.database import Database, Place
+from askew.runtime.migrations import DamagedStore
 from askew.specs import complete_routing
 from askew.v1.config_pb2 import Config
 from askew_alerter.router import Router
 from askew_alerter.schema import MIGRATIONS, STATE
+
+log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 
@@ -35,6 +40,21 @@ class Store(Database):
         self._revision: int = state.revision
         # Called after each change.
         self.listeners: list[Callable[[], object]] = []
+        # What SQLite has found broken, if anything.
+        self.damage = ""
+        self.read, self.write = partial(self._held_by_damage, self.read), partial(self._held_by_damage, self.write)
+
+    @contextmanager
+    def _held_by_damage(self, begin: Callable[[], AbstractContextManager[sa.Connection]]) -> Iterator[sa.Connection]:
+        """Work waits as on a full disk. Each start of the service would send again what it could not record."""
+        try:
+            with begin() as connection:
+                yield connection
+        except DamagedStore as error:
+            if not self.damage:
+                log.error("%s", error)
+            self.damage = str(error)
+            raise Unavailable(self.damage) from None
 
     @contextmanager
     def change(self) -> Iterator[tuple[sa.Connection, int]]:

@@ -82,7 +82,8 @@ class Watch:
         self._beat(now)
 
     def troubles(self) -> list[str]:
-        return [*(one.latest.summary for one in self._raised().values()), *filter(None, [self._heartbeat_error])]
+        own = filter(None, [self._store.damage, self._heartbeat_error])
+        return [*(one.latest.summary for one in self._raised().values()), *own]
 
     def _raised(self) -> dict[Key, Incident]:
         with self._store.read() as connection:
@@ -142,7 +143,7 @@ class Watch:
         elif now >= self._next_beat:
             routed = {("receiver", name) for route in config.routes for name in route.to}
             seen = self._first_seen.keys()
-            if seen & {("ingest", ""), ("detector", "")} or routed <= seen:
+            if seen & {("ingest", ""), ("detector", "")} or routed <= seen or self._store.damage:
                 self._heartbeat_error = "The heartbeat is withheld, since no alert could be raised or sent."
             else:
                 self._send_beat(watch.heartbeat_url, now)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,8 +12,10 @@ from sqlite_utils import Database
 from askew.runtime.checksums import CHECKSUM, checksummed, is_intact
 from askew.runtime.embedded import EmbeddedStore
 from askew.runtime.migrations import DamagedStore
+from askew.runtime.salvage import open_salvaging
 from askew.v1.modeler_pb2 import Deployment
 from askew.v1.storage_pb2 import Activation, Checkpoint
+from askew_detector.bookmark import Bookmark
 
 
 class Checkpoints(Protocol):
@@ -31,6 +33,12 @@ class Checkpoints(Protocol):
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Make this the last checkpoint, and drop the activations and versions that are no longer needed."""
+
+    def note_judged(self, offset: int) -> None:
+        """Note how far the engine has come. It need not be durable, and never fails."""
+
+    def judged_through(self) -> int:
+        """Give an offset that the last run had reached: the last that it noted, where that is known."""
 
     def close(self) -> None: ...
 
@@ -62,14 +70,12 @@ class SqliteCheckpoints:
 
     def __init__(self, path: Path) -> None:
         """Whatever is damaged goes, and `losses` says what that was."""
-        self.losses: list[str] = []
-        try:
-            self._store = EmbeddedStore(path, [_create], verify=True)
-        except DamagedStore:
-            self._store = _rebuilt(path)
-            self.losses.append(f"the file {path.name}")
+        self._store, was_damaged = open_salvaging(path, [_create], _copy_readable)
+        self.losses = [f"the file {path.name}"] * was_damaged
         with self._store.transaction() as database:
             self._drop_damaged(database)
+        self._judged = Bookmark(path.with_name("judged"))
+        self.note_judged, self.judged_through = self._judged.write, self._judged.read
 
     @property
     def needless_through(self) -> int:
@@ -101,11 +107,8 @@ class SqliteCheckpoints:
     def keep(self, versions: Mapping[str, bytes]) -> None:
         with self._store.transaction() as database:
             for sha256, data in versions.items():
-                added = database.execute("INSERT OR IGNORE INTO versions VALUES (?, zeroblob(?))", [sha256, len(data)])
-                if added.rowcount and added.lastrowid:
-                    # Passed as a parameter, a large version would be copied twice.
-                    with database.conn.blobopen("versions", "data", added.lastrowid) as blob:
-                        blob.write(data)
+                if not database.execute("SELECT 1 FROM versions WHERE sha256 = ?", [sha256]).fetchone():
+                    _insert(database, "versions", {"sha256": sha256, "data": data})
 
     def activate(self, activation: Activation) -> None:
         row = _row_of(activation, versions_named(Checkpoint(), [activation]), number=activation.number)
@@ -128,6 +131,7 @@ class SqliteCheckpoints:
 
     def close(self) -> None:
         self._store.close()
+        self._judged.close()
 
     def _drop_damaged(self, database: Database) -> None:
         for table in _TABLES[:2]:
@@ -148,7 +152,13 @@ def _row_of(message: Checkpoint | Activation, versions: set[str], **columns: int
 
 
 def _insert(database: Database, table: str, row: Mapping[str, Any]) -> None:
-    database.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+    """Passed as a parameter, large data would be copied twice."""
+    marks = ", ".join("zeroblob(:data)" if name == "data" else f":{name}" for name in row)
+    added = database.execute(
+        f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})", {**row, "data": len(row["data"])}
+    )
+    with database.conn.blobopen(table, "data", added.lastrowid or 0) as blob:
+        blob.write(row["data"])
 
 
 def _activated(database: Database) -> int:
@@ -160,20 +170,13 @@ def _before_last(database: Database, column: str) -> int:
     return int(row[0]) if row else 0
 
 
-def _rebuilt(path: Path) -> EmbeddedStore:
-    """Put a damaged file aside, and make a new one of the rows that can still be read."""
-    aside = path.with_suffix(".damaged")
-    for suffix in ("-shm", "-wal", ""):
-        Path(f"{aside}{suffix}").unlink(missing_ok=True)
-        with suppress(FileNotFoundError):
-            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
-    store = EmbeddedStore(path, [_create])
-    with suppress(DamagedStore), closing(EmbeddedStore(aside, [_create])) as old:
-        for table in _TABLES:
-            with suppress(DamagedStore):
-                with old.transaction() as database:
-                    places = database.execute(f"SELECT rowid FROM {table}").fetchall()
-                for place in places:
-                    with suppress(DamagedStore), old.transaction() as database, store.transaction() as new:
-                        _insert(new, table, next(database.query(f"SELECT * FROM {table} WHERE rowid = ?", place)))
-    return store
+def _copy_readable(old: EmbeddedStore, new: EmbeddedStore) -> None:
+    for table in _TABLES:
+        with suppress(DamagedStore):
+            with old.transaction() as database:
+                places = database.execute(f"SELECT rowid FROM {table}").fetchall()
+            for place in places:
+                with suppress(DamagedStore), old.transaction() as source, new.transaction() as target:
+                    row = next(source.query(f"SELECT * FROM {table} WHERE rowid = ?", place))
+                    if isinstance(row["data"], bytes):
+                        _insert(target, table, row)

@@ -97,11 +97,11 @@ def contents(chunk: Any) -> str:
     return f"{counted(chunk.rows, 'score')} of {chunk.monitor} {span_of(chunk)}"
 
 
-def due_in(database: Database, node: Node) -> Sequence[Any]:
+def due_in(database: Database, checked: CheckedChunks, node: Node) -> Sequence[Any]:
     """List the chunks of a node that should be joined next, oldest first."""
     loose = sa.select(_ROW.id, _ROW.tier, _ROW.rows).filter_by(**node._asdict()).where(_ROW.tier != _SETTLED)
     with database.read() as connection:
-        chunks = connection.execute(loose.order_by(_ROW.first_place)).all()
+        chunks = [one for one in connection.execute(loose.order_by(_ROW.first_place)) if one.id not in checked.stuck]
     totals = np.cumsum([chunk.rows for chunk in chunks])
     if len(chunks) and totals[-1] >= _FULL_NODE_ROWS:
         return chunks[: min(int(np.searchsorted(totals, _MOST_ROWS_MOVED)) + 1, _CHUNKS_PER_TIER**2)]
@@ -139,6 +139,7 @@ def rearrange(database: Database, checked: CheckedChunks, node: Node, ids: Seque
 def trim_oldest(database: Database, checked: CheckedChunks, shard: str, written_before: int, due_before: int) -> bool:
     """Take the expired rows out of one chunk that has some from before `due_before`. Say whether there was one."""
     due = sa.select(_ROW.id).where(_ROW.shard == shard, _ROW.first_written < due_before, _ROW.written >= written_before)
+    due = due.where(_ROW.id.not_in(checked.stuck))
     with database.read() as connection:
         if (id := connection.scalar(due.limit(1))) is None or (old := checked.load(connection, id)) is None:
             return False

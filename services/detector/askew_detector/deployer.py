@@ -20,7 +20,8 @@ from askew.v1.modeler_pb2 import (
     VersionRefusal,
 )
 from askew.v1.modeler_pb2_grpc import ModelerServiceStub
-from askew_detector.pipeline import Change, Pipeline, make_judge, make_rule_companion
+from askew_detector.changes import Change, make_judge, make_rule_companion, rule_for
+from askew_detector.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 
@@ -93,13 +94,13 @@ class Deployer:
         for name, deployment in wanted.items():
             with self._may_refuse(name, deployment.version):
                 if running.get(name) != deployment:
-                    change.rules.append(self._pipeline.rule_for(deployment))
+                    change.rules.append(rule_for(self._pipeline.engine, deployment))
                 if (companion := wanted_companions.get(name)) == running_companions.get(name):
                     continue
                 change.rule_companions[name] = None
                 if companion is not None:
                     with self._may_refuse(name, companion.deployment.version):
-                        rule = self._pipeline.rule_for(companion.deployment)
+                        rule = rule_for(self._pipeline.engine, companion.deployment)
                         change.rule_companions[name] = make_rule_companion(companion, rule)
 
     def _change_companion(self, name: str, companion: CompanionDeployment | None, change: Change) -> None:

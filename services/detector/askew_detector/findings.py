@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from askew.data.time import EARLIEST, LATEST
 from askew.runtime import telemetry
 from askew.runtime.checksums import CHECKSUM, checksummed, is_intact
+from askew.runtime.damage import delete_around_damage
 from askew.runtime.database import Database, Migration, Place, Serial
 from askew.v1.finding_pb2 import FINDING_KIND_MATCH, FINDING_KIND_RESOLVED, Finding
 
@@ -61,6 +62,8 @@ class FindingStore:
         self._database = Database(place, MIGRATIONS)
         self.id, self.close = self._database.id, self._database.close
         self.tell_of_damage: Callable[[str], None] = logging.getLogger(__name__).error
+        # Gives the time that retention counts from, for a time of the log.
+        self.for_writing: Callable[[int], int] = int
         self._grown = threading.Condition()
         # A subscriber that keeps up is served from here, as long as there are no matches.
         self._latest: deque[Finding] = deque(maxlen=_FINDINGS_IN_MEMORY)
@@ -72,7 +75,8 @@ class FindingStore:
         """Store those that are new. A replay makes the others again."""
         with telemetry.span("store findings", _described(findings)):
             new = {one.id if isinstance(one, Finding) else self._id_of(one, log_offset, now): one for one in findings}
-            self._add(new, {"written": now, "log_offset": log_offset, "traceparent": telemetry.traceparent()})
+            written = self.for_writing(now)
+            self._add(new, {"written": written, "log_offset": log_offset, "traceparent": telemetry.traceparent()})
 
     def newest(self) -> int:
         return self.last_sequence
@@ -168,11 +172,12 @@ class FindingStore:
     def expire(self, written_before: int, now: int = LATEST) -> None:
         """One that was written after `now`, by a wrong clock, keeps no others from going."""
         kept = sa.select(FINDINGS.c.sequence).where(FINDINGS.c.written.between(written_before, now))
-        with self._database.write() as connection:
-            # The last one stays, to say where the sequence stands.
-            first_kept = connection.scalar(kept.order_by(FINDINGS.c.sequence).limit(1)) or self.last_sequence
-            old = FINDINGS.c.sequence < first_kept, FINDINGS.c.written < written_before
-            connection.execute(FINDINGS.delete().where(*old))
+        # The last one stays, to say where the sequence stands.
+        last = self.last_sequence
+        with self._database.read() as connection:
+            first_kept = connection.scalar(kept.order_by(FINDINGS.c.sequence).limit(1)) or last
+        old = FINDINGS.c.sequence < first_kept, FINDINGS.c.written < written_before
+        delete_around_damage(self._database, FINDINGS.c.sequence, old, self.tell_of_damage)
 
 
 def last_in(connection: sa.Connection) -> tuple[int, int]:

@@ -27,6 +27,9 @@ class Follower:
         try:
             pipeline.store_results()
             with self._ingest.errors():
+                if not pipeline.offset:
+                    # Ingest may still hold what an earlier life released, and would trim the log from under this one.
+                    self._stub.ReleaseLog(ReleaseLogRequest(through_offset=0), timeout=CALL_SECONDS)
                 replies = self._stub.FollowLog(
                     FollowLogRequest(after_offset=pipeline.offset, store_id=pipeline.log_store_id)
                 )

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from contextlib import suppress
 
 from askew.data.time import SECOND, format_time, stamp
 from askew.errors import NotFound, Unavailable
@@ -32,6 +33,8 @@ def recover(checkpoints: SqliteCheckpoints, findings: FindingStore, reports: Dam
         outcome = _AFRESH if is_blank else "It has gone on from what was sound."
         what = ", ".join(dict.fromkeys(losses))
         reports.tell(f"At {when} the detector found damage to {what}. {outcome} Check the disk.")
+        with suppress(Unavailable), reports.passed_over():
+            reports.store()
     # No engine remembers these, so nothing else would end them.
     if is_blank and (endings := [ending_of(last) for last in findings.last_of_open_incidents()]):
         findings.add(endings, findings.last_log_offset, time.time_ns())

@@ -19,7 +19,7 @@ from askew_detector.recovery import recover
 from askew_detector.scores import ScoreStore
 from askew_detector.servicer import Detector
 from askew_detector.telemetry import METRICS
-from askew_detector.upkeep import Upkeep, tidy
+from askew_detector.upkeep import Expiry, Upkeep, tidy
 from askew_detector.warmer import Warmer
 
 _NAME = "askew.v1.DetectorService"
@@ -59,8 +59,14 @@ def _embedded(service: Service) -> Detector:
     detector = Detector(
         pipeline, findings, unheard, scores, lambda: follower.problem, partial(disk_warnings, settings.folder)
     )
-    believed = scores.retention_clock().for_expiring
-    upkeep = Upkeep(pipeline, scores, settings.score_retention, believed)
+    clock = scores.retention_clock()
+    findings.for_writing = unheard.for_writing = scores.for_writing = clock.for_writing
+
+    def expiry_of(store: FindingStore) -> Expiry:
+        return lambda now, believed: store.expire(believed - settings.finding_retention, now)
+
+    expiries = expiry_of(findings), expiry_of(unheard)
+    upkeep = Upkeep(pipeline, scores, settings.score_retention, clock.for_expiring, expiries)
 
     # Each needs much memory for a moment, so they take turns.
     turn = threading.Lock()
@@ -71,11 +77,8 @@ def _embedded(service: Service) -> Detector:
 
     def keep_up() -> None:
         with turn:
-            was_due = upkeep.checkpoint_if_due()
-        if was_due:
-            now = pipeline.engine.now
-            for store in (findings, unheard):
-                store.expire(believed(now) - settings.finding_retention, now)
+            checkpointed = upkeep.run()
+        if checkpointed:
             follower.release(checkpoints.needless_through)
 
     service.measure(METRICS, detector.GetDetectorStatus, GetDetectorStatusRequest())

@@ -204,8 +204,8 @@ class EventHistory:
             self.compacted_offset = through
 
     def expire(self, written_before: int) -> None:
+        gone = self.chunks.delete(EVENT_CHUNKS.c.written < written_before)
         with self._database.write() as connection:
-            gone = connection.execute(EVENT_CHUNKS.delete().where(EVENT_CHUNKS.c.written < written_before)).rowcount
             connection.execute(EVENT_KEYS.delete().where(EVENT_KEYS.c.written < written_before))
         if gone:
             self._list_fields()

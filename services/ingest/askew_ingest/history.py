@@ -162,8 +162,7 @@ class History:
 
     def expire(self, written_before: int) -> bool:
         """Retention counts from the write, so that importing old data does not lose it. Say whether any went."""
-        with self._database.write() as connection:
-            return connection.execute(CHUNKS.delete().where(CHUNKS.c.written < written_before)).rowcount > 0
+        return self.chunks.delete(CHUNKS.c.written < written_before)
 
     def blocks(self) -> Sequence[Any]:
         """Sum up the compacted samples of each metric and block."""

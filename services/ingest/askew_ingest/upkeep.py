@@ -1,8 +1,9 @@
 """Compaction, retention and trimming of the log."""
 
+import threading
+
 from askew.data.time import HOUR, MINUTE, SECOND, format_time
 from askew.runtime.damage import DamageReports
-from askew.runtime.migrations import DamagedStore
 from askew.runtime.retention import RetentionClock
 from askew.v1.ingest_pb2 import LogEntry
 from askew_ingest.event_history import EventHistory
@@ -32,6 +33,7 @@ class Upkeep:
     ) -> None:
         self._events, self._damage, self._clock = events, damage, clock
         self._log, self._history, self._writer, self._retention = log, history, writer, retention
+        self._trimming = threading.Lock()
         self._compacted_at, self._expired_at, self._trimmed = now, 0, 0
         # Not stored: until the detector speaks again after a restart, the log is simply kept.
         self._released, self._released_at = 0, now
@@ -39,8 +41,10 @@ class Upkeep:
             self._released_at = LogEntry.FromString(oldest).arrival_time.ToNanoseconds()
 
     def release(self, through_offset: int, now: int) -> None:
-        if through_offset != self._released:
-            self._released, self._released_at = through_offset, now
+        """An earlier offset takes a release back. Once this returns, nothing after it goes."""
+        with self._trimming:
+            if through_offset != self._released:
+                self._released, self._released_at = through_offset, now
 
     def warnings(self, now: int) -> list[str]:
         warnings = self._damage.warnings() + self._clock.warnings()
@@ -56,12 +60,7 @@ class Upkeep:
             self._damage.tell(f"Entry {offset} of the log was damaged, and is left out with any rows that it held.")
         # What makes room comes first, since on a full disk compaction fails.
         self._trim()
-        try:
-            self._expire(now)
-        except DamagedStore as error:
-            # Starting again would not help, and writes can go on.
-            self._expired_at = now
-            self._damage.tell(str(error))
+        self._expire(now)
         self._compact(now)
         self._trim()
 
@@ -76,20 +75,24 @@ class Upkeep:
         if overdue or full or self._events.wants_compacting:
             written = self._clock.for_writing(now)
             history.compact(written)
-            history.merge(written, self._retention)
+            with self._damage.passed_over():
+                history.merge(written, self._retention)
             self._events.compact(written, self._retention)
             self._compacted_at = now
 
     def _expire(self, now: int) -> None:
         if abs(now - self._expired_at) >= min(HOUR, self._retention // 4):
             written_before = self._clock.for_expiring(now) - self._retention
-            if self._history.expire(written_before):
-                self._writer.recount()
-            self._events.expire(written_before)
+            with self._damage.passed_over():
+                if self._history.expire(written_before):
+                    self._writer.recount()
+            with self._damage.passed_over():
+                self._events.expire(written_before)
             self._expired_at = now
 
     def _trim(self) -> None:
-        needless = min(self._released, self._history.compacted_offset, self._events.compacted_offset)
-        if needless > self._trimmed:
-            self._log.trim(needless)
-            self._trimmed = needless
+        with self._trimming, self._damage.passed_over():
+            needless = min(self._released, self._history.compacted_offset, self._events.compacted_offset)
+            if needless > self._trimmed:
+                self._log.trim(needless)
+                self._trimmed = needless

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
@@ -25,10 +25,39 @@ DAMAGE = sa.Table(
 )
 _TOLD_FOR = WEEK
 _MOST_TOLD = 10
+# If these do not get around the damage, it is more than a few pages.
+_MOST_DELETES = 2000
 
 
 def span_of(chunk: Any) -> str:
     return f"from {format_time(chunk.oldest // SECOND * SECOND)} to {format_time(chunk.newest // SECOND * SECOND)}"
+
+
+def delete_around_damage(
+    database: Database, key: sa.Column[int], which: Sequence[sa.ColumnElement[bool]], tell: Callable[[str], None]
+) -> int:
+    """Count the rows that went. One that SQLite cannot delete fails a whole statement, so the keys are halved."""
+    statement, deleted = key.table.delete().where(*which), 0
+    spans: list[range | None] = [None]
+    for _ in range(_MOST_DELETES):
+        span = spans.pop()
+        try:
+            with database.write() as connection:
+                within = statement if span is None else statement.where(key.between(span[0], span[-1]))
+                count = connection.execute(within).rowcount
+            deleted += count
+        except DamagedStore as error:
+            tell(str(error))
+            span = span or _keys_in(database, key)
+            spans += [span[len(span) // 2 :], span[: len(span) // 2]] if len(span) > 1 else []
+        if not spans:
+            break
+    return deleted
+
+
+def _keys_in(database: Database, key: sa.Column[int]) -> range:
+    with database.read() as connection:
+        return range((connection.scalar(sa.select(sa.func.max(key))) or 0) + 1)
 
 
 class DamageReports:
@@ -42,10 +71,18 @@ class DamageReports:
         self._stored = set(self._noticed)
 
     def tell(self, report: str) -> None:
-        """Any thread may, whatever transaction it is in."""
+        """Any thread may, whatever transaction it is in. A report that recurs stays fresh."""
         if report not in self._noticed:
-            self._noticed[report] = time.time_ns()
             log.error("%s", report)
+        self._noticed[report] = time.time_ns()
+
+    @contextmanager
+    def passed_over(self) -> Iterator[None]:
+        """For upkeep that the service can do without. Starting again would only meet the same damage."""
+        try:
+            yield
+        except DamagedStore as error:
+            self.tell(str(error))
 
     def store(self) -> None:
         if new := {report: when for report, when in list(self._noticed.items()) if report not in self._stored}:
@@ -74,6 +111,8 @@ class CheckedChunks:
             *(column for column in table.c if not isinstance(column.type, sa.LargeBinary))
         )
         self.damaged: set[int] = set()
+        # Where SQLite's own links are broken, it cannot even delete the row. Readers go on passing over these.
+        self.stuck: set[int] = set()
 
     def load(self, connection: sa.Connection, id: int) -> Any:
         """Give a chunk's row, or None if it is damaged."""
@@ -86,15 +125,21 @@ class CheckedChunks:
     def remove_damaged(self) -> bool:
         """Only the thread that rewrites chunks may call this. Say whether any went."""
         self._reports.store()
-        if not (suspects := list(self.damaged)):
-            return False
-        # Where SQLite's own links are broken, it cannot even delete the row. Readers go on passing over it.
-        with suppress(DamagedStore), self._database.write() as connection:
-            self.damaged.difference_update(suspects)
-            # A second look, as the id may be another chunk's by now.
-            gone = [id for id in suspects if self._intact(connection, id) is None]
-            return connection.execute(self._table.delete().where(self._table.c.id.in_(gone))).rowcount > 0
-        return False
+        removed = 0
+        for id in self.damaged.copy() - self.stuck:
+            self.damaged.discard(id)
+            try:
+                with self._database.write() as connection:
+                    # A second look, as the id may be another chunk's by now.
+                    if self._intact(connection, id) is None:
+                        removed += connection.execute(self._table.delete().filter_by(id=id)).rowcount
+            except DamagedStore:
+                self.stuck.add(id)
+        return removed > 0
+
+    def delete(self, *which: sa.ColumnElement[bool]) -> bool:
+        """Say whether any went."""
+        return delete_around_damage(self._database, self._table.c.id, which, self._reports.tell) > 0
 
     def _intact(self, connection: sa.Connection, id: int) -> Any:
         try:

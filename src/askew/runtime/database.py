@@ -82,7 +82,8 @@ class _Sqlite:
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        with storage_errors(self._path), self._engine.begin() as connection:
+        # It ends with a rollback, as SQLite refuses the commit of a reader that has passed over damage.
+        with storage_errors(self._path), self._engine.connect() as connection:
             yield connection
 
     @contextmanager

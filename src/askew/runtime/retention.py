@@ -35,7 +35,8 @@ class RetentionClock:
         return min(now, self._see(now))
 
     def for_writing(self, now: int) -> int:
-        return max(now, self._see(now))
+        """It goes by what `for_expiring` last believed, and touches no disk."""
+        return max(now, self._believed)
 
     def warnings(self) -> list[str]:
         if (jumped_to := self._jumped_to) is None:

@@ -71,6 +71,12 @@ class LeasedCheckpoints:
         self._tenure.commit(lambda lease: lease.unit.CopyFrom(new))
         self._objects.remove(objects_of(old) - objects_of(new))
 
+    def note_judged(self, offset: int) -> None:
+        """A new owner replays up to the present, which no former one can have passed."""
+
+    def judged_through(self) -> int:
+        return 0
+
     def close(self) -> None:
         """The connection belongs to the whole process."""
 

@@ -7,9 +7,13 @@ from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import Protocol
 
+from askew.cluster.partitions import partitions_of
 from askew.errors import LostPlace, Unavailable
 from askew.runtime.service import Service
+from askew.specs import inputs, rules
 from askew.v1.ingest_pb2 import LogEntry
+from askew.v1.rule_pb2 import RuleSpec
+from askew.v1.spec_pb2 import MonitorSpec
 from askew_detector.arrivals import Arrival, KnownSeries, Split
 
 log = logging.getLogger(__name__)
@@ -19,6 +23,13 @@ Partitions = tuple[int, ...]
 Follow = Callable[[int, int], Generator[LogEntry, None, None]]
 
 _RETRY_SECONDS = 0.2
+
+
+def partitions_read_by(monitors: Iterable[MonitorSpec], rule_specs: Iterable[RuleSpec], count: int) -> Partitions:
+    sources = [source for spec in monitors for source in inputs.sources_of(spec)]
+    streams = [source.name for spec in rule_specs for source in rules.sources_of(spec) if not source.is_findings]
+    streams += [source.name for source in sources if source.is_stream]
+    return partitions_of([source.name for source in sources if not source.is_stream], streams, count)
 
 
 def merged(partitions: Sequence[Iterator[LogEntry]]) -> Iterator[tuple[LogEntry, bool]]:

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from askew.cluster.partitions import partitions_of, time_of
+from askew.cluster.partitions import time_of
 from askew.engine import Scores
 from askew.engine.leads import Leads
-from askew.errors import AskewError, Unavailable
 from askew.runtime.database import Database
 from askew.v1.finding_pb2 import Finding
 from askew.v1.spec_pb2 import MonitorSpec
-from askew.v1.storage_pb2 import Activation, Checkpoint
+from askew.v1.storage_pb2 import Checkpoint
 from askew.windows import Batch
 from askew.windows.shard import Shard
 from askew_detector.arrivals import Arrival
+from askew_detector.changes import Change
 from askew_detector.checkpoints import Checkpoints
-from askew_detector.cluster.lanes import LaneArrival, Partitions
+from askew_detector.cluster.lanes import LaneArrival, Partitions, partitions_read_by
 from askew_detector.findings import FindingStore
-from askew_detector.pipeline import Change, Pipeline
+from askew_detector.pipeline import Pipeline
 from askew_detector.scores import ScoreStore
 from askew_detector.sheets import Sheet
 
@@ -97,20 +97,14 @@ class UnitPipeline(Pipeline):
     def _position_of(self, batch: Batch) -> int:
         return self.position + 1
 
-    def _repeat_activations(self) -> None:
-        try:
-            super()._repeat_activations()
-        except Unavailable as error:
-            # The activation is half repeated, so only a start from the checkpoint is safe.
-            raise AskewError(str(error)) from None
-
-    def _apply(self, activation: Activation, change: Change) -> None:
-        super()._apply(activation, change)
+    def _apply(self, change: Change, number: int) -> None:
+        super()._apply(change, number)
         self._survey()
 
     def _survey(self) -> None:
         engine = self.engine
         self.metrics = frozenset(engine.readers)
-        self.partitions = partitions_of(self.metrics, engine.streams, self._partition_count)
+        specs = [one.spec for one in engine.monitors.values()], [one.spec for one in engine.rule_versions]
+        self.partitions = partitions_read_by(*specs, self._partition_count)
         if not self.partitions:
             self.replayed.set()

@@ -4,15 +4,14 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from askew.cluster.partitions import offset_at, partitions_of
+from askew.cluster.partitions import offset_at
 from askew.runtime.rpc import CALL_SECONDS
-from askew.specs import inputs, rules
 from askew.v1.cluster_pb2 import Lease, UnitRecord
 from askew.v1.ingest_pb2 import ReleaseLogRequest
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
 from askew.v1.modeler_pb2 import SyncDeploymentsRequest, SyncDeploymentsResponse
 from askew.v1.modeler_pb2_grpc import ModelerServiceStub
-from askew_detector.cluster.lanes import Partitions
+from askew_detector.cluster.lanes import Partitions, partitions_read_by
 from askew_detector.cluster.leases import FLOOR, key_of, units_in
 from askew_detector.cluster.reports import is_met, joined, parts_of
 from askew_detector.cluster.unit import Commons, Unit
@@ -64,10 +63,8 @@ class Planner:
         self._synced_at, self.has_rules = time.monotonic(), any(part.rules for part in parts.values())
 
     def _partitions_of(self, part: SyncDeploymentsResponse) -> Partitions:
-        sources = [source for one in part.deployments for source in inputs.sources_of(one.spec)]
-        streams = [source.name for one in part.rules for source in rules.sources_of(one.spec) if not source.is_findings]
-        streams += [source.name for source in sources if source.is_stream]
-        return partitions_of([one.name for one in sources if not one.is_stream], streams, self._commons.partition_count)
+        specs = [one.spec for one in part.deployments], [one.spec for one in part.rules]
+        return partitions_read_by(*specs, self._commons.partition_count)
 
     def _start_of(self, name: str) -> int:
         if self._is_owed_backlog[name]:

@@ -163,7 +163,7 @@ class Unit:
         elif self._is_too_large():
             self._split()
         else:
-            self._upkeep.checkpoint_if_due()
+            self._upkeep.run()
 
     def _is_too_large(self) -> bool:
         commons, engine = self._commons, self.pipeline.engine

@@ -4,6 +4,7 @@ The group's offsets lie with the brokers, so a restore does not take them back. 
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import cached_property
 
 import sqlalchemy as sa
@@ -25,7 +26,8 @@ _KEY = sa.tuple_(POSITIONS.c.topic, POSITIONS.c.partition)
 class Positions:
     def __init__(self, store: Callable[[], database.Place]) -> None:
         """The store is opened at its first use, since ingest starts while PostgreSQL is away."""
-        self._store, self._close = store, lambda: None
+        self._store, self._opened = store, ExitStack()
+        self.close = self._opened.close
 
     def load(self) -> dict[Place, int]:
         with self._database.read() as connection:
@@ -37,11 +39,8 @@ class Positions:
             connection.execute(POSITIONS.delete().where(_KEY.in_(list(offsets))))
             connection.execute(POSITIONS.insert(), rows)
 
-    def close(self) -> None:
-        self._close()
-
     @cached_property
     def _database(self) -> database.Database:
         opened = database.Database(self._store(), MIGRATIONS)
-        self._close = opened.close
+        self._opened.callback(opened.close)
         return opened

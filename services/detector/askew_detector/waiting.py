@@ -1,0 +1,95 @@
+"""Scores that are not stored yet. They lie as the engine gave them, and become sheets only when they are wanted."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from askew.data.arrays import Array, Ints
+from askew.engine import Scores
+from askew.windows.groups import Key
+from askew_detector.sheets import WRITTEN, Sheet, hashes_of, text_of
+
+_ROWS_PER_RUN = 1 << 18
+_ROWS_WORTH_A_COPY = 1000
+
+
+class Piece(NamedTuple):
+    # Its log offset and then its number within that entry, which a replay repeats.
+    place: int
+    written: int
+    scores: Scores
+
+
+class _Spelling:
+    """The texts and hashes of one engine's groups, worked out once."""
+
+    def __init__(self, keys: Sequence[Key]) -> None:
+        self.keys, self._lock = keys, threading.Lock()
+        self._texts, self._hashes = np.zeros(0, object), np.zeros(0, np.int64)
+
+    def up_to_date(self) -> tuple[Array, Ints]:
+        with self._lock:
+            if new := [text_of(key) for key in self.keys[len(self._texts) :]]:
+                self._texts = np.concatenate([self._texts, np.array(new, object)])
+                self._hashes = np.concatenate([self._hashes, hashes_of(new)])
+            return self._texts, self._hashes
+
+
+class Waiting:
+    def __init__(self) -> None:
+        self._lock, self.rows = threading.Lock(), 0
+        self._pieces: list[Piece] = []
+        self._spellings: dict[str, _Spelling] = {}
+
+    def add(self, place: int, written: int, scores: Scores) -> None:
+        piece = Piece(place, written, scores.detached() if len(scores.groups) > _ROWS_WORTH_A_COPY else scores)
+        with self._lock:
+            self._pieces.append(piece)
+            self.rows += len(scores.groups)
+
+    def before(self, place: int) -> list[Piece]:
+        with self._lock:
+            return [piece for piece in self._pieces if piece.place < place]
+
+    def of(self, monitor: str) -> list[Piece]:
+        with self._lock:
+            return [piece for piece in self._pieces if piece.scores.monitor == monitor]
+
+    def drop(self, first: Sequence[Piece]) -> None:
+        with self._lock:
+            del self._pieces[: len(first)]
+            self.rows -= sum(len(piece.scores.groups) for piece in first)
+
+    def sheet_of(self, run: Sequence[Piece]) -> Sheet:
+        first = run[0].scores
+        spelling = self._spellings.get(first.monitor)
+        if spelling is None or spelling.keys is not first.keys:
+            spelling = self._spellings[first.monitor] = _Spelling(first.keys)
+        texts, hashes = spelling.up_to_date()
+        scores = Scores.join([piece.scores for piece in run])
+        written = np.broadcast_to(run[-1].written, len(scores.groups))
+        return Sheet(text_of(first.by), texts, hashes, scores.groups, scores.columns | {WRITTEN: written})
+
+    def group_count(self, monitor: str) -> int | None:
+        """Say how many groups the engine had when the last sheet was made, if one was."""
+        return len(spelling.keys) if (spelling := self._spellings.get(monitor)) else None
+
+    def forget(self, monitor: str) -> None:
+        self._spellings.pop(monitor, None)
+
+
+def runs(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
+    """Gather pieces that number their groups alike, a chunk's worth at a time."""
+    gathered: defaultdict[int, list[list[Piece]]] = defaultdict(lambda: [[]])
+    rows: defaultdict[int, int] = defaultdict(int)
+    for piece in pieces:
+        numbering = id(piece.scores.keys)
+        if rows[numbering] >= _ROWS_PER_RUN:
+            gathered[numbering].append([])
+            rows[numbering] = 0
+        gathered[numbering][-1].append(piece)
+        rows[numbering] += len(piece.scores.groups)
+    return (run for alike in gathered.values() for run in alike)
