@@ -14,6 +14,7 @@ from askew.client import Client
 from askew.specs.load import load_config
 from askew.v1.config_pb2 import Config
 from tests.support.processes import ROOT, askew, environment
+from tests.support.stack import eventually
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "".join(page.read_text() for page in PAGES[1:])
@@ -36,6 +37,7 @@ def test_the_examples_run_in_order(stack, slack, tmp_path, monkeypatch):
                 subprocess.run([sys.executable, *arguments], check=True, **options)
             elif arguments != ["serve"]:
                 askew(*arguments, **options)
+    eventually(lambda: "host=web-b is 53.0" in str(slack.messages))  # As the README promises.
     assert {language for language, _ in blocks} == {"text", "sh", "python", "yaml"}
 
 

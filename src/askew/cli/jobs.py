@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from askew.cli.common import Address, Json, Monitor, connect, pairs, progress_bar, say, short_time, show
+from askew.cli.common import Address, Json, Monitor, connect, pairs, progress_bar, say, saying_if_slow, short_time, show
 from askew.data.words import counted
 
 if TYPE_CHECKING:
@@ -70,7 +70,8 @@ def cancel(job: Id, address: Address = None) -> None:
 
 
 def _follow(client: "Client", job: int) -> None:
-    with progress_bar(f"Training (job {job})") as progress:
+    slow = "Still training. The first training on a machine also compiles the models, which may take a minute."
+    with progress_bar(f"Training (job {job})") as progress, saying_if_slow(slow):
         version = client.follow_job(job, progress=lambda done, total: progress(done / total))
     states = {"pending": "will go live when the detector is back", "candidate": "is a candidate"}
     monitor, state = version.monitor, states.get(version.state, f"is {version.state}")

@@ -126,7 +126,7 @@ class Backfill:
                     names.append(name)
                     labels.append(own)
                     points.append(np.array(series.get("values", ()), np.float64).reshape(-1, 2))
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise InvalidInput(f"{self._prometheus.url} gave series in another form than the query API's.") from None
         if not points:
             return
