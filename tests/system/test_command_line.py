@@ -87,6 +87,19 @@ def test_feedback_on_an_incident_trains_the_monitor_again(stack, run):
     assert stack.client.feedback("cpu") == []
 
 
+def test_apply_warns_of_a_label_that_no_series_has(stack, run, tmp_path):
+    stack.start().client.write_samples({"timestamp": "2026-03-02", "metric": "cpu", "value": 1, "host": "a"})
+    (tmp_path / "askew.yml").write_text("""
+        monitors:
+          - {name: misspelt, metric: cpu, by: [hostname], window: 1m}
+          - {name: sound, metric: "cp*", by: [host], window: 1m}
+          - {name: early, metric: disk, by: [host], window: 1m}
+    """)
+    assert [line for line in run("apply").stderr.splitlines() if "label" in line] == [
+        "  misspelt: no series of cpu has the `by` label 'hostname' yet. Did you mean 'host'?"
+    ]
+
+
 def test_export_then_import_changes_nothing(stack, run, tmp_path):
     stack.start("ingest")
     hosts = ["=1+1", "007", 'a,"b"\nc', None, "é"]

@@ -38,7 +38,7 @@ def apply(
     address: Address = None,
 ) -> None:
     """Put a configuration file in force, in place of the present one."""
-    from askew.cli.status import false_alarms_to_expect
+    from askew.cli.advice import advice
 
     if dry_run and shadow:
         raise InvalidInput("--dry-run starts nothing, so it cannot have --shadow. Leave one of them out.")
@@ -47,9 +47,9 @@ def apply(
         return
     with connect(address) as client, saying_if_slow("Waiting for the detector. A first rule is compiled, once."):
         changes = client.apply(file)
-        expectations = list(false_alarms_to_expect(client.connection))
+        lines = list(advice(client, {*changes["added"], *changes["changed"]}))
     say(f"Applied {file}. Monitors and rules: {_described(changes)}.")
-    for line in expectations:
+    for line in lines:
         say(f"  {line}")
 
 

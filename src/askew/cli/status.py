@@ -8,10 +8,9 @@ from askew.cli.kafka_status import kafka_lines
 from askew.cli.replica_status import replica_lines
 from askew.client.connection import Connection
 from askew.data.enums import word
-from askew.data.time import SECOND, WEEK, format_duration
+from askew.data.time import SECOND, format_duration
 from askew.data.words import counted
 from askew.errors import Unavailable
-from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import MonitorStatus, RuleStatus
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from askew.v1.modeler_pb2 import ListMonitorsRequest, ListRulesRequest, MonitorInfo, RuleInfo
@@ -67,24 +66,13 @@ def _ingest(link: Connection) -> Iterator[str]:
     yield from replica_lines(status.replicas)
 
 
-def false_alarms_to_expect(link: Connection) -> Iterator[str]:
-    for monitor in _monitors(link):
-        if is_trained(monitor.spec):
-            every, groups = monitor.spec.false_alarm_every.ToNanoseconds(), monitor.group_count
-            text = f"{monitor.spec.name}: expect one false alarm every {format_duration(every)} in each group"
-            if groups > 1:
-                text += f", or {WEEK / every * groups:,.3g} a week over its {groups:,} groups"
-                text += f". About one every {format_duration(every)} will be critical"
-            yield f"{text}.{' Its checks add their own.' * bool(monitor.spec.checks)}"
-
-
-def _monitors(link: Connection) -> list[MonitorInfo]:
+def monitors_of(link: Connection) -> list[MonitorInfo]:
     pages = link.pages("modeler", link.modeler.ListMonitors, ListMonitorsRequest())
     return [monitor for page in pages for monitor in page.monitors]
 
 
 def _modeler(link: Connection) -> Iterator[str]:
-    monitors = _monitors(link)
+    monitors = monitors_of(link)
     yield from map(_standing, monitors)
     pages = link.pages("modeler", link.modeler.ListRules, ListRulesRequest())
     for rule in (rule for page in pages for rule in page.rules):
