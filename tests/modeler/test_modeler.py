@@ -2,7 +2,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import askew
-from askew.cli.status import false_alarms_to_expect
+from askew.cli.advice import advice
 from askew.errors import InvalidInput, NotFound, NotReady
 from askew.v1 import modeler_pb2 as pb
 from askew.v1.spec_pb2 import MODEL_KIND_SEASONAL, MonitorSpec
@@ -130,6 +130,6 @@ def test_an_online_monitor_is_never_trained_and_retires_the_version_before_it(st
     stack.apply("monitors: [{name: cpu, metric: cpu_usage, by: [host], window: 10s, model: online, min_history: 10m}]")
     assert stack.monitor().note == "It needs none, because it learns as it goes."
     assert [version.state for version in stack.client.versions("cpu")] == ["retired"]
-    assert list(false_alarms_to_expect(stack.link)) == []
+    assert list(advice(stack.client, ())) == []
     with pytest.raises(InvalidInput, match="not trained, because it learns as it goes"):
         stack.client.train("cpu")
