@@ -29,16 +29,17 @@ class LatestWindows:
     ) -> None:
         self._database, self._shard, self._checked, self._damage = database, shard, checked, damage
         self._waiting, self._lock = waiting, threading.Lock()
+        # Only for the monitors that somebody has looked at.
         self._known: dict[str, _Known] = {}
         self._written_before = 0
 
     def of(self, monitor: str) -> Sheet | None:
-        known = self._fold(monitor)
+        known = self._fold(monitor, is_read=True)
         return known.sheet if known else None
 
     def save(self, monitor: str) -> None:
         """Call it before chunks leave the root."""
-        if known := self._fold(monitor):
+        if known := self._fold(monitor, is_read=False):
             own, written = {"shard": self._shard, "monitor": monitor}, int(known.sheet.columns[WRITTEN].max())
             row = own | known.sheet.encode() | {"place": known.place, "written": written}
             with self._database.write() as connection:
@@ -51,11 +52,10 @@ class LatestWindows:
             for monitor, known in list(self._known.items()):
                 if known.sheet.columns[WRITTEN].max() < written_before:
                     del self._known[monitor]
-                    self._waiting.forget(monitor)
         with self._database.write() as connection:
             connection.execute(LATEST.delete().filter_by(shard=self._shard).where(LATEST.c.written < written_before))
 
-    def _fold(self, monitor: str) -> _Known | None:
+    def _fold(self, monitor: str, *, is_read: bool) -> _Known | None:
         with self._lock:
             # Taken first: whatever is flushed meanwhile is in the chunks below.
             waiting = self._waiting.of(monitor)
@@ -70,8 +70,9 @@ class LatestWindows:
                 place, sheets = run[-1].place, [_last_of_each([*sheets, self._waiting.sheet_of(run).last_of_each()])]
             if not sheets or not len(sheet := self._still_wanted(monitor, sheets[0])):
                 return None
-            self._known[monitor] = _Known(place, sheet)
-            return self._known[monitor]
+            if is_read or monitor in self._known:
+                self._known[monitor] = _Known(place, sheet)
+            return _Known(place, sheet)
 
     def _saved(self, connection: sa.Connection, monitor: str) -> _Known | None:
         if (saved := connection.execute(LATEST.select().filter_by(shard=self._shard, monitor=monitor)).first()) is None:

@@ -26,7 +26,7 @@ from askew_detector.sheets import WRITTEN, Sheet, hashes_of, text_of
 from askew_detector.waiting import Piece, Waiting, runs
 
 MIGRATIONS: list[Migration] = [chunks.TABLES.create_all, DAMAGE.create, CLOCK.create]
-MOST_WAITING_ROWS = 600_000
+MOST_WAITING_ROWS = 400_000
 _PLACES_PER_ENTRY = 1 << 22
 ROWS_PER_REPLY = 20_000
 _ROW = CHUNKS.c
@@ -137,6 +137,7 @@ class ScoreStore:
             self._may_trim = True
             old = _ROW.shard == self._shard, _ROW.first_written < written_before, _ROW.written < written_before
             self._checked.delete(*old)
+        self._waiting.expire(written_before)
         self._latest.expire(written_before)
 
     def tidy(self) -> bool:

@@ -27,7 +27,7 @@ class _Spelling:
     """The texts and hashes of one engine's groups, worked out once."""
 
     def __init__(self, keys: Sequence[Key]) -> None:
-        self.keys, self._lock = keys, threading.Lock()
+        self.keys, self.last_written, self._lock = keys, 0, threading.Lock()
         self._texts, self._hashes = np.zeros(0, object), np.zeros(0, np.int64)
 
     def up_to_date(self) -> tuple[Array, Ints]:
@@ -68,6 +68,7 @@ class Waiting:
         spelling = self._spellings.get(first.monitor)
         if spelling is None or spelling.keys is not first.keys:
             spelling = self._spellings[first.monitor] = _Spelling(first.keys)
+        spelling.last_written = run[-1].written
         texts, hashes = spelling.up_to_date()
         scores = Scores.join([piece.scores for piece in run])
         written = np.broadcast_to(run[-1].written, len(scores.groups))
@@ -77,8 +78,11 @@ class Waiting:
         """Say how many groups the engine had when the last sheet was made, if one was."""
         return len(spelling.keys) if (spelling := self._spellings.get(monitor)) else None
 
-    def forget(self, monitor: str) -> None:
-        self._spellings.pop(monitor, None)
+    def expire(self, written_before: int) -> None:
+        """Let go of the groups of monitors that judge no more."""
+        for monitor, spelling in list(self._spellings.items()):
+            if spelling.last_written < written_before:
+                del self._spellings[monitor]
 
 
 def runs(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
