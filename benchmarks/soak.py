@@ -1,4 +1,4 @@
-"""Steady load with incidents and retraining, under short retention. It fails unless memory and disk stay flat.
+"""Steady load with incidents, retraining and hosts that come and go. It fails unless memory and disk stay flat.
 
 python -m benchmarks.soak [MINUTES]
 
@@ -21,11 +21,13 @@ from askew.runtime.settings import SERVICES
 from benchmarks.fleet import running_fleet
 
 HOSTS, EVENTS_PER_SECOND, USERS = 1000, 500, 5000
+# Then another takes its place, so ten series end every second.
+HOST_SECONDS = 100
 CONFIG = """
 monitors:
   - {{name: cpu, metric: cpu_usage, by: [host], window: 1s, drivers: [openCount], lateness: 1s,
-     history: {retention}s, min_history: 20s, retrain: {retrain}s}}
-  - {{name: hot, metric: cpu_usage, by: [host], window: 1s, lateness: 1s, above: 100}}
+     forget_after: 20s, history: {retention}s, min_history: 20s, retrain: {retrain}s}}
+  - {{name: hot, metric: cpu_usage, by: [host], window: 1s, lateness: 1s, forget_after: 20s, above: 100}}
 rules:
   - {{name: takeover, events: logins, by: [user], within: 10s,
      sequence: [{{where: "action = 'fail'", times: 2}}, {{where: "action = 'ok'"}}]}}
@@ -40,7 +42,7 @@ LARGEST_JOURNAL = 80
 
 class Load:
     def __init__(self):
-        self._random, self._hosts = np.random.default_rng(1), [f"host-{number}" for number in range(HOSTS)]
+        self._random = np.random.default_rng(1)
         self._levels = self._random.uniform(10, 60, HOSTS)
 
     def send(self, client, second):
@@ -52,7 +54,7 @@ class Load:
             "timestamp": time_column(np.full(HOSTS + 1, second * SECOND)),
             "metric": ["cpu_usage"] * HOSTS + ["openCount"],
             "value": np.append(cpu.round(2), orders),
-            "host": [*self._hosts, None],
+            "host": [*(f"host-{slot}-{(second + slot) // HOST_SECONDS}" for slot in range(HOSTS)), None],
         }
         events = {
             "timestamp": time_column(second * SECOND + random.integers(-SECOND, 0, EVENTS_PER_SECOND)),
@@ -117,9 +119,11 @@ def soak(minutes=20.0):
                 print(f"{second:7}{''.join(cells)}", flush=True)
         fleet.catch_up()
         status, versions = fleet.detector_status(), fleet.client.versions("cpu")
+        series = fleet.ingest_status().series_count
     work = {
         "versions trained": max((one.version for one in versions), default=0),
         "windows scored": sum(one.windows["scored"] for one in status.monitors),
+        "series": series,
         "matches": status.rules[0].counts["matches"],
         "messages": len(inbox.messages),
     }

@@ -94,6 +94,7 @@ def test_failed_training_raises_an_alert_until_a_version_is_made(stack, look, mo
         broken.setattr(Trainer, "train", fail)
         stack.apply("monitors: [{name: cpu, metric: cpu_usage, by: host, window: 10s, min_history: 30m}]")
         stack.client.write_samples(Story().rows(0, 500), backfill=True)
-        assert "cpu gets no new version." in eventually(lambda: look(3), 30)
+        # If that takes many looks, the log has waited long enough to be told of too.
+        eventually(lambda: "cpu gets no new version." in look(3), 30)
     stack.client.train("cpu")
-    assert "Training cpu no longer fails." in eventually(lambda: look(0))
+    eventually(lambda: "Training cpu no longer fails." in look(0))
