@@ -43,7 +43,7 @@ class MultivariateParameters(_message.Message):
 
     @_builtins.property
     def points(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """By group, point and component."""
+        """By group, point and component. For nearest neighbours, a group's points rise in their last component."""
 
     @_builtins.property
     def forest(self) -> Global___Forest: ...
