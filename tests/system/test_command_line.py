@@ -94,6 +94,8 @@ def test_apply_warns_of_a_label_that_no_series_has(stack, run, tmp_path):
           - {name: misspelt, metric: cpu, by: [hostname], window: 1m}
           - {name: sound, metric: "cp*", by: [host], window: 1m}
           - {name: early, metric: disk, by: [host], window: 1m}
+          - {name: errors, events: requests, where: "status ~ '^5[0-9]{2}$'", by: [route], window: 1m}
+          - {name: cpu, inputs: {used: {metric: disk}}, value: used * 2, by: [volume], window: 1m}
     """)
     assert [line for line in run("apply").stderr.splitlines() if "label" in line] == [
         "  misspelt: no series of cpu has the `by` label 'hostname' yet. Did you mean 'host'?"

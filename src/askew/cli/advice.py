@@ -37,7 +37,8 @@ def _false_alarms(monitor: MonitorInfo) -> str:
 
 def _absent_labels(client: Client, spec: MonitorSpec) -> Iterator[str]:
     """A misspelt label puts all series in one group, which would otherwise come to light at the first training."""
-    metrics = client.metrics(spec.metric, detailed=True) if spec.metric and spec.by else []
+    # For events and formulas, `metric` is only a title.
+    metrics = client.metrics(spec.metric, detailed=True) if spec.by and not (spec.events or spec.inputs) else []
     labels = sorted({label.name for metric in metrics for label in metric.labels or ()})
     for name in spec.by if metrics else ():
         if name not in (*labels, NAME_LABEL):

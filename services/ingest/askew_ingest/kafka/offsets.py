@@ -32,7 +32,9 @@ def take_back(consumer: Consumer, positions: Positions, assigned: Sequence[Place
     for one in committed:
         end = stored.get((one.topic, one.partition), 0 if from_oldest else one.offset)
         if one.metadata == _MARK and end < one.offset:
-            earlier.append(TopicPartition(one.topic, one.partition, end, _MARK))
+            # From an offset that Kafka no longer has, `auto.offset.reset` might skip to the end.
+            oldest, _ = consumer.get_watermark_offsets(TopicPartition(one.topic, one.partition), _ASK_SECONDS)
+            earlier.append(TopicPartition(one.topic, one.partition, max(end, oldest), _MARK))
     if earlier:
         _checked(consumer.commit(offsets=earlier, asynchronous=False))
         topics = ", ".join(sorted({one.topic for one in earlier}))
