@@ -148,7 +148,7 @@ def _ingests(site):
 
 
 def run():
-    with Backends() as backends:
+    with Backends(syncs=True) as backends:
         _compare(backends, "40 monitors of 250 series", MANY)
         _compare(backends, "one monitor of 100,000 series", LARGE)
         _takeovers(backends)

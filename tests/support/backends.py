@@ -46,8 +46,10 @@ class Process:
 
 
 class Backends(ExitStack):
-    def __init__(self):
+    def __init__(self, *, syncs=False):
+        """PostgreSQL that `syncs` does so to every file after a crash, which with many tests' tables takes minutes."""
         super().__init__()
+        self._syncs = syncs
         self._programs = {name: program(name) for name in ("nats-server", "initdb", "postgres")}
 
     def __enter__(self):
@@ -128,12 +130,14 @@ class Backends(ExitStack):
         subprocess.run(make, check=True, capture_output=True, **options)
         port = free_ports(1)
         command = [self._programs["postgres"], "-D", data, "-h", LOOPBACK, "-p", port, "-k", "", "-N", 300]
+        command += [] if self._syncs else ["-F"]
         self.postgres = Process(command, self.folder / "postgres.log", **options)
         undo.callback(self.stop_postgres)
         self.postgres_url = f"postgresql://askew@{LOOPBACK}:{port}/postgres"
         eventually(self._postgres_answers)
 
     def _postgres_answers(self):
+        assert self.postgres.process.poll() is None, (self.folder / "postgres.log").read_text()[-2000:]
         with suppress(psycopg.OperationalError), psycopg.connect(self.postgres_url):
             return True
 
