@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import count
 
 import grpc
 import httpx
@@ -153,6 +154,16 @@ def test_a_failure_is_marked_by_its_type_and_not_its_text(collector, stack):
     assert (failed.name, failed.parent_span_id) == ("askew.v1.IngestService/DescribeStream", asking.span_id)
     assert (attributes(failed)["error.type"], failed.status.code) == ("NotFound", failed.status.STATUS_CODE_ERROR)
     assert b"hush" not in b"".join(collector.bodies)
+
+
+def test_each_export_reads_the_status_once_and_anew(collector, monkeypatch):
+    monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "600000")
+    metrics = [telemetry.Metric(name, "gauge", "1", "", lambda reading: [(reading,)]) for name in ("a", "b", "c")]
+    with ExitStack() as service, telemetry.exporting("ingest"):
+        service.enter_context(telemetry.measuring(metrics, count(1).__next__))
+        telemetry._exporters._metering.force_flush()
+        assert [collector.metrics[(name,)] for name in "abc"] == [1, 1, 1]
+    eventually(lambda: [collector.metrics[(name,)] for name in "abc"] == [2, 2, 2])
 
 
 def test_the_sampler_and_grpc_are_chosen_by_the_standard_variables(monkeypatch):

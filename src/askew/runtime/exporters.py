@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import entry_points, version
 from itertools import islice
 from typing import Any
@@ -24,8 +24,6 @@ from askew.runtime.telemetry import Attributes, Kind, Metric, Note, Status
 
 _MOST_PARENTS = 32
 _PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
-# The metrics of one export share one reading of the status.
-_READING_SECONDS = 0.05
 # A collector that is down must not hold up a service's end.
 _CLOSE_SECONDS = 3
 _CPU_TIME = Metric[float]("process.cpu.time", "counter", "s", "Processor time used", lambda seconds: [(seconds,)])
@@ -78,9 +76,15 @@ class Exporters:
 
     @contextmanager
     def measuring(self, metrics: Sequence[Metric[Status]], status: Callable[[], Status]) -> Iterator[None]:
-        shared = _briefly_kept(status)
+        shared = cache(status)
+
+        def renewed() -> Status:
+            shared.cache_clear()
+            return shared()
+
+        # An export observes metrics in the order of their making, so the first reads the status for them all.
         for metric in metrics:
-            self._measure(metric, shared)
+            self._measure(metric, renewed if metric is metrics[0] else shared)
         try:
             yield
         finally:
@@ -103,19 +107,6 @@ def _note(spans: Sequence[Span], attributes: Attributes) -> None:
         span.set_attributes(attributes)
         if "error.type" in attributes:
             span.set_status(StatusCode.ERROR)
-
-
-def _briefly_kept(status: Callable[[], Status]) -> Callable[[], Status]:
-    kept: tuple[float, Status] | None = None
-
-    def read() -> Status:
-        nonlocal kept
-        if kept is None or time.monotonic() - kept[0] > _READING_SECONDS:
-            reading = status()
-            kept = time.monotonic(), reading
-        return kept[1]
-
-    return read
 
 
 def _resource(service: str) -> Resource:
