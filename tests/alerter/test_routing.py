@@ -164,6 +164,20 @@ def test_an_open_incident_is_repeated_until_it_is_acknowledged_and_again_if_it_g
         office.call("Acknowledge", **request)
 
 
+def test_a_critical_incident_that_swings_is_told_again_after_its_acknowledgement(office, chat):
+    office.apply(chat.receiver())
+    office.take(finding(severity="warning"), finding(kind="escalated"))
+    office.run("1h")
+    office.call("Acknowledge", alerts={"id": incident_of("web-b")})
+    office.run("1h")
+    swing = finding(kind="escalated")
+    swing.id, swing.summary = "swing", "It has swung."
+    office.take(swing)
+    office.run("1h")
+    assert chat.titles == [f"[{flag}] cpu: host=web-b" for flag in ("CRITICAL", "ACKNOWLEDGED", "CRITICAL")]
+    assert "It has swung." in chat.texts[-1]
+
+
 def test_an_incident_closed_by_hand_is_resolved_once(office, chat):
     office.take(finding(), finding(name="disk"))
     office.run("1m")

@@ -149,5 +149,5 @@ def test_of_an_accepted_incident_with_several_levels_the_latest_becomes_normal()
     watching, end = taught(past, new_normal_after="never"), PAST + len(shifted)
     play(watching, shifted)
     watching.train(minutes("cpu host=a", [*past, *shifted], 0), 60 * end, [said(pb.FEEDBACK_KIND_ACCEPT, PAST, end)])
-    assert play(watching, [80] * 10 + [245], end) == [(1, "opened"), (24, "resolved"), (34, "opened")]
+    assert play(watching, [80] * 10 + [245], end) == [(1, "opened"), (8, "escalated"), (24, "resolved"), (34, "opened")]
     assert watching.scores["a", 60 * end]["expected"] == pytest.approx(80, abs=1)

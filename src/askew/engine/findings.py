@@ -16,7 +16,11 @@ from askew.windows import Notice
 # Ends an incident whose monitor was changed or removed. It follows the changes that the policy knows.
 WITHDRAWN = policy.RETIRED + 1
 _WITHDRAWAL = "is no longer watched this way, because its monitor was changed or removed."
-_KINDS = {policy.OPENED: pb.FINDING_KIND_OPENED, policy.ESCALATED: pb.FINDING_KIND_ESCALATED}
+_KINDS = {
+    policy.OPENED: pb.FINDING_KIND_OPENED,
+    policy.ESCALATED: pb.FINDING_KIND_ESCALATED,
+    policy.SWUNG: pb.FINDING_KIND_ESCALATED,
+}
 
 
 class Crossing(NamedTuple):
@@ -49,20 +53,23 @@ def about_group(
     )
     together = f"The combination of {', '.join(one.metric for one in spec.metrics)}"
     subject = subject_of(together if spec.metrics else spec.metric, labels)
-    lasted = format_duration(max(time - start, 0))
+    lasted, swung = format_duration(max(time - start, 0)), bool(change == policy.SWUNG)
     if judgement is None:
         news = _farewell(spec, change)
     elif change == policy.OPENED:
         news = f"is {comparison(judgement)} {reason_for(judgement)}{movers_of(movers)}"
-    elif change == policy.ESCALATED:
-        news = (
-            f"has been unusual for {lasted}. It is {comparison(judgement)} {reason_for(judgement)}{movers_of(movers)}"
-        )
+    elif change in (policy.ESCALATED, policy.SWUNG):
+        story = f"has been unusual for {lasted}{', and has now swung to the other side' * swung}."
+        news = f"{story} It is {comparison(judgement)} {reason_for(judgement)}{movers_of(movers)}"
     elif change == policy.NEW_NORMAL:
         news = f"has been unusual for {lasted}, and its level now counts as normal. It is {comparison(judgement)}"
     else:
         news = f"is back to normal after {lasted}. It is {comparison(judgement)}"
-    return _finish(finding, spec, start, time, f"{subject} {news}")
+    _finish(finding, spec, start, time, f"{subject} {news}")
+    if swung:
+        # The incident may have escalated before.
+        finding.id = id_of([finding.id, "swung"])
+    return finding
 
 
 def about_silence(spec: MonitorSpec, labels: Mapping[str, str], change: int, start: int, time: int) -> Finding:

@@ -11,7 +11,7 @@ from askew.engine.evidence import SIGHT, Sights
 from askew.engine.judge import Judge
 from askew.engine.panel import Panel
 from askew.engine.scores import Scores, input_columns, score_columns
-from askew.scoring.policy import ESCALATED
+from askew.scoring.policy import RECOVERED
 from askew.v1.finding_pb2 import Finding, Mover
 from askew.windows import Windower, Windows
 from askew.windows.groups import labels_of
@@ -121,7 +121,7 @@ class Hearing:
             )
 
     def _movers(self, windows: Windows, row: int, verdict: Record) -> list[Mover]:
-        if windows.movers is None or verdict["change"] > ESCALATED or self._spec.metrics:
+        if windows.movers is None or verdict["change"] >= RECOVERED or self._spec.metrics:
             return []
         # With no model to expect anything, the limit that was crossed gives the side.
         rose = verdict["value"] > np.nan_to_num(

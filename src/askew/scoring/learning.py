@@ -9,6 +9,8 @@ from askew.scoring.policy import (
     NEW_NORMAL,
     NO_CHANGE,
     RECOVERED,
+    SWUNG,
+    level_age,
 )
 from askew.scoring.signals import (
     ABOVE,
@@ -31,7 +33,7 @@ def teach_baseline(
     policy: Record, baseline: Record, incident: Record, window: int, value: float, verdict: Record
 ) -> None:
     # A level that has lasted as long as the one before it has as good a claim to be normal.
-    outlasts = verdict.strangeness > 1 and window - incident.start >= baseline.count and policy.adapts
+    outlasts = verdict.strangeness > 1 and level_age(incident, window) >= baseline.count and policy.adapts
     if outlasts and verdict.change == NO_CHANGE and incident.evidence < math.inf:
         verdict.change = NEW_NORMAL
     learn_online(baseline, value, verdict.change, verdict.strangeness > 1)
@@ -39,6 +41,8 @@ def teach_baseline(
 
 @kernel
 def learn(state: Record, limits: Records, incident: Record, value: float, output: float, change: int) -> None:
+    if change == SWUNG:
+        state.held = 0
     follow(state, value - output, spread_at(state, output), incident.severity > 0)
     if change == NEW_NORMAL:
         # A new level may be noisier too, and no version knows that yet.

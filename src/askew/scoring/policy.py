@@ -1,4 +1,4 @@
-"""When an incident opens, becomes critical and ends."""
+"""When an incident opens, becomes critical, swings to the other side and ends."""
 
 import math
 
@@ -36,12 +36,14 @@ INCIDENT = record_type(
     start=np.int64,
     evidence=np.float64,
     calm=np.int32,
+    swung_after=np.int32,  # windows from its start, or 0
     recent=np.float32,  # a fading count of the incidents that are over
     severity=np.int8,  # 0 unless one is open
+    side=np.int8,  # 1 or -1: where it was when it became critical. 0 before that, and once it has swung
     sudden=np.bool_,  # it began in one window, and ends when single windows are normal again
     accepted=np.bool_,  # a user has said that its level is normal
 )
-NO_CHANGE, OPENED, ESCALATED, RECOVERED, NEW_NORMAL, RETIRED = range(6)
+NO_CHANGE, OPENED, ESCALATED, SWUNG, RECOVERED, NEW_NORMAL, RETIRED = range(7)
 
 # A window counts toward recovery only up to this strangeness, so that a value near the edge does not flap.
 CALM_STRANGENESS = 0.7
@@ -86,31 +88,43 @@ def wariness(policy: Record, incident: Record) -> float:
 
 @kernel
 def step_incident(
-    policy: Record, incident: Record, window: int, evidence: float, outside: bool, calm: bool, may_page: bool
+    policy: Record, incident: Record, window: int, evidence: float, side: int, plain: bool, calm: bool, may_page: bool
 ) -> int:
-    """Take a judged window and return the change. A closed incident keeps its severity until `close`."""
+    """Take a judged window and return the change. A closed incident keeps its severity until `close`.
+
+    `side` is 1 or -1 for an anomalous window, and otherwise 0. It is `plain` if the value alone shows it.
+    """
     change = NO_CHANGE
-    if outside:
+    if side:
         if incident.severity == 0:
             incident.start, incident.evidence, incident.severity, change = window, 0.0, SEVERITY_WARNING, OPENED
         else:
             incident.evidence += _PERSISTENCE
         incident.evidence += evidence
         if incident.severity == SEVERITY_WARNING and incident.evidence >= policy.critical_evidence and may_page:
-            incident.severity = SEVERITY_CRITICAL
+            incident.severity, incident.side = SEVERITY_CRITICAL, side
             change = OPENED if change == OPENED else ESCALATED
+        elif plain and side == -incident.side:
+            # Whoever has been told of a surge must hear of the outage that follows it.
+            incident.side, incident.swung_after, change = 0, window - incident.start, SWUNG
     incident.calm = incident.calm + 1 if calm else 0
     if incident.severity == 0 or change != NO_CHANGE:
         return change
     if incident.calm >= policy.calm_windows:
         return RECOVERED
     # No level makes a fixed limit normal.
-    lasting = not calm and evidence < math.inf and window - incident.start >= policy.new_normal_windows
+    lasting = not calm and evidence < math.inf and level_age(incident, window) >= policy.new_normal_windows
     return NEW_NORMAL if lasting or (incident.accepted and evidence < math.inf) else NO_CHANGE
+
+
+@kernel
+def level_age(incident: Record, window: int) -> int:
+    """Count the windows for which an incident has had its present level."""
+    return int(window - incident.start - incident.swung_after)
 
 
 @kernel
 def close(incident: Record) -> None:
     incident.recent += incident.severity > 0
-    incident.severity = incident.calm = 0
+    incident.severity = incident.calm = incident.side = incident.swung_after = 0
     incident.accepted = False

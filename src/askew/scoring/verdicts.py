@@ -17,6 +17,7 @@ from askew.scoring.policy import (
     OPENED,
     RECOVERED,
     RETIRED,
+    SWUNG,
     close,
     step_incident,
     wariness,
@@ -165,6 +166,17 @@ def _decide(policy: Record, incident: Record, window: int, value: float, verdict
     elif verdict.is_anomaly:
         verdict.score = max(verdict.score, 1.0)
     may_page = policy.online_pages or not verdict.online or evidence == math.inf
-    verdict.change = step_incident(policy, incident, window, evidence, verdict.is_anomaly, calm, may_page)
-    if verdict.change == OPENED:
+    plain_side = _plain_side(policy, value, verdict) if verdict.is_anomaly else 0
+    side = plain_side or (1 if verdict.z > 0 else -1) * verdict.is_anomaly
+    verdict.change = step_incident(policy, incident, window, evidence, side, plain_side != 0, calm, may_page)
+    if verdict.change in (OPENED, SWUNG):
         incident.sudden = verdict.reason < SUDDEN_COUNT
+
+
+@kernel
+def _plain_side(policy: Record, value: float, verdict: Record) -> int:
+    """Give 1 or -1 for an anomalous window that is beyond a limit or its band, and 0 for a subtler one."""
+    if verdict.reason == FIXED_LIMIT:
+        return 1 if value > policy.above else -1
+    # The band of a small count reaches down to zero.
+    return int(value > verdict.upper_bound) - int(value < verdict.lower_bound or verdict.reason == FALL)

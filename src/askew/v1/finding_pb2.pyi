@@ -32,6 +32,7 @@ class _FindingKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FindingKi
     FINDING_KIND_UNSPECIFIED: _FindingKind.ValueType  # 0
     FINDING_KIND_OPENED: _FindingKind.ValueType  # 1
     FINDING_KIND_ESCALATED: _FindingKind.ValueType  # 2
+    """A warning has become critical, or a critical incident has swung to the other side. Each happens once at most."""
     FINDING_KIND_RESOLVED: _FindingKind.ValueType  # 3
     FINDING_KIND_NO_DATA: _FindingKind.ValueType  # 4
     """Opens an incident for a metric that has stalled, or a group that has fallen silent."""
@@ -43,6 +44,7 @@ class FindingKind(_FindingKind, metaclass=_FindingKindEnumTypeWrapper): ...
 FINDING_KIND_UNSPECIFIED: FindingKind.ValueType  # 0
 FINDING_KIND_OPENED: FindingKind.ValueType  # 1
 FINDING_KIND_ESCALATED: FindingKind.ValueType  # 2
+"""A warning has become critical, or a critical incident has swung to the other side. Each happens once at most."""
 FINDING_KIND_RESOLVED: FindingKind.ValueType  # 3
 FINDING_KIND_NO_DATA: FindingKind.ValueType  # 4
 """Opens an incident for a metric that has stalled, or a group that has fallen silent."""
