@@ -204,11 +204,10 @@ class EventHistory:
             self.compacted_offset = through
 
     def expire(self, written_before: int) -> None:
-        gone = self.chunks.delete(EVENT_CHUNKS.c.written < written_before)
+        if self.chunks.delete(EVENT_CHUNKS.c.written < written_before):
+            self._list_fields()
         with self._database.write() as connection:
             connection.execute(EVENT_KEYS.delete().where(EVENT_KEYS.c.written < written_before))
-        if gone:
-            self._list_fields()
 
     def _chunks(
         self, stream: str, entries: Sequence[RecentEvents], period_start: int
