@@ -44,7 +44,12 @@ class Database:
     def __init__(self, place: Place, migrations: Sequence[Migration], *, bulky: bool = False) -> None:
         backend = _Sqlite(place, bulky) if isinstance(place, Path) else place
         self.read, self.write, self.close = backend.read, backend.write, backend.close
-        self.id: str = place.id if isinstance(place, Database) else self._migrate(place, migrations)
+        try:
+            self.id: str = place.id if isinstance(place, Database) else self._migrate(place, migrations)
+        except Exception:
+            if backend is not place:
+                backend.close()
+            raise
 
     def through(self, backend: Backend) -> "Database":
         """Give another way to the same store, which needs no migrating."""

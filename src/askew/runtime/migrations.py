@@ -17,7 +17,8 @@ class DamagedStore(InvalidInput):
     """SQLite has found its own structures broken."""
 
     def __init__(self, store: object, cause: object) -> None:
-        super().__init__(f"{store} is damaged: {cause}. Restore it from a backup.")
+        self.store, self.finding = str(store), f"{store} is damaged: {cause}."
+        super().__init__(f"{self.finding} Restore it from a backup.")
 
 
 def pending(store: object, found: int, steps: Sequence[Step]) -> list[tuple[int, Step]]:
@@ -36,7 +37,10 @@ def connect_sqlite(path: Path, *, bulky: bool, shrinks: bool = False) -> sqlite3
     # SQLite gives its journal the permissions of the file. Closing any handle of a file drops its locks, so an
     # existing one is left alone.
     if not path.exists():
-        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        try:
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        except OSError as error:
+            raise sqlite3.OperationalError(error.strerror) from error
     connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
     for pragma in (
         f"page_size = {16384 if bulky else 4096}",

@@ -27,7 +27,7 @@ _OVERHEAD = 400
 _PATIENCE = 5 * SECOND
 _DUE = attrgetter("due")
 
-Place = tuple[str, int]  # a topic and a partition's number
+Partition = tuple[str, int]  # a topic and a partition's number
 
 
 @dataclass(slots=True)
@@ -46,7 +46,7 @@ class Held:
 class Run:
     """A partition's messages for as long as their offsets rise, and it stays with this process."""
 
-    place: Place
+    place: Partition
     held: list[Held] = field(default_factory=list)
     # These are -1 until they are known.
     next_offset: int = -1
@@ -70,22 +70,22 @@ class Run:
 
 class Backlog:
     def __init__(self) -> None:
-        self.runs: dict[Place, Run] = {}
+        self.runs: dict[Partition, Run] = {}
         # What they hold goes first, since storing a later run's offset would mark it as stored.
         self._ended: list[Run] = []
         self._bytes = 0
 
-    def assign(self, places: Iterable[Place]) -> None:
+    def assign(self, places: Iterable[Partition]) -> None:
         for place in places:
             self.revoke([place])
             self.runs[place] = Run(place)
 
-    def revoke(self, places: Iterable[Place]) -> None:
+    def revoke(self, places: Iterable[Partition]) -> None:
         for place in places:
             if (run := self.runs.pop(place, None)) and run.held:
                 self._ended.append(run)
 
-    def add(self, place: Place, message: "Message", offset: int, now: int) -> None:
+    def add(self, place: Partition, message: "Message", offset: int, now: int) -> None:
         run = self._run_at(place, offset)
         time, body = max(message.timestamp()[1], 0) * MILLISECOND, message.value() or b""
         if not 0 < time < now:
@@ -96,7 +96,7 @@ class Backlog:
         run.next_offset, run.awaited_since = offset + 1, 0
         self._bytes += len(body) + _OVERHEAD
 
-    def note_end(self, place: Place, offset: int) -> None:
+    def note_end(self, place: Partition, offset: int) -> None:
         if place in self.runs:
             run = self._run_at(place, offset)
             run.next_offset = run.end_offset = offset
@@ -123,14 +123,14 @@ class Backlog:
         """List the runs that are stored beyond their noted offsets."""
         return [] if self._ended else [run for run in self.runs.values() if run.first_unstored > run.noted_offset]
 
-    def to_pause(self, paused: set[Place]) -> set[Place]:
+    def to_pause(self, paused: set[Partition]) -> set[Partition]:
         """One that holds nothing goes on, as the others may be waiting for it."""
         if self._bytes < _MOST_HELD_BYTES // 2:
             return set()
         holding = {run.place for run in (*self._ended, *self.runs.values()) if run.held} & self.runs.keys()
         return holding if self._bytes >= _MOST_HELD_BYTES else holding & paused
 
-    def _run_at(self, place: Place, offset: int) -> Run:
+    def _run_at(self, place: Partition, offset: int) -> Run:
         run = self.runs.get(place)
         if run is None:
             # Fetched just before its partition was taken away.

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from askew_ingest.kafka.backlog import Place
+from askew_ingest.kafka.backlog import Partition
 from askew_ingest.kafka.positions import Positions
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ _MARK = "askew"
 _ASK_SECONDS = 5
 
 
-def advance(consumer: Consumer, positions: Positions, offsets: Mapping[Place, int]) -> None:
+def advance(consumer: Consumer, positions: Positions, offsets: Mapping[Partition, int]) -> None:
     positions.save(offsets)
     for place, offset in offsets.items():
         # It may just have been taken away. Its next reader then repeats a little.
@@ -24,7 +24,7 @@ def advance(consumer: Consumer, positions: Positions, offsets: Mapping[Place, in
             consumer.store_offsets(offsets=[TopicPartition(*place, offset, _MARK)])
 
 
-def take_back(consumer: Consumer, positions: Positions, assigned: Sequence[Place], *, from_oldest: bool) -> None:
+def take_back(consumer: Consumer, positions: Positions, assigned: Sequence[Partition], *, from_oldest: bool) -> None:
     """Call it before the partitions are read. With `from_oldest`, one of which nothing is stored begins again."""
     committed = _checked(consumer.committed([TopicPartition(*place) for place in assigned], _ASK_SECONDS))
     # Read second, so that what another member commits meanwhile is in it.

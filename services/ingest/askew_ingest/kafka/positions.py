@@ -3,14 +3,17 @@
 The group's offsets lie with the brokers, so a restore does not take them back. These are restored with the rows.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 
 import sqlalchemy as sa
 
-from askew.runtime import database
-from askew_ingest.kafka.backlog import Place
+from askew.errors import Unavailable
+from askew.runtime.database import Database, Migration, Place
+from askew.runtime.disks import note_failure
+from askew.runtime.migrations import DamagedStore
+from askew_ingest.kafka.backlog import Partition
 
 POSITIONS = sa.Table(
     "positions",
@@ -19,28 +22,38 @@ POSITIONS = sa.Table(
     sa.Column("partition", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("next_offset", sa.BigInteger, nullable=False),
 )
-MIGRATIONS: list[database.Migration] = [POSITIONS.create]
+MIGRATIONS: list[Migration] = [POSITIONS.create]
 _KEY = sa.tuple_(POSITIONS.c.topic, POSITIONS.c.partition)
 
 
 class Positions:
-    def __init__(self, store: Callable[[], database.Place]) -> None:
+    def __init__(self, store: Callable[[], Place]) -> None:
         """The store is opened at its first use, since ingest starts while PostgreSQL is away."""
-        self._store, self._opened = store, ExitStack()
-        self.close = self._opened.close
+        self._store = store
+        self._database: Database | None = None
 
-    def load(self) -> dict[Place, int]:
-        with self._database.read() as connection:
+    def load(self) -> dict[Partition, int]:
+        with self._opened() as database, database.read() as connection:
             return {(row.topic, row.partition): row.next_offset for row in connection.execute(POSITIONS.select())}
 
-    def save(self, offsets: Mapping[Place, int]) -> None:
+    def save(self, offsets: Mapping[Partition, int]) -> None:
         rows = [{"topic": topic, "partition": number, "next_offset": at} for (topic, number), at in offsets.items()]
-        with self._database.write() as connection:
+        with self._opened() as database, database.write() as connection:
             connection.execute(POSITIONS.delete().where(_KEY.in_(list(offsets))))
             connection.execute(POSITIONS.insert(), rows)
 
-    @cached_property
-    def _database(self) -> database.Database:
-        opened = database.Database(self._store(), MIGRATIONS)
-        self._opened.callback(opened.close)
-        return opened
+    def close(self) -> None:
+        database, self._database = self._database, None
+        if database:
+            database.close()
+
+    @contextmanager
+    def _opened(self) -> Iterator[Database]:
+        try:
+            self._database = self._database or Database(self._store(), MIGRATIONS)
+            yield self._database
+        except DamagedStore as error:
+            # The file may be deleted while ingest runs.
+            self.close()
+            note_failure(Path(error.store), problem := f"{error.finding} Delete it, and Kafka is read again.")
+            raise Unavailable(problem) from error

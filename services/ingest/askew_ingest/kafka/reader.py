@@ -16,7 +16,7 @@ from askew.data.time import MINUTE, SECOND
 from askew.errors import AskewError, InvalidInput, Unavailable
 from askew.v1.kafka_pb2 import KafkaStatus
 from askew_ingest.kafka import offsets
-from askew_ingest.kafka.backlog import MOST_MESSAGES, Backlog, Held, Place
+from askew_ingest.kafka.backlog import MOST_MESSAGES, Backlog, Held, Partition
 from askew_ingest.kafka.positions import Positions
 from askew_ingest.kafka.settings import KafkaSettings
 from askew_ingest.kafka.topics import Tally, TopicWriter
@@ -41,15 +41,15 @@ class Reader:
         self._topics = {topic.name: topic for topic in settings.topics}
         self._writers = {topic.name: TopicWriter(topic, store) for topic in settings.topics}
         self._tallies = {name: Tally() for name in self._topics}
-        self._backlog, self._paused = Backlog(), set[Place]()
+        self._backlog, self._paused = Backlog(), set[Partition]()
         self._topic_problems: dict[str, str] = {}
         self._broker_problem = self._step_problem = ""
-        self._must_rejoin = self._is_busy = False
+        self._must_rejoin = self._has_joined = self._is_busy = False
         self._advanced_at = 0
         self._probed_at, self._warned_at = 0, defaultdict[str, int](int)
         self._status = self._described()
         try:
-            self._consumer = self._join()
+            self._consumer = self._connect()
         except (KafkaException, TypeError, ValueError) as error:
             raise InvalidInput(f"ASKEW_KAFKA: librdkafka refuses `options`: {self._text(error)}") from None
 
@@ -61,6 +61,8 @@ class Reader:
         try:
             self._fetch()
             self._store_ready()
+            if not self._has_joined:
+                self._join()
             self._advance()
             self._step_problem = ""
         except Exception as error:
@@ -79,10 +81,14 @@ class Reader:
         leaving.start()
         leaving.join(_ASK_SECONDS)
 
-    def _join(self) -> Consumer:
-        consumer = Consumer({**self._settings.options, "error_cb": self._on_error, "logger": log})
-        consumer.subscribe(list(self._topics), on_assign=self._on_assign, on_revoke=self._on_revoke)
-        return consumer
+    def _connect(self) -> Consumer:
+        return Consumer({**self._settings.options, "error_cb": self._on_error, "logger": log})
+
+    def _join(self) -> None:
+        # Without the positions it could only give its partitions back, and each coming and going stops the whole group.
+        self._positions.load()
+        self._consumer.subscribe(list(self._topics), on_assign=self._on_assign, on_revoke=self._on_revoke)
+        self._has_joined = True
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         try:
@@ -112,9 +118,9 @@ class Reader:
 
     def _fetch(self) -> None:
         if self._must_rejoin:
-            consumer, self._must_rejoin, self._paused = self._join(), False, set()
+            consumer, self._must_rejoin, self._paused = self._connect(), False, set()
             self.close()
-            self._consumer = consumer
+            self._consumer, self._has_joined = consumer, False
             self._backlog.revoke(list(self._backlog.runs))
         messages = self._consumer.consume(MOST_MESSAGES, 0 if self._is_busy else _GATHER_SECONDS)
         now, backlog, heard = self._clock(), self._backlog, set()
@@ -138,7 +144,7 @@ class Reader:
         if self._broker_problem and now - self._probed_at >= _PROBE_EVERY:
             self._probe()
 
-    def _pause(self, wanted: set[Place]) -> None:
+    def _pause(self, wanted: set[Partition]) -> None:
         """Fetching stops while polling goes on, so that a long wait for ingest does not cost the group a member."""
         for change, places in (
             (self._consumer.pause, wanted - self._paused),
@@ -233,5 +239,5 @@ class Reader:
             log.warning("%s", text, exc_info=exc_info)
 
 
-def _places(partitions: Iterable[TopicPartition]) -> list[Place]:
+def _places(partitions: Iterable[TopicPartition]) -> list[Partition]:
     return [(partition.topic, partition.partition) for partition in partitions]
