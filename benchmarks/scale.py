@@ -26,7 +26,8 @@ from askew.v1.ingest_pb2 import WriteSamplesRequest
 from askew.v1.modeler_pb2 import Deployment
 from askew.v1.rule_pb2 import RuleDeployment
 from askew.windows import Batch
-from askew_ingest.protocols.plain_json import encode_samples, read_rows, take_value
+from askew_ingest.protocols.json_rows import read_rows
+from askew_ingest.protocols.plain_json import encode_samples, take_values
 from askew_ingest.schema import MIGRATIONS
 from askew_ingest.series import SeriesRegistry
 from askew_ingest.validation import validate
@@ -130,7 +131,7 @@ def rows_in_a_message(folder, size):
     body = "".join(f'{{"metric": "cpu", "value": 1.5, "pod": "web-{row}"}}\n' for row in range(size)).encode()
     for _ in range(5):
         rows = read_rows(body)
-        values = [take_value(number, row) for number, row in enumerate(rows)]
+        values = take_values(rows)
         encode_samples(np.full(size, START), values, rows, {}, WriteSamplesRequest())
 
 

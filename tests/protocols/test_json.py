@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 import re
 import shlex
 import socket
@@ -14,7 +15,8 @@ from askew.errors import InvalidInput
 from askew.runtime.migrations import DamagedStore
 from askew.runtime.settings import http_address, split_address
 from askew_ingest import writer
-from askew_ingest.protocols.plain_json import read_rows
+from askew_ingest.protocols import json_rows
+from askew_ingest.protocols.json_rows import read_rows, readable_json
 from tests.support.processes import ROOT
 
 JSON = {"Content-Type": "application/json"}
@@ -62,6 +64,36 @@ def test_lines_that_begin_with_a_brace_need_not_be_rows(text):
 def test_lines_are_not_mended_into_json(text):
     with pytest.raises(InvalidInput, match="not JSON"):
         read_rows(text.encode())
+
+
+def test_both_parsers_give_the_same_rows_and_faults(monkeypatch):
+    chance = random.Random(3)
+    values = [b"-0", b"-0.0", b"1E2", b"1e999", b"5e-324", b"1e-999", b"0.1000000000000000055511", b"01", b"1.", b"NaN"]
+    values += [b"%d" % number for number in (2**63, 2**64, -(2**63) - 1, 10**400)] + [b"9" * 5000, b"true", b"null"]
+    values += [rb'"\ud800"', rb'"\ud83d\ude00"', rb'"\u0000\/"', b'"\t"', b'"\xed\xa0\x80"', b"[1.0,{}]", b'{"b":2}']
+    forms = [b"%s\n%s", b"%s%s", b" [%s,%s]", b"[%s,%s,]", b"%s,%s", b"\xef\xbb\xbf%s\r\n%s", b"[%s] %s", b"%s\x0c%s 1"]
+
+    def row():
+        pairs = ((chance.choice([b"a", b"a_b", b""]), chance.choice(values)) for _ in range(chance.randrange(3)))
+        return b"{%s}" % b",".join(b'"%s":%s' % pair for pair in pairs)
+
+    def outcome(body):
+        try:
+            with readable_json():
+                return repr(read_rows(body))
+        except InvalidInput as error:
+            return str(error)
+
+    bodies = [b"", b" ", b"[]", *(chance.choice(forms) % (row(), row()) for _ in range(3000))]
+    quick = list(map(outcome, bodies))
+    monkeypatch.setattr(json_rows, "_MOST_OBJECTS", -1)
+    assert quick == list(map(outcome, bodies))
+
+
+def test_labels_that_python_holds_equal_are_told_apart(stack, http):
+    rows = [ROW | {"host": host} for host in (1, True, 1.0, "1", 0, False)]
+    assert http.post("/v1/samples", json=rows).json() == {"stored": 4, "repeated": 2, "refusals": []}
+    assert sorted(stack.samples("cpu")["host"]) == ["0", "1", "false", "true"]
 
 
 def test_a_bad_row_is_named_and_the_others_are_kept(http):

@@ -17,7 +17,8 @@ from askew.v1.ingest_pb2 import WriteEventsRequest, WriteSamplesRequest
 from askew_ingest.kafka.backlog import Held
 from askew_ingest.kafka.settings import Topic
 from askew_ingest.protocols.exchange import Store
-from askew_ingest.protocols.plain_json import Names, encode_samples, read_rows, read_times, readable_json, take_value
+from askew_ingest.protocols.json_rows import read_rows, readable_json
+from askew_ingest.protocols.plain_json import Names, encode_samples, read_times, take_values
 from askew_ingest.protocols.rows import Row, encode_events
 from askew_ingest.validation import Reply
 
@@ -88,7 +89,7 @@ class TopicWriter:
             try:
                 own = read_rows(message.body)
                 if not topic.events:
-                    values += [take_value(number, row) for number, row in enumerate(own)]
+                    values += take_values(own)
             except Exception as error:
                 tally.skip(message, _explained(error))
                 continue

@@ -16,7 +16,8 @@ from askew.errors import InvalidInput
 from askew.runtime.tokens import digest
 from askew.v1.ingest_pb2 import WriteEventsRequest, WriteEventsResponse
 from askew_ingest.protocols.exchange import Refused, Reply, Request, Store, require_at_most
-from askew_ingest.protocols.plain_json import outcome, read_rows, readable_json
+from askew_ingest.protocols.json_rows import read_rows, readable_json
+from askew_ingest.protocols.plain_json import outcome
 from askew_ingest.protocols.rows import encode_events
 
 log = logging.getLogger(__name__)

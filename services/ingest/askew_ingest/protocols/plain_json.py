@@ -1,13 +1,12 @@
 """Samples and events as JSON, for curl and scripts."""
 
-import json
+import marshal
 import math
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from itertools import chain, starmap
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -20,20 +19,21 @@ from askew.data.time import parse_time, stamp
 from askew.errors import InvalidInput
 from askew.v1 import ingest_pb2 as pb
 from askew_ingest import validation
-from askew_ingest.protocols.exchange import JSON, LARGEST_JSON, Reply, Request, Store, require_at_most
-from askew_ingest.protocols.rows import MOST_ROWS, Row, encode_events, leaves, text_of
+from askew_ingest.protocols.exchange import JSON, LARGEST_JSON, Reply, Request, Store
+from askew_ingest.protocols.json_rows import read_rows, readable_json
+from askew_ingest.protocols.rows import Row, encode_events, numbered, text_of
 
-Names = tuple[tuple[str, str], ...]  # a series, as its row gave it
+# A series as its row gave it, marshalled. That is quicker to make than a tuple, and tells true from 1.
+Names = bytes
+# Later versions of marshal's format also depend on which objects are shared.
+_BY_VALUE_ALONE = 2
 
 _TYPES = (JSON, "application/x-ndjson", "application/jsonl")
 _OPTIONS = ("backfill", "complete_until", "timezone")
-_SPACE = re.compile(r"\s*")
-_DECODER = json.JSONDecoder()
 _TIME_NAME = re.compile(r"@?timestamp(?:_.*)?|(?:date)?time|ts", re.IGNORECASE)
 _TIME_TEXT = re.compile(r"\d{4}-\d\d-\d\d[T ]|\d{10}")
 # An offset's plus sign reads as a space in a URL.
 _LOST_PLUS = re.compile(r"(?<=[T ]\d\d:\d\d)(:[\d.]+)? (?=\d\d(?::?\d\d)?$)")
-_PLAIN = frozenset({str, int, float, bool})
 
 
 def write_samples(store: Store, request: Request) -> Reply:
@@ -43,7 +43,7 @@ def write_samples(store: Store, request: Request) -> Reply:
         rows = read_rows(request.body(LARGEST_JSON))
         write = pb.WriteSamplesRequest(**_timing(options))
         times = _take_times(rows, options, store.clock())
-        encode_samples(times, [take_value(number, row) for number, row in enumerate(rows)], rows, {}, write)
+        encode_samples(times, take_values(rows), rows, {}, write)
     return outcome(store.write_samples(write))
 
 
@@ -70,48 +70,16 @@ def encode_samples(
     into: pb.WriteSamplesRequest,
 ) -> list[Names]:
     """The rows hold the metric and the labels. Return the series that had no handle, and so were spelt out."""
+    distinct, codes = numbered(map(marshal.dumps, rows, repeat(_BY_VALUE_ALONE)))
     new: dict[Names, int] = {}
-    if _value_types(rows) - {str}:
-        rows = [{name: text_of(value) for name, value in row.items()} for row in rows]
-    series = [handles.get(names) or new.setdefault(names, -1 - len(new)) for names in map(tuple, map(dict.items, rows))]
-    each_labels = list(map(dict, new))
+    series = [handles.get(names) or new.setdefault(names, -1 - len(new)) for names in distinct]
+    each_labels = [{name: text_of(value) for name, value in marshal.loads(names).items()} for names in new]
     if any(map(_TIME_NAME.fullmatch, set().union(*each_labels))):
         for labels in each_labels:
             _refuse_misnamed_time(labels)
     into.new_spellings = joined(spelling_of(labels.pop("metric", ""), labels) for labels in each_labels)
-    Samples(np.array(series, np.int64), times, np.array(values, np.float64)).encode(into.samples)
+    Samples(np.array(series, np.int64)[codes], times, np.array(values, np.float64)).encode(into.samples)
     return list(new)
-
-
-@contextmanager
-def readable_json() -> Iterator[None]:
-    """Some faults of a text show only once its values are used."""
-    try:
-        yield
-    except UnicodeError:
-        raise InvalidInput("The body holds text that is not UTF-8.") from None
-    except RecursionError:
-        raise InvalidInput("The JSON is nested too deeply.") from None
-
-
-def read_rows(body: bytes) -> list[Row]:
-    """Read an object, a list of objects or JSON Lines, as flat rows."""
-    text = body.decode().removeprefix("\ufeff")
-    if "\n{" in text and (lines := _plain_lines(text)):
-        return lines
-    rows: list[Any] = []
-    at = 0
-    while (space := _SPACE.match(text, at)) and space.end() < len(text):
-        try:
-            value, at = _DECODER.raw_decode(text, space.end())
-        except ValueError as error:
-            raise InvalidInput(f"The body is not JSON. {error}.") from None
-        # The usual message from Kafka.
-        if at == len(text) and not rows and type(value) is dict:
-            return [_flat(0, value)]
-        rows += value if isinstance(value, list) else [value]
-        require_at_most(MOST_ROWS, len(rows), "rows of JSON")
-    return list(starmap(_flat, enumerate(rows)))
 
 
 def outcome(reply: validation.Reply) -> Reply:
@@ -121,33 +89,6 @@ def outcome(reply: validation.Reply) -> Reply:
     ]
     status = HTTPStatus.UNPROCESSABLE_ENTITY if refusals else HTTPStatus.OK
     return Reply.of_json(status, {"stored": reply.stored, "repeated": reply.repeated, "refusals": refusals})
-
-
-def _plain_lines(text: str) -> list[Row] | None:
-    """Read an object on each line in one call, which is twice as fast. Give None for any other text."""
-    if (count := len(lines := text.split("\n{", MOST_ROWS))) <= MOST_ROWS:
-        with suppress(ValueError):
-            rows = json.loads("[" + "\n,{".join(lines) + "]")
-            if len(rows) == count and set(map(type, rows)) == {dict}:
-                return rows if _PLAIN.issuperset(_value_types(rows)) else list(starmap(_flat, enumerate(rows)))
-    return None
-
-
-def _value_types(rows: Sequence[Row]) -> set[type]:
-    return set(map(type, chain.from_iterable(map(dict.values, rows))))
-
-
-def _flat(number: int, row: Any) -> Row:
-    if not isinstance(row, dict):
-        raise InvalidInput(f"Row {number} is not a JSON object. Send an object, a list of objects or JSON Lines.")
-    if _PLAIN.issuperset(map(type, row.values())):
-        return row
-    flat: Row = {}
-    for name, value in leaves(row):
-        if name in flat:
-            raise InvalidInput(f"Row {number} has two fields named {name!r}. Rename one.")
-        flat[name] = value
-    return flat
 
 
 def _timing(options: Mapping[str, str]) -> dict[str, Any]:
@@ -197,10 +138,12 @@ def read_times(cells: Sequence[Any], timezone: str) -> Ints:
     return times.fill_null(0).to_numpy()
 
 
-def take_value(number: int, row: Row) -> float:
-    value = row.pop("value", math.nan)
-    if type(value) is float:
-        return value
+def take_values(rows: Sequence[Row]) -> list[float]:
+    values = [row.pop("value", math.nan) for row in rows]
+    return [value if type(value) is float else _as_float(number, value) for number, value in enumerate(values)]
+
+
+def _as_float(number: int, value: Any) -> float:
     if not isinstance(value, int | float):
         raise InvalidInput(f"The value of row {number}, {text_of(value)[:60]!r}, is not a JSON number.")
     return math.inf if abs(value) > sys.float_info.max else float(value)
