@@ -30,6 +30,7 @@ monitors:
   - {name: cpu, metric: cpu_usage, by: [host], window: 10s, drivers: [orders], close: writer}
 """
 WINDOW, HISTORY, ROWS_PER_WRITE, REPEATS = 10 * SECOND, 400, 500_000, 9
+CHART = "/monitors/cpu/chart?l.host=host-1&last=1h"
 VALUES = "document.querySelector('.plot').data.find((trace) => trace.name === 'Value').y"
 SKETCHED = "() => document.querySelector('.plot > *') && performance.now()"
 DRAWN = "() => document.querySelector('.figures:not([aria-busy]) .plot') && performance.now()"
@@ -65,11 +66,12 @@ class Site:
         eventually(lambda: status().offset >= offset, 600)
 
     def settle(self):
-        """Wait for any training, and for the detector to sort its backlog of scores, as it does all along when live."""
-        before = -1.0
+        """Wait for any training, and for the detector to sort its backlog of scores, and say how long that took."""
+        before, began = -1.0, time.monotonic()
         while (used := sum(sum(one.cpu_times()[:2]) for one in self._serve.children(recursive=True))) - before > 0.35:
             before = used
             time.sleep(5)
+        return time.monotonic() - began - 5
 
 
 @contextmanager
@@ -91,22 +93,27 @@ def running_site(hosts, windows):
 
 
 def report(what, milliseconds, note=""):
-    print(f"  {what:<52}median {median(milliseconds):6,.0f} ms, worst {max(milliseconds):6,.0f} ms{note}", flush=True)
+    print(f"  {what:<58}median {median(milliseconds):6,.0f} ms, worst {max(milliseconds):6,.0f} ms{note}", flush=True)
 
 
 def pages(hosts, windows):
     """A new window comes before each round, so that no ranking is answered from the one before."""
     with running_site(hosts, windows + REPEATS) as site, httpx.Client(base_url=site.url, trust_env=False) as web:
+
+        def milliseconds(path):
+            return 1000 * web.get(path, timeout=60).raise_for_status().elapsed.total_seconds()
+
         site.spikes = {windows - 1: 500}
         site.write(0, windows)
-        site.settle()
+        report(f"{hosts:,} series: a chart's data, straight after a backlog", [milliseconds(CHART)])
+        print(f"  {hosts * windows:,} scores were sorted {site.settle():.0f} s later", flush=True)
         incident = eventually(lambda: next(site.client.alerts("all", labels={"host": "host-0"}), None)).incident
         paths = {
             "/monitors/cpu": "a monitor",
             "/monitors/cpu?q=host-77": "a monitor, filtered",
             f"/monitors/cpu?page={hosts // 24}": "a monitor, halfway down",
             "/monitors/cpu?live=1": "its update, with each series' band",
-            "/monitors/cpu/chart?l.host=host-1&last=1h": "a chart's data",
+            CHART: "a chart's data",
             "/": "the incidents",
             f"/incidents/{incident}": "an incident",
             "/monitors": "the monitors",
@@ -118,7 +125,7 @@ def pages(hosts, windows):
         for window in range(windows, windows + REPEATS):
             site.write(window, window + 1)
             for path, times in taken.items():
-                times.append(1000 * web.get(path, timeout=60).raise_for_status().elapsed.total_seconds())
+                times.append(milliseconds(path))
         for path, what in paths.items():
             report(f"{hosts:,} series: {what}", taken[path])
 

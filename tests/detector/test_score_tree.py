@@ -98,6 +98,28 @@ def test_one_group_is_read_without_decoding_most_others(tmp_path, monkeypatch):
     assert sum(decoded) < len(writer.rows) / 15
 
 
+def test_a_backlog_leaves_the_root_first_and_its_ranking_is_saved_once(tmp_path, monkeypatch):
+    writer, rearrange, nodes, encode, sizes = (
+        Writer(tmp_path / "scores.db", map(str, range(600))),
+        chunks.rearrange,
+        [],
+        Sheet.encode,
+        [],
+    )
+    with monkeypatch.context() as busy:
+        busy.setattr(writer.store, "tidy", lambda: False)
+        writer.write(12, share=1)
+    monkeypatch.setattr(chunks, "rearrange", lambda *given: nodes.append(given[2].node) or rearrange(*given))
+    monkeypatch.setattr(Sheet, "encode", lambda sheet: sizes.append(len(sheet.hashes)) or encode(sheet))
+    while writer.store.tidy():
+        pass
+    assert nodes[:12] == [chunks.ROOT] * 12
+    assert min(nodes[12:]) > chunks.ROOT
+    assert sizes.count(600) == 1
+    writer.restart()
+    assert by_host(writer.ranked()[0]) == by_host(writer.rows[-600:])
+
+
 def test_groups_are_ranked_by_their_latest_windows_even_after_a_restart(tmp_path):
     writer = Writer(tmp_path / "scores.db", AWKWARD + [f"web-{number}" for number in range(200)])
     assert writer.ranked() == ([], 0)
@@ -112,6 +134,7 @@ def test_groups_are_ranked_by_their_latest_windows_even_after_a_restart(tmp_path
     assert writer.ranked() == (expected(), 206)
     writer.write(2, share=0.3, flush=False)
     assert writer.ranked(skip=5, most=10) == (expected()[5:15], 206)
+    assert writer.ranked(most=2)[0] == expected()[:2]
     for text in ("WEB-19", "ZÜR", '"', ",", "n", "\n", "[", "\\"):
         wanted = [row for row in expected() if text.lower() in row[0].lower()]
         assert writer.ranked(contains=text) == (wanted, len(wanted))

@@ -6,6 +6,7 @@ lie along one path, in a number of rows that hardly depends on how many other gr
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +69,13 @@ class Node(NamedTuple):
     node: int = ROOT
 
 
+_LOOSE = (
+    sa.select(_ROW.id, _ROW.tier, _ROW.rows, _ROW.place)
+    .where(_ROW.tier != _SETTLED, *(_ROW[name] == sa.bindparam(name) for name in Node._fields))
+    .order_by(_ROW.first_place)
+)
+
+
 def paths_to(hashes: Ints) -> list[int]:
     """List the nodes in which these groups' windows may lie."""
     nodes, found = np.full(len(hashes), ROOT), {ROOT}
@@ -99,9 +107,8 @@ def contents(chunk: Any) -> str:
 
 def due_in(database: Database, checked: CheckedChunks, node: Node) -> Sequence[Any]:
     """List the chunks of a node that should be joined next, oldest first."""
-    loose = sa.select(_ROW.id, _ROW.tier, _ROW.rows).filter_by(**node._asdict()).where(_ROW.tier != _SETTLED)
     with database.read() as connection:
-        chunks = [one for one in connection.execute(loose.order_by(_ROW.first_place)) if one.id not in checked.stuck]
+        chunks = [one for one in connection.execute(_LOOSE, node._asdict()) if one.id not in checked.stuck]
     totals = np.cumsum([chunk.rows for chunk in chunks])
     if len(chunks) and totals[-1] >= _FULL_NODE_ROWS:
         return chunks[: min(int(np.searchsorted(totals, _MOST_ROWS_MOVED)) + 1, _CHUNKS_PER_TIER**2)]
@@ -126,10 +133,13 @@ def rearrange(database: Database, checked: CheckedChunks, node: Node, ids: Seque
     if tier != _SETTLED or len(sheet.hashes) <= _FEW_GROUPS or depth == _DEEPEST:
         new = {node: chunk_of(sheet[order], node, *places, tier)}
     else:
-        branches, new = _branch(sheet.hashes, depth)[sheet.groups[order]], {}
-        for branch in np.flatnonzero(np.bincount(branches)).tolist():
-            child = node._replace(node=node.node << _BITS | branch)
-            new[child] = chunk_of(sheet[order[branches == branch]].compacted(), child, *places)
+        branches, new = _branch(sheet.hashes, depth).astype(np.uint8)[sheet.groups[order]], {}
+        # In one pass, while each column is in the processor's cache.
+        sheet, ends = sheet[order[np.argsort(branches, kind="stable")]], np.bincount(branches).cumsum().tolist()
+        for branch, (first, end) in enumerate(pairwise([0, *ends])):
+            if end > first:
+                child = node._replace(node=node.node << _BITS | branch)
+                new[child] = chunk_of(sheet[first:end].compacted(), child, *places)
     with database.write() as connection:
         connection.execute(CHUNKS.delete().where(_ROW.id.in_([chunk.id for chunk in old])))
         connection.execute(CHUNKS.insert(), list(new.values()))

@@ -20,8 +20,9 @@ from askew.v1.modeler_pb2 import (
     VersionRefusal,
 )
 from askew.v1.modeler_pb2_grpc import ModelerServiceStub
-from askew_detector.changes import Change, make_judge, make_rule_companion, rule_for
+from askew_detector.changes import Change
 from askew_detector.pipeline import Pipeline
+from askew_detector.versions import make_judge, make_rule_companion, rule_for
 
 log = logging.getLogger(__name__)
 

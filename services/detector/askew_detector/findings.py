@@ -58,12 +58,11 @@ ById = dict[str, "Finding | Matches"]
 class FindingStore:
     """One thread at a time adds. Sequence numbers count up from 1."""
 
-    def __init__(self, place: Place) -> None:
-        self._database = Database(place, MIGRATIONS)
+    def __init__(self, place: Place, for_writing: Callable[[int], int] = int) -> None:
+        """`for_writing` gives the time that retention counts from, for a time of the log."""
+        self._database, self.for_writing = Database(place, MIGRATIONS), for_writing
         self.id, self.close = self._database.id, self._database.close
         self.tell_of_damage: Callable[[str], None] = logging.getLogger(__name__).error
-        # Gives the time that retention counts from, for a time of the log.
-        self.for_writing: Callable[[int], int] = int
         self._grown = threading.Condition()
         # A subscriber that keeps up is served from here, as long as there are no matches.
         self._latest: deque[Finding] = deque(maxlen=_FINDINGS_IN_MEMORY)

@@ -37,10 +37,14 @@ class LatestWindows:
         known = self._fold(monitor, is_read=True)
         return known.sheet if known else None
 
-    def save(self, monitor: str) -> None:
-        """Call it before chunks leave the root."""
+    def save(self, monitor: str, through_place: int) -> None:
+        """Call it before the chunks up to this place leave the root."""
+        own = {"shard": self._shard, "monitor": monitor}
+        with self._database.read() as connection:
+            if (connection.scalar(sa.select(LATEST.c.place).filter_by(**own)) or 0) >= through_place:
+                return
         if known := self._fold(monitor, is_read=False):
-            own, written = {"shard": self._shard, "monitor": monitor}, int(known.sheet.columns[WRITTEN].max())
+            written = int(known.sheet.columns[WRITTEN].max())
             row = own | known.sheet.encode() | {"place": known.place, "written": written}
             with self._database.write() as connection:
                 connection.execute(LATEST.delete().filter_by(**own))

@@ -60,10 +60,10 @@ def move(service: Service, postgres: Postgres) -> None:
 
 
 def _caught_up(service: Service) -> Checkpoints:
-    checkpoints, *results = open_stores(service)
+    checkpoints, findings, unheard, scores, _ = open_stores(service)
     if checkpoints.losses or checkpoints.damaged_versions():
         raise InvalidInput("The detector's checkpoints are damaged. Run `askew serve` on the folder once to mend them.")
-    pipeline, ingest = Pipeline(checkpoints, *results), Peer("ingest", service.settings.peers)  # type: ignore[arg-type]
+    pipeline, ingest = Pipeline(checkpoints, findings, unheard, scores), Peer("ingest", service.settings.peers)
     with ingest.errors():
         last = IngestServiceStub(ingest.channel).GetIngestStatus(GetIngestStatusRequest(), timeout=CALL_SECONDS)
     (always := threading.Event()).set()

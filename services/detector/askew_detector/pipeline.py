@@ -17,10 +17,11 @@ from askew.v1.storage_pb2 import Checkpoint, RuleCheckpoint
 from askew.windows import Batch
 from askew_detector import states
 from askew_detector.arrivals import Arrival
-from askew_detector.changes import Change, make_judge
+from askew_detector.changes import Change
 from askew_detector.checkpoints import Checkpoints
 from askew_detector.findings import FindingStore
 from askew_detector.scores import ScoreStore
+from askew_detector.versions import make_judge
 
 if TYPE_CHECKING:
     from askew.rules.matches import Matches

@@ -17,7 +17,7 @@ from askew.engine import Scores
 from askew.errors import Unavailable
 from askew.runtime.damage import DAMAGE, CheckedChunks, DamageReports
 from askew.runtime.database import Database, Migration, Place
-from askew.runtime.retention import CLOCK, RetentionClock
+from askew.runtime.retention import CLOCK
 from askew.v1.detector_pb2 import ReadScoresResponse
 from askew_detector import chunks
 from askew_detector.chunks import CHUNKS, ROOT, Node
@@ -32,16 +32,19 @@ ROWS_PER_REPLY = 20_000
 _ROW = CHUNKS.c
 
 
+def open_scores(place: Place) -> Database:
+    return Database(place, MIGRATIONS, bulky=True)
+
+
 class ScoreStore:
     """Stores may share a database, if each has its own `shard`. One sees nothing of another's rows."""
 
-    def __init__(self, place: Place, shard: str = "") -> None:
-        self._database, self._shard = Database(place, MIGRATIONS, bulky=True), shard
+    def __init__(self, place: Place, shard: str = "", for_writing: Callable[[int], int] = int) -> None:
+        """`for_writing` gives the time that retention counts from, for a time of the log."""
+        self._database, self._shard, self.for_writing = open_scores(place), shard, for_writing
         self.close = self._database.close
         # The detector's other reports are kept here too.
         self.damage = DamageReports(self._database, shard)
-        # Gives the time that retention counts from, for a time of the log.
-        self.for_writing: Callable[[int], int] = int
         self._checked = CheckedChunks(self._database, CHUNKS, self.damage, chunks.contents)
         self._waiting = Waiting()
         self._latest = LatestWindows(self._database, shard, self._checked, self.damage, self._waiting)
@@ -59,9 +62,6 @@ class ScoreStore:
     @property
     def waiting_rows(self) -> int:
         return self._waiting.rows
-
-    def retention_clock(self) -> RetentionClock:
-        return RetentionClock(self._database)
 
     def require_room(self, through_offset: int) -> None:
         """Call it between entries. While the disk fails, scores wait in memory only up to a point."""
@@ -145,7 +145,6 @@ class ScoreStore:
         with self._tidying, self.damage.passed_over():
             self._checked.remove_damaged()
             with self._listing:
-                # The node that was listed last is the deepest, so few wait at a time.
                 node = self._untidy.popitem()[0] if self._untidy else None
             if node is None:
                 bounds = self._shard, self._written_before, self._due_before
@@ -153,9 +152,10 @@ class ScoreStore:
                 return self._may_trim
             if due := chunks.due_in(self._database, self._checked, node):
                 if node.node == ROOT:
-                    self._latest.save(node.monitor)
+                    self._latest.save(node.monitor, max(chunk.place for chunk in due))
                 changed = chunks.rearrange(self._database, self._checked, node, [chunk.id for chunk in due])
-                self._list_untidy([node, *changed])
+                # The last is taken first. A node is read for all its groups, so it is finished before its children.
+                self._list_untidy([*changed, node])
             return True
         return False
 

@@ -6,20 +6,23 @@ from typing import Any
 
 from askew.engine.warm import warm_up
 from askew.runtime.disks import disk_warnings
+from askew.runtime.retention import RetentionClock
 from askew.runtime.rpc import Peer
 from askew.runtime.service import Service
 from askew.v1.detector_pb2 import GetDetectorStatusRequest
 from askew.v1.detector_pb2_grpc import add_DetectorServiceServicer_to_server
 from askew_detector.checkpoints import SqliteCheckpoints
 from askew_detector.deployer import Deployer
+from askew_detector.expiry import Expiry
 from askew_detector.findings import FindingStore
 from askew_detector.follower import Follower
 from askew_detector.pipeline import Pipeline
 from askew_detector.recovery import recover
-from askew_detector.scores import ScoreStore
+from askew_detector.scores import ScoreStore, open_scores
 from askew_detector.servicer import Detector
 from askew_detector.telemetry import METRICS
-from askew_detector.upkeep import Expiry, Upkeep, tidy
+from askew_detector.tidying import tidy
+from askew_detector.upkeep import Upkeep
 from askew_detector.warmer import Warmer
 
 _NAME = "askew.v1.DetectorService"
@@ -37,18 +40,19 @@ def start(service: Service) -> Any:
     return replica
 
 
-def open_stores(service: Service) -> tuple[SqliteCheckpoints, FindingStore, FindingStore, ScoreStore]:
+def open_stores(service: Service) -> tuple[SqliteCheckpoints, FindingStore, FindingStore, ScoreStore, RetentionClock]:
     """The second store of findings is for those that nobody is told."""
     checkpoints = SqliteCheckpoints(service.own_folder() / "checkpoints.db")
-    findings, unheard = FindingStore(service.store("findings")), FindingStore(service.store("shadow"))
-    stores = checkpoints, findings, unheard, ScoreStore(service.store("scores"))
+    clock = RetentionClock(database := open_scores(service.store("scores")))
+    findings, unheard = (FindingStore(service.store(name), clock.for_writing) for name in ("findings", "shadow"))
+    stores = checkpoints, findings, unheard, ScoreStore(database, for_writing=clock.for_writing)
     for store in stores:
         service.on_close(store.close)
-    return stores
+    return *stores, clock
 
 
 def _embedded(service: Service) -> Detector:
-    settings, (checkpoints, findings, unheard, scores) = service.settings, open_stores(service)
+    settings, (checkpoints, findings, unheard, scores, clock) = service.settings, open_stores(service)
     warm_up()
     ingest, modeler = Peer("ingest", settings.peers), Peer("modeler", settings.peers)
     findings.tell_of_damage = unheard.tell_of_damage = scores.damage.tell
@@ -59,14 +63,7 @@ def _embedded(service: Service) -> Detector:
     detector = Detector(
         pipeline, findings, unheard, scores, lambda: follower.problem, partial(disk_warnings, settings.folder)
     )
-    clock = scores.retention_clock()
-    findings.for_writing = unheard.for_writing = scores.for_writing = clock.for_writing
-
-    def expiry_of(store: FindingStore) -> Expiry:
-        return lambda now, believed: store.expire(believed - settings.finding_retention, now)
-
-    expiries = expiry_of(findings), expiry_of(unheard)
-    upkeep = Upkeep(pipeline, scores, settings.score_retention, clock.for_expiring, expiries)
+    upkeep = Upkeep(pipeline, scores, Expiry(settings, clock.for_expiring), (findings, unheard))
 
     # Each needs much memory for a moment, so they take turns.
     turn = threading.Lock()

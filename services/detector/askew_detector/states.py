@@ -11,7 +11,7 @@ from askew.engine.leads import Leads
 from askew.engine.monitor import Monitor
 from askew.v1.modeler_pb2 import Deployment
 from askew.v1.storage_pb2 import Checkpoint, Columns, MonitorCheckpoint
-from askew_detector.changes import make_rule, make_rule_companion
+from askew_detector.versions import make_rule, make_rule_companion
 
 if TYPE_CHECKING:
     from askew.windows.shard import Shard

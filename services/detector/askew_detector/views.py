@@ -31,14 +31,18 @@ def rank_groups(store: ScoreStore, request: pb.RankGroupsRequest) -> Iterator[pb
     rows = np.arange(len(latest))
     if request.contains:
         rows = rows[_holding(latest, request.contains.lower())[latest.groups]]
-    page = ranked(latest, rows)[request.skip :][: request.most or None]
+    page = ranked(latest, rows, request.skip + request.most if request.most else None)[request.skip :]
     for first in range(0, max(len(page), 1), ROWS_PER_REPLY):
         yield pb.RankGroupsResponse(windows=latest[page[first : first + ROWS_PER_REPLY]].reply(), group_count=len(rows))
 
 
-def ranked(sheet: Sheet, rows: Ints) -> Ints:
+def ranked(sheet: Sheet, rows: Ints, most: int | None = None) -> Ints:
     scores = np.nan_to_num(sheet.columns["score"][rows], nan=-1)
-    return rows[np.lexsort((-scores, -sheet.columns["severity"][rows].astype(np.int64)))]
+    severities = sheet.columns["severity"][rows].astype(np.int64)
+    if most and most < len(rows):
+        may_lead = (scores >= np.partition(scores, -most)[-most]) | (severities > 0)
+        rows, scores, severities = rows[may_lead], scores[may_lead], severities[may_lead]
+    return rows[np.lexsort((-scores, -severities))][:most]
 
 
 def _holding(sheet: Sheet, wanted: str) -> Flags:

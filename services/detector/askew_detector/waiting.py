@@ -23,7 +23,7 @@ class Piece(NamedTuple):
     scores: Scores
 
 
-class _Spelling:
+class _KeyTexts:
     """The texts and hashes of one engine's groups, worked out once."""
 
     def __init__(self, keys: Sequence[Key]) -> None:
@@ -42,7 +42,7 @@ class Waiting:
     def __init__(self) -> None:
         self._lock, self.rows = threading.Lock(), 0
         self._pieces: list[Piece] = []
-        self._spellings: dict[str, _Spelling] = {}
+        self._key_texts: dict[str, _KeyTexts] = {}
 
     def add(self, place: int, written: int, scores: Scores) -> None:
         piece = Piece(place, written, scores.detached() if len(scores.groups) > _ROWS_WORTH_A_COPY else scores)
@@ -65,24 +65,24 @@ class Waiting:
 
     def sheet_of(self, run: Sequence[Piece]) -> Sheet:
         first = run[0].scores
-        spelling = self._spellings.get(first.monitor)
-        if spelling is None or spelling.keys is not first.keys:
-            spelling = self._spellings[first.monitor] = _Spelling(first.keys)
-        spelling.last_written = run[-1].written
-        texts, hashes = spelling.up_to_date()
+        known = self._key_texts.get(first.monitor)
+        if known is None or known.keys is not first.keys:
+            known = self._key_texts[first.monitor] = _KeyTexts(first.keys)
+        known.last_written = run[-1].written
+        texts, hashes = known.up_to_date()
         scores = Scores.join([piece.scores for piece in run])
         written = np.broadcast_to(run[-1].written, len(scores.groups))
         return Sheet(text_of(first.by), texts, hashes, scores.groups, scores.columns | {WRITTEN: written})
 
     def group_count(self, monitor: str) -> int | None:
         """Say how many groups the engine had when the last sheet was made, if one was."""
-        return len(spelling.keys) if (spelling := self._spellings.get(monitor)) else None
+        return len(known.keys) if (known := self._key_texts.get(monitor)) else None
 
     def expire(self, written_before: int) -> None:
         """Let go of the groups of monitors that judge no more."""
-        for monitor, spelling in list(self._spellings.items()):
-            if spelling.last_written < written_before:
-                del self._spellings[monitor]
+        for monitor, known in list(self._key_texts.items()):
+            if known.last_written < written_before:
+                del self._key_texts[monitor]
 
 
 def runs(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:

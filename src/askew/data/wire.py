@@ -74,7 +74,7 @@ def unpack_columns(columns: Columns) -> dict[str, Array]:
 
 
 def _unpack(column: Column) -> Array:
-    with suppress(ValueError, RuntimeError, TypeError, MemoryError):
+    with suppress(ValueError, RuntimeError, TypeError):
         if _NUMBERS.fullmatch(column.dtype):
             return (
                 _decompress(column.pco, column.dtype)

@@ -37,7 +37,7 @@ def ranking(shards: Sequence[Sequence[pb.RankGroupsResponse]], skip: int, most: 
         yield pb.RankGroupsResponse(group_count=count)
         return
     whole = Sheet.join([sheet for sheet in sheets if sheet.by == sheets[0].by])
-    page = ranked(whole, np.arange(len(whole)))[skip:][: most or None]
+    page = ranked(whole, np.arange(len(whole)), skip + most if most else None)[skip:]
     for first in range(0, max(len(page), 1), ROWS_PER_REPLY):
         yield pb.RankGroupsResponse(windows=whole[page[first : first + ROWS_PER_REPLY]].reply(), group_count=count)
 

@@ -33,7 +33,8 @@ from askew_detector.cluster.leases import units_in
 from askew_detector.cluster.planner import Planner, Reports
 from askew_detector.cluster.router import Router
 from askew_detector.cluster.unit import Commons, Unit
-from askew_detector.upkeep import tidy
+from askew_detector.expiry import Expiry
+from askew_detector.tidying import tidy
 
 STORES = {"findings": findings.MIGRATIONS, "shadow": findings.MIGRATIONS, "scores": scores.MIGRATIONS}
 _SWEEP_SECONDS = 600
@@ -106,7 +107,8 @@ class DetectorReplica(Replica[Unit]):
             modeler=self._modeler,
             partition_count=self.partition_count(),
             shard_groups=self.cluster.shard_groups,
-            believed=RetentionClock(databases["scores"]).for_expiring,
+            # The stores need no such clock for writing, since here the log's time never goes back.
+            expiry=Expiry(service.settings, RetentionClock(databases["scores"]).for_expiring),
         )
         self._findings = [SharedFindings(databases[name]) for name in ("findings", "shadow")]
         self._damage = DamageReports(databases["scores"])
@@ -176,10 +178,9 @@ class DetectorReplica(Replica[Unit]):
         """It is enough that one replica does this."""
         self.board.require_fresh()
         if self.board.id == self.board.workers()[0]:
-            now = time.time_ns()
             for store in self._findings:
                 store.newest()
-                store.expire(self._commons.believed(now) - self.service.settings.finding_retention, now)
+            self._commons.expiry.run(time.time_ns(), self._damage, *self._findings)
             self._commons.objects.sweep(
                 {name for unit in self.units().values() for name in objects_of(unit)}, _SWEEP_SECONDS
             )

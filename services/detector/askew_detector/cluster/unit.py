@@ -27,6 +27,7 @@ from askew_detector.cluster.lanes import LaneArrival, Partitions
 from askew_detector.cluster.leases import key_of
 from askew_detector.cluster.pipeline import UnitPipeline, UnitScores
 from askew_detector.deployer import Deployer
+from askew_detector.expiry import Expiry
 from askew_detector.recovery import ending_of
 from askew_detector.servicer import Detector
 from askew_detector.upkeep import Upkeep
@@ -53,8 +54,7 @@ class Commons:
     modeler: Peer
     partition_count: int
     shard_groups: int
-    # Gives the time to expire by.
-    believed: Callable[[int], int]
+    expiry: Expiry
 
 
 class Unit:
@@ -85,7 +85,7 @@ class Unit:
         self.calls = Detector(self.pipeline, findings, unheard, self._scores)
         self.deployer = Deployer(self.pipeline, commons.modeler)
         self._warmer = Warmer(self.pipeline, commons.ingest, findings, self.term.stopping)
-        self._upkeep = Upkeep(self.pipeline, self._scores, commons.service.settings.score_retention, commons.believed)
+        self._upkeep = Upkeep(self.pipeline, self._scores, commons.expiry)
         # Checkpoints must be saved in the order in which they were taken, and none after the last.
         self._changing = threading.Lock()
         self._next_idle_look = time.monotonic() + _IDLE_LOOK_SECONDS
@@ -197,7 +197,7 @@ class Unit:
         if time.monotonic() < self._next_idle_look:
             return
         self._next_idle_look = time.monotonic() + _IDLE_LOOK_SECONDS
-        self._scores.expire(self._commons.believed(time.time_ns()) - self._commons.service.settings.score_retention)
+        self._commons.expiry.run(time.time_ns(), self._scores.damage, self._scores)
         # Shards together hold all groups, so none goes alone.
         if self.shards == 1 and not self._scores.has(self.name):
             record = self._tenure.lease.unit
