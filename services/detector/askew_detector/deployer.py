@@ -4,6 +4,7 @@ import io
 import logging
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from askew import models
@@ -22,9 +23,12 @@ from askew.v1.modeler_pb2 import (
 from askew.v1.modeler_pb2_grpc import ModelerServiceStub
 from askew_detector.changes import Change
 from askew_detector.pipeline import Pipeline
-from askew_detector.versions import make_judge, make_rule_companion, rule_for
+from askew_detector.versions import checked, make_judge, make_rule_companion, rule_for
 
 log = logging.getLogger(__name__)
+
+# A version of this size takes long to store, so that is done while it is made ready. Small ones share a commit.
+_LARGE_VERSION_BYTES = 4 << 20
 
 
 def abilities() -> SyncDeploymentsRequest:
@@ -120,9 +124,12 @@ class Deployer:
         with self._pipeline.lock:
             if warm := self._pipeline.engine.running_judge(deployment):
                 return warm
-        version = fetch_version(self._modeler, deployment)
-        judge = make_judge(deployment, version)
-        self._introduce(deployment.spec.name, judge)
+        version = checked(deployment, fetch_version(self._modeler, deployment))
+        with ThreadPoolExecutor(1) as meanwhile:
+            if len(version) >= _LARGE_VERSION_BYTES:
+                meanwhile.submit(self._pipeline.keep_ahead, deployment.sha256, version)
+            judge = make_judge(deployment, version)
+            self._introduce(deployment.spec.name, judge)
         change.versions |= {deployment.sha256: version} if version else {}
         return judge
 

@@ -21,7 +21,7 @@ from askew_detector.changes import Change
 from askew_detector.checkpoints import Checkpoints
 from askew_detector.findings import FindingStore
 from askew_detector.scores import ScoreStore
-from askew_detector.versions import make_judge
+from askew_detector.versions import checked, make_judge
 
 if TYPE_CHECKING:
     from askew.rules.matches import Matches
@@ -100,6 +100,11 @@ class Pipeline:
         """Raise Unavailable for as long as a failing disk keeps the next entry from being taken."""
         with self.lock:
             self._store_results()
+
+    def keep_ahead(self, sha256: str, version: bytes) -> None:
+        """Do early what `activate` would. That stores the version itself if this fails, or a checkpoint drops it."""
+        with self._storing:
+            self._checkpoints.keep({sha256: version})
 
     def activate(self, change: Change) -> None:
         """Change what runs from the next entry on. Wait for `replayed` first."""
@@ -186,7 +191,8 @@ class Pipeline:
         self._store_findings()
 
     def _stored_judge(self, deployment: Deployment) -> Judge:
-        return make_judge(deployment, self._checkpoints.version(deployment.sha256) if deployment.version else b"")
+        version = self._checkpoints.version(deployment.sha256) if deployment.version else b""
+        return make_judge(deployment, checked(deployment, version))
 
     def _repeat_activations(self) -> None:
         while self._to_repeat and self._to_repeat[0].after_offset <= self.offset:

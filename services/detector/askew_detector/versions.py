@@ -19,12 +19,17 @@ if TYPE_CHECKING:
     from askew.rules.rule import Rule
 
 
+def checked(deployment: Deployment, version: bytes) -> bytes:
+    if deployment.version and hashlib.sha256(version).hexdigest() != deployment.sha256:
+        raise InvalidInput("The version's bytes do not match its hash. Train the monitor again.")
+    return version
+
+
 def make_judge(deployment: Deployment, version: bytes) -> Judge:
+    """Take bytes that have been `checked`."""
     rehearse(complete_monitor(deployment.spec))
     if not deployment.version:
         return Judge(deployment)
-    if hashlib.sha256(version).hexdigest() != deployment.sha256:
-        raise InvalidInput("The version's bytes do not match its hash. Train the monitor again.")
     try:
         judge = Judge(deployment, ModelVersion.FromString(version))
     except DecodeError:

@@ -77,6 +77,9 @@ class UnitPipeline(Pipeline):
             self.engine.now = max(self.engine.now, time_of(offset))
         self.checkpoint()
 
+    def keep_ahead(self, sha256: str, version: bytes) -> None:
+        """Here `activate` would only store it a second time."""
+
     def halt(self) -> None:
         with self.lock:
             self.is_halted = True

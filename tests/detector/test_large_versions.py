@@ -1,0 +1,30 @@
+"""A large version is stored while it is made ready."""
+
+import pytest
+
+from askew.errors import Unavailable
+from askew_detector.pipeline import Pipeline
+from tests.support.stack import Story
+
+
+@pytest.mark.parametrize("mishap", [None, "a checkpoint", "a full disk"])
+def test_a_restart_finds_the_version_whatever_became_of_the_early_copy(stack, monkeypatch, mishap):
+    keep_ahead, kept = Pipeline.keep_ahead, []
+
+    def keep_with_mishap(pipeline, sha256, version):
+        kept.append(sha256)
+        if mishap == "a full disk":
+            raise Unavailable("The disk is full.")
+        keep_ahead(pipeline, sha256, version)
+        if mishap:
+            pipeline.checkpoint()
+
+    monkeypatch.setattr("askew_detector.deployer._LARGE_VERSION_BYTES", 1)
+    monkeypatch.setattr(Pipeline, "keep_ahead", keep_with_mishap)
+    assert Story().train(stack.start()).state == "live"
+    assert len(kept) == 1
+    stack.stop("detector")
+    stack.start("detector")
+    status = stack.detector_status()
+    assert (status.monitors[0].version, len(kept)) == (1, 1)
+    assert not [one for one in status.warnings if "damage" in one]
