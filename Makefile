@@ -3,14 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint protos format benchmark constraints
+.PHONY: demo test kernels lint protos format benchmark constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/askew demo
 	@echo 'To run askew yourself, first run: . $(BIN)/activate'
 
-test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+test: $(VENV)/.installed-dev
+	$(MAKE) --jobs 2 lint kernels
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
+kernels: $(VENV)/.installed-dev
+	$(BIN)/python scripts/compile_kernels.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .

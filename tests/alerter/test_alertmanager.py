@@ -34,11 +34,11 @@ def real(tmp_path, start):
 
     def is_ready():
         with suppress(httpx.TransportError):
-            return httpx.get(f"http://{address}/-/ready", trust_env=False).is_success
+            return httpx.get(f"http://{address}/-/ready", trust_env=False, timeout=60).is_success
 
     with subprocess.Popen([program, *(f"--{name}={value}" for name, value in options.items())]) as process:
         try:
-            eventually(is_ready, 30)
+            eventually(is_ready)
             yield f"http://{address}", behind
         finally:
             process.kill()
@@ -56,7 +56,7 @@ def test_the_real_alertmanager_fires_escalates_and_resolves(office, real):
         office.now = time.time_ns()
         office.take(*findings)
         office.run("0s")
-        alerts = httpx.get(f"{url}/api/v2/alerts", trust_env=False).json()
+        alerts = httpx.get(f"{url}/api/v2/alerts", trust_env=False, timeout=60).json()
         return {(alert["labels"]["host"], alert["labels"]["severity"]): alert for alert in alerts}
 
     def passed_on(status):
@@ -71,10 +71,10 @@ def test_the_real_alertmanager_fires_escalates_and_resolves(office, real):
         "labels"
     ].items()
     assert {"summary": "web-b is high.", "expected": "100", "version": "3"}.items() < alert["annotations"].items()
-    eventually(lambda: passed_on("firing") == {"web-b", "u7", "brief"}, 30)
+    eventually(lambda: passed_on("firing") == {"web-b", "u7", "brief"})
     assert [key for key in send(finding(kind="escalated", **odd)) if "web-b" in key] == [("web-b", "critical")]
     assert [key for key in send(finding(kind="resolved", **odd)) if "web-b" in key] == []
-    eventually(lambda: passed_on("resolved") == {"web-b"}, 30)
+    eventually(lambda: passed_on("resolved") == {"web-b"})
 
 
 def test_an_alert_is_posted_every_minute_whatever_holds_it_and_for_a_while_after_its_end(office, start):

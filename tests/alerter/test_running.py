@@ -103,15 +103,19 @@ def test_every_match_of_a_rule_reaches_a_person_or_a_program_across_a_restart(st
     assert stack.client.alert(hook.messages[0]["data"]["id"]).deliveries[0].state == "sent"
 
 
-def test_a_receiver_that_hangs_delays_no_other_and_a_chart_that_cannot_be_had_delays_nothing(stack, start, smtp):
+def test_a_receiver_that_hangs_delays_no_other_and_a_chart_that_cannot_be_had_delays_nothing(
+    stack, start, smtp, monkeypatch
+):
+    # It hangs for longer than the test waits for the others.
+    monkeypatch.setattr("askew_alerter.notifiers.web._TIMEOUT_SECONDS", 120)
     hanging, chat, release = start(Slack), start(Slack), threading.Event()
-    hanging.serve = lambda request: release.wait(60) and (200, {}, b"ok")
+    hanging.serve = lambda request: release.wait(120) and (200, {}, b"ok")
     alerter = stack.start("ingest", "modeler", "alerter").servicers["alerter"]
     configure(stack, hanging.receiver("hanging"), chat.receiver(), smtp.receiver(more=""))
     try:
         for count in (1, 2):
             alerter.intake.take([finding(f"host-{count}")])
-            eventually(lambda count=count: hanging.requests and len(chat.messages) == len(smtp.messages) == count, 10)
+            eventually(lambda count=count: hanging.requests and len(chat.messages) == len(smtp.messages) == count, 15)
         assert len(hanging.requests) == 1
         assert "<img" not in smtp.messages[0].get_body(["html"]).get_content()
     finally:

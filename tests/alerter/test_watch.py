@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from askew.data.time import MINUTE
+from askew.data.time import MINUTE, SECOND
 from askew.errors import AskewError
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
 from askew_modeler.trainer import Trainer
@@ -29,8 +29,10 @@ def look(office, stack, chat):
         told = len(chat.texts)
         stack.clock.ahead += minutes * MINUTE * in_step
         if ingest_runs:
-            offset = stack.ingest_status().last_offset
-            eventually(lambda: stack.detector_status().offset > offset)
+            # The next second brings a tick.
+            moved = stack.clock()
+            stack.clock.ahead += SECOND
+            eventually(lambda: stack.detector_status().arrival_time.ToNanoseconds() > moved)
         office.now = max(stack.clock(), office.now + minutes * MINUTE * (not in_step))
         office.alerter.watch.check()
         office.run("10s")
@@ -95,6 +97,6 @@ def test_failed_training_raises_an_alert_until_a_version_is_made(stack, look, mo
         stack.apply("monitors: [{name: cpu, metric: cpu_usage, by: host, window: 10s, min_history: 30m}]")
         stack.client.write_samples(Story().rows(0, 500), backfill=True)
         # If that takes many looks, the log has waited long enough to be told of too.
-        eventually(lambda: "cpu gets no new version." in look(3), 30)
+        eventually(lambda: "cpu gets no new version." in look(3))
     stack.client.train("cpu")
     eventually(lambda: "Training cpu no longer fails." in look(0))

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import get_origin
 
 import numpy as np
@@ -59,7 +60,7 @@ def test_asyncio_writes_reads_and_watches(running):
                     for number in range(10):
                         await buffer.event("doors", {"user": f"u{number}"}, time=now)
                         await buffer.sample("b", number)
-                await client.write_events("doors", {"timestamp": now + 60, "user": "later"})
+                await client.write_events("doors", {"timestamp": now + 0.5, "user": "later"}, complete_until=now + 1)
                 assert [(await anext(findings)).labels["user"] for _ in range(10)] == [f"u{n}" for n in range(10)]
             assert buffer.counts.stored == 20
 
@@ -106,7 +107,10 @@ def test_a_cancelled_call_is_not_tried_again(stack):
 
 def test_a_deadline_ends_retries_slow_calls_and_watches(stack, running, monkeypatch):
     with Client(stack.address, retry_seconds=3600) as client:
-        with pytest.raises(DeadlineExceeded, match="Cannot reach"), askew.deadline(0.1), askew.deadline(3600):
+        # From then on, the channel refuses at once.
+        with pytest.raises(Unavailable):
+            client.connection.peers["alerter"].require_ready()
+        with pytest.raises(DeadlineExceeded, match="Cannot reach"), askew.deadline(1), askew.deadline(3600):
             client.silences()
 
         answered = threading.Event()
@@ -129,13 +133,27 @@ def test_a_deadline_ends_retries_slow_calls_and_watches(stack, running, monkeypa
     asyncio.run(story())
 
 
+def test_a_retry_that_the_deadline_cuts_short_does_not_hide_the_cause(stack, monkeypatch):
+    attempts = []
+    monkeypatch.setattr("askew.client.limits.time", SimpleNamespace(monotonic=lambda: len(attempts)))
+
+    def attempt():
+        attempts.append(Unavailable("No answer came in time." if attempts else "Cannot reach it."))
+        raise attempts[-1]
+
+    with pytest.raises(DeadlineExceeded, match="Cannot reach"), askew.deadline(1.5):
+        stack.link.patiently("ingest", attempt)
+    assert len(attempts) == 2
+
+
 def test_a_closed_client_says_so(running):
     client = Client(running.address)
     findings = client.watch_findings("cpu")
-    threading.Timer(0.05, client.close).start()
+    (closing := threading.Timer(0.05, client.close)).start()
     for call in (lambda: next(findings), client.silences, lambda: list(client.read_events("doors"))):
         with pytest.raises(InvalidInput, match="closed"):
             call()
+        closing.join()
 
 
 # What each required argument is while another is wrong.

@@ -7,8 +7,9 @@ from askew.cluster.postgres import Postgres
 from tests.support.backends import Backends
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def backends():
+    """Not for longer, since NATS spends time on every stream that a test has left."""
     with Backends() as running:
         yield running
 

@@ -84,8 +84,8 @@ def test_faults_change_no_finding_and_lose_no_row(backends, tmp_path):
         "full_again",
     }
 
-    hook, variables = Hook(), backends.environment(cluster) | {"ASKEW_DASK_ADDRESS": backends.start_dask()}
-    with hook.running(), Replicas(tmp_path, **variables) as replicas:
+    hook, variables = Hook(), backends.environment(cluster)
+    with hook.running(), backends.dask() as dask, Replicas(tmp_path, ASKEW_DASK_ADDRESS=dask, **variables) as replicas:
         replicas.start(*product(SERVICES, range(2)))
         trial = Trial(replicas, story, cluster)
         story.prepare(trial, hook.routing)

@@ -37,7 +37,7 @@ def shards_of(stack, name):
 
 def test_a_write_counts_once_through_whichever_replica_and_is_read_whole_through_any(pair):
     one, other = (stack.start("ingest") for stack in pair)
-    eventually(lambda: sorted(len(replica.partitions) for replica in one.ingest_status().replicas) == [1, 2])
+    one.await_sharing()
     story = Workload()
     samples, events = story.samples(450), story.events(450)
     assert [stack.client.write_samples(samples).stored for stack in pair] == [len(samples), 0]
@@ -180,7 +180,7 @@ def test_a_replica_that_cannot_reach_postgresql_loses_its_work_to_one_that_can(p
         raise Unavailable("away")
 
     one, other = (stack.start("ingest") for stack in pair)
-    eventually(lambda: all(replica.partitions for replica in one.ingest_status().replicas))
+    one.await_sharing()
     monkeypatch.setattr(other.servicers["ingest"].postgres, "now", away)
     eventually(lambda: len(one.servicers["ingest"].sharing.held) == 3)
     samples = Workload().samples(450)

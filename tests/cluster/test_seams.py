@@ -59,7 +59,8 @@ def place(form, request, tmp_path):
 
 @pytest.fixture(scope="module")
 def dask_address(backends):
-    return backends.start_dask()
+    with backends.dask() as address:
+        yield address
 
 
 @pytest.fixture

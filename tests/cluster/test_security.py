@@ -15,7 +15,7 @@ import pytest
 from askew import Client, InvalidInput, PermissionDenied
 from askew.runtime.ports import LOOPBACK, free_ports
 from askew.training.dask_executor import DaskExecutor
-from tests.support.backends import Process, program
+from tests.support.backends import Process, await_port, program
 from tests.support.compose import compose_file
 from tests.support.processes import environment
 from tests.support.replicas import ClusterStack
@@ -63,6 +63,7 @@ def dask_address(undo, profile, keys):
         command = [sys.executable, "-m", *words_of(name), "--host", LOOPBACK, *more]
         settings = environment(**settings_of(name), **keys.tls_settings)
         undo.callback(Process(command, keys.folder / "dask.log", env=settings, cwd=keys.folder).stop)
+    await_port(port)
     # Dask has read this process's environment already.
     own = {key: text for key, text in settings_of("modeler").items() if key.startswith("DASK_")}
     names = {key.removeprefix("DASK_").lower().replace("__", "."): text for key, text in own.items()}
@@ -74,7 +75,7 @@ def test_replicas_train_judge_and_hand_over(undo, tmp_path, cluster, keys, profi
     readers = profile["services"]["ingest"]["environment"]["ASKEW_READ_TOKENS"]
     undo.enter_context(only_settings(**keys.settings | {"ASKEW_READ_TOKENS": readers}, ASKEW_DASK_ADDRESS=dask_address))
     one, other = (undo.enter_context(ClusterStack(tmp_path, replace(cluster, shard_groups=1))).start() for _ in "ab")
-    eventually(lambda: all(replica.partitions for replica in one.ingest_status().replicas))
+    one.await_sharing()
     story = Story()
     assert story.train(other, slack.url).version == 1
     story.play(one, 400, 470)

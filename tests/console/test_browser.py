@@ -268,6 +268,6 @@ def test_a_real_beacon_arrives_from_an_allowed_origin(stack, elsewhere):
     # With a type, the browser asks for leave first, and sends credentials.
     typed = "(url) => navigator.sendBeacon(url, new Blob(['{\"page\": \"/typed\"}'], {type: 'application/json'}))"
     assert elsewhere.evaluate(typed, url)
-    eventually(lambda: stack.ingest_status().events["page_loads"] == 2, 30)
+    eventually(lambda: stack.ingest_status().events["page_loads"] == 2)
     events = pl.concat(stack.client.read_events("page_loads")).sort("page")
     assert events.select("page", "timers_load").rows() == [("/", "812"), ("/typed", None)]

@@ -213,7 +213,7 @@ def test_a_changed_rule_shows_what_it_gains_and_goes_from_shadow_to_canary_and_b
     for window in range(shop.NOW + 1, shop.NOW + 4):
         slow = {"timestamp": [shop.time(window)], "timers_load": [6000]}
         shop.client.write_events("beacons", slow, complete_until=shop.time(window + 1))
-    eventually(lambda: re.search(r"Gained [1-3] .* Lost 0", text_of(web.get(f"{url}/versions/trial"))), 30)
+    eventually(lambda: re.search(r"Gained [1-3] .* Lost 0", text_of(web.get(f"{url}/versions/trial"))))
 
     web.post(f"{url}/versions/2/canary", data={"percent": 25})
     assert (shop.client.rollout("frozen_page").role, shop.client.rollout("frozen_page").share) == ("canary", 0.25)
@@ -240,7 +240,7 @@ def test_a_training_is_cancelled_from_its_notice(shop, web, monkeypatch):
 
 def test_a_training_that_fails_says_why(web):
     assert web.post("/monitors/disk_use/train").status_code == 303
-    eventually(lambda: "The last training failed." in text_of(web.get("/monitors/disk_use/versions")), 30)
+    eventually(lambda: "The last training failed." in text_of(web.get("/monitors/disk_use/versions")))
 
 
 @pytest.mark.parametrize(
@@ -337,7 +337,9 @@ def test_a_service_that_is_down_shows_as_such_while_the_rest_works(shop, web, se
     shop.stack.catch_up()
 
 
-def test_a_fresh_install_says_how_to_begin_even_while_a_service_hangs(stack):
+def test_a_fresh_install_says_how_to_begin_even_while_a_service_hangs(stack, console_limits, monkeypatch):
+    for name, seconds in console_limits.items():
+        monkeypatch.setattr(f"askew_console.link.{name}", seconds)
     stack.start("ingest", "modeler", "detector", CONSOLE)
     url = f"http://{address_of(CONSOLE, stack.address)}"
     # It takes connections, and never answers.
@@ -363,11 +365,16 @@ def test_prometheus_scrapes_the_latest_windows_and_answers_the_dashboards_querie
     latest = pl.concat(shop.client.read_scores("cpu_vs_orders")).filter(pl.col("timestamp") == pl.max("timestamp"))
     with running_prometheus(tmp_path, config | {"global": {"scrape_interval": "1s"}}) as (_, url):
 
-        def query(expression):
-            reply = httpx.get(f"{url}/api/v1/query", params={"query": expression}, trust_env=False).json()
-            return {one["metric"].get("host"): float(one["value"][1]) for one in reply["data"]["result"]}
+        def ask(**parameters):
+            reply = httpx.get(f"{url}/api/v1/query", params=parameters, trust_env=False, timeout=60)
+            return reply.json()["data"]["result"]
 
-        eventually(lambda: query("askew_value"))
+        # A later scrape that takes over a second would make every series stale.
+        moment = eventually(lambda: ask(query="timestamp(askew_value)"))[0]["value"][1]
+
+        def query(expression):
+            return {one["metric"].get("host"): float(one["value"][1]) for one in ask(query=expression, time=moment)}
+
         for name in ("value", "expected", "lower_bound", "upper_bound", "score"):
             stored = dict(latest.select("host", name).iter_rows())
             assert query(f'askew_{name}{{monitor="cpu_vs_orders"}}') == pytest.approx(stored, rel=1e-6)

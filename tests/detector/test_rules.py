@@ -117,7 +117,9 @@ def test_a_changed_rule_goes_on_where_the_old_one_stopped(stack):
     assert len(list(stack.client.findings("r"))) == 3
 
 
-def test_an_absence_fires_from_the_ticks_of_the_log(stack):
+def test_an_absence_fires_from_the_ticks_of_the_log(stack, monkeypatch):
+    # Otherwise a new stream is taken to be minutes behind, which tests/rules covers.
+    monkeypatch.setattr("askew.rules.clocks._TURNS_TO_TRUST", 0)
     stack.start().apply(
         "rules: [{name: r, events: s, by: u, sequence: [\"k = 'a'\", {absent: \"k = 'b'\", for: 20s}]}]"
     )

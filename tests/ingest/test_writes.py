@@ -46,8 +46,8 @@ def refusals(result):
 
 
 def compact(stack, by=HOUR):
-    stack.clock.ahead += by
     offset = stack.ingest_status().last_offset
+    stack.clock.ahead += by
     eventually(lambda: stack.servicers["ingest"].history.compacted_offset >= offset)
 
 
@@ -152,7 +152,6 @@ def raw(series, times, values, time_counts=(), **options):
         (raw([1], [MONDAY], [1], store_id="another"), LostPlace, "new_series"),
         (raw([-1], [MONDAY], [1], backfill=True, complete_until={"seconds": 1}), InvalidInput, "backfill"),
         (raw([-1], [MONDAY], [1], complete_until={"seconds": 1 << 40}), InvalidInput, "present time"),
-        (raw([-1], [MONDAY], [1], complete_until={"seconds": int(time.time()) + 540}), InvalidInput, "present time"),
         (raw([-1], [MONDAY], [1], complete_until={"seconds": 1, "nanos": 10**9}), InvalidInput, "present time"),
     ],
 )
@@ -160,6 +159,11 @@ def test_a_faulty_request_stores_nothing(stack, request_, error, words):
     with pytest.raises(error, match=words):
         stack.call("ingest", "WriteSamples", request_)
     assert stack.ingest_status().series_count == 0
+
+
+def test_a_write_cannot_complete_the_next_minutes(stack):
+    request = raw([-1], [MONDAY], [1], complete_until={"seconds": int(time.time()) + 540})
+    test_a_faulty_request_stores_nothing(stack, request, InvalidInput, "present time")
 
 
 def test_a_series_has_one_handle_in_either_form_and_only_one_spelling(stack):
@@ -262,9 +266,9 @@ def test_retention_counts_from_the_write_so_that_old_data_can_be_imported(stack)
     leap(stack, 2 * DAY)
     eventually(lambda: stack.ingest_status().compacted_samples == 1)
     assert stored(stack) == [(0, 1.0)]
-    time.sleep(0.3)
+    # The metric is forgotten a moment after its samples.
     with pytest.raises(NotFound, match="No samples of 'old'"):
-        stack.samples("old")
+        eventually(lambda: stack.samples("old").height)
 
 
 def test_a_trickle_is_merged_into_chunks_of_under_two_bytes_a_sample(stack, tmp_path):

@@ -19,7 +19,10 @@ from askew_ingest.kafka.settings import read_settings
 from tests.support.kafka import cluster
 from tests.support.stack import eventually
 
-NOW = int(time.time())
+
+@pytest.fixture
+def now():
+    return int(time.time())
 
 
 @pytest.fixture
@@ -102,19 +105,19 @@ def step_until(probe, *readers):
     eventually(stepped)
 
 
-def test_samples_and_events_are_stored_as_they_would_be_over_http(kafka, stack):
+def test_samples_and_events_are_stored_as_they_would_be_over_http(kafka, stack, now):
     samples, events = kafka.topic(2), kafka.topic(2)
     cpu = {"metric": "cpu", "host": {"name": "a"}}
-    kafka.send(samples, [cpu | {"value": 1, "timestamp": NOW - 9}, cpu | {"value": 2, "timestamp": (NOW - 8) * 1000}])
-    iso = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(NOW - 7))
-    kafka.send(samples, [[cpu | {"value": 3.5, "timestamp": iso}, cpu | {"value": 4}]], timestamp=(NOW - 6) * 1000)
+    kafka.send(samples, [cpu | {"value": 1, "timestamp": now - 9}, cpu | {"value": 2, "timestamp": (now - 8) * 1000}])
+    iso = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now - 7))
+    kafka.send(samples, [[cpu | {"value": 3.5, "timestamp": iso}, cpu | {"value": 4}]], timestamp=(now - 6) * 1000)
     visit = {"at": "2026-03-02 10:00", "id": "e1", "user": "é", "ok": True, "token": "x"}
     kafka.send(events, [visit, visit, b'{"at": 1772442001, "id": "e2"}\n{"at": 1772442002, "id": "e3", "user": 7}'])
     reading = {"events": "s", "time": "at", "timezone": "Europe/Berlin", "key": "id", "fields": ["user", "ok"]}
     stack.start("ingest", kafka=kafka.setting({samples: {}, events: reading}))
 
     eventually(lambda: [one.messages.get("live") for one in stack.ingest_status().kafka.topics] == [3, 3])
-    stored = stack.samples("cpu").sort("value").select(pl.col("timestamp").dt.epoch("s") - NOW, "value", "host_name")
+    stored = stack.samples("cpu").sort("value").select(pl.col("timestamp").dt.epoch("s") - now, "value", "host_name")
     assert stored.rows() == [(-9, 1, "a"), (-8, 2, "a"), (-7, 3.5, "a"), (-6, 4, "a")]
     visits = pl.concat(stack.client.read_events("s")).with_columns(pl.col("timestamp").dt.epoch("s") - 1772442000)
     assert visits.select("timestamp", "id", "user", "ok").rows() == [
@@ -131,7 +134,7 @@ def test_samples_and_events_are_stored_as_they_would_be_over_http(kafka, stack):
     assert stack.ingest_status().rows.get("stored", 0) == 0
 
 
-def test_bad_messages_are_counted_and_hold_nothing_up(kafka, stack, caplog):
+def test_bad_messages_are_counted_and_hold_nothing_up(kafka, stack, caplog, now):
     topic = kafka.topic()
     unreadable = [
         b"{",
@@ -147,9 +150,9 @@ def test_bad_messages_are_counted_and_hold_nothing_up(kafka, stack, caplog):
         {"n": -1, "timestamp": True},
         {"n": -1, "timestamp": "hush-hush"},
     ]
-    refused = [{"n": -1, "timestamp": NOW + 86_400}, {"n": -1, "text": "x" * 20_000}]
+    refused = [{"n": -1, "timestamp": now + 86_400}, {"n": -1, "text": "x" * 20_000}]
     bad = [*unreadable, *refused, None, b" "]
-    sound = [one | {"timestamp": NOW} if one["n"] % 2 else one for one in numbered(0, len(bad))]
+    sound = [one | {"timestamp": now} if one["n"] % 2 else one for one in numbered(0, len(bad))]
     kafka.send(topic, [message for pair in zip(bad, sound, strict=True) for message in pair])
     stack.start("ingest", kafka=kafka.setting({topic: {"events": "s"}}))
 
@@ -178,17 +181,17 @@ def test_a_sample_with_a_wrong_value_skips_only_its_message(kafka, stack):
     assert stack.samples("m").sort("n").select("n", "value").rows() == [("0", 1), ("3", 2)]
 
 
-def test_handles_from_a_store_that_was_replaced_are_not_used(kafka, stack, positions):
+def test_handles_from_a_store_that_was_replaced_are_not_used(kafka, stack, positions, now):
     topic, gate = kafka.topic(), Gate(stack.start("ingest"))
     reader = stack.enter_context(closing(Reader(read_settings(kafka.setting({topic: {}})), gate, positions)))
     for second in range(2):
-        kafka.send(topic, [{"metric": "m", "value": 1, "timestamp": NOW - second}])
+        kafka.send(topic, [{"metric": "m", "value": 1, "timestamp": now - second}])
         step_until(lambda second=second: stack.ingest_status().rows.get("stored") == second + 1, reader)
     stack.stop("ingest")
     shutil.rmtree(stack.folder / "ingest")
     gate._ingest = stack.start("ingest").servicers["ingest"]
-    stack.client.write_samples({"timestamp": NOW, "metric": "other", "value": 0})
-    kafka.send(topic, [{"metric": "m", "value": 2, "timestamp": NOW + 1}])
+    stack.client.write_samples({"timestamp": now, "metric": "other", "value": 0})
+    kafka.send(topic, [{"metric": "m", "value": 2, "timestamp": now + 1}])
     step_until(lambda: stack.ingest_status().rows["stored"] == 2, reader)
     assert stack.samples("m")["value"].to_list() == [2]
 
@@ -211,10 +214,10 @@ def test_a_crash_between_the_write_and_the_commit_doubles_nothing(kafka, stack, 
     eventually(lambda: kafka.committed(topic, 3) == 120)
 
 
-def test_after_a_restore_reading_goes_on_from_where_the_backup_ends(kafka, stack):
+def test_after_a_restore_reading_goes_on_from_where_the_backup_ends(kafka, stack, now):
     def send(first, end):
         kafka.send(events, numbered(first, end))
-        kafka.send(samples, [{"metric": "m", "value": n, "timestamp": NOW - n} for n in range(first, end)])
+        kafka.send(samples, [{"metric": "m", "value": n, "timestamp": now - n} for n in range(first, end)])
 
     events, samples = kafka.topic(2), kafka.topic(2)
     kafka.send(events, numbered(0, 20))
@@ -255,7 +258,7 @@ def test_an_offset_that_was_set_by_hand_stands(kafka, stack, member):
     kafka.send(topic, numbered(0, 10))
     with Consumer({"bootstrap.servers": kafka.brokers, "group.id": topic}) as operator:
         operator.commit(offsets=[TopicPartition(topic, 0, 7)], asynchronous=False)
-    step_until(lambda: numbers(stack), member(topic)[0])
+    step_until(lambda: 9 in (numbers(stack) or ()), member(topic)[0])
     assert numbers(stack) == [7, 8, 9]
 
 
@@ -290,13 +293,15 @@ def test_a_zombie_that_wakes_after_a_rebalance_doubles_and_loses_nothing(kafka, 
 
 
 def test_fetching_pauses_while_ingest_is_overloaded(kafka, stack, member, monkeypatch):
-    monkeypatch.setattr(backlog, "_MOST_HELD_BYTES", 10_000)
     topic = kafka.topic()
     kafka.send(topic, numbered(0, 100))
     reader, gate = member(topic)
     gate.before = overloaded
-    step_until(lambda: reader.status().topics[0].lag == 100, reader)
-    assert reader.status().problem == "Too much."
+    step_until(lambda: sum(len(run.held) for run in reader._backlog.runs.values()) == 100, reader)
+    monkeypatch.setattr(backlog, "_MOST_HELD_BYTES", 10_000)
+    with pytest.raises(Unavailable):
+        reader.step()
+    assert (reader.status().problem, reader.status().topics[0].lag) == ("Too much.", 100)
     kafka.send(topic, numbered(100, 200))
     for _ in range(6):
         with pytest.raises(Unavailable):
@@ -345,13 +350,14 @@ def test_a_write_goes_on_in_the_trace_of_its_message(kafka, stack, member, monke
     assert trace in parents[0]
 
 
-def test_a_backlog_is_stored_in_order_of_time_and_its_old_part_as_history(kafka, stack, member):
+def test_a_backlog_is_stored_in_order_of_time_and_its_old_part_as_history(kafka, stack, member, now):
     topic, seconds = kafka.topic(3), range(-2 * 3600 + 30, 0, 60)
     for partition in range(3):
         for second in seconds[partition::3]:
-            kafka.send(topic, [{"n": second}], partition=partition, timestamp=(int(time.time()) + second) * 1000)
+            kafka.send(topic, [{"n": second}], partition=partition, timestamp=(now + second) * 1000)
     # Each fetch brings a single message.
     reader, gate = member(topic, options={"max.partition.fetch.bytes": 1}, backfill_after="1h")
+    reader._clock = lambda: now * 10**9
     step_until(lambda: reader.status().topics[0].messages == {"backfill": 60, "live": 60}, reader)
     written = [(number, request.backfill) for request in gate.requests for number in request.events.fields[0].numbers]
     assert written == [(second, second * 10**9 < -HOUR) for second in seconds]
@@ -370,14 +376,14 @@ def test_a_topic_that_is_made_again_begins_anew(kafka, stack):
     assert numbers(stack) == list(range(13))
 
 
-def test_a_broker_that_is_down_is_reported_and_waited_for(kafka, stack):
+def test_a_broker_that_is_down_is_reported_and_waited_for(kafka, stack, now):
     topic = kafka.topic()
     kafka.send(topic, numbered(0, 5))
     setting = kafka.setting({topic: {"events": "s"}}, options={"reconnect.backoff.max.ms": 200})
     with kafka.down():
         stack.start("ingest", kafka=setting)
         assert kafka.brokers in eventually(lambda: stack.ingest_status().kafka.problem)
-        assert stack.client.write_events("s", {"timestamp": NOW, "n": 5}).stored == 1
+        assert stack.client.write_events("s", {"timestamp": now, "n": 5}).stored == 1
     counts(stack, 5)
     eventually(lambda: not stack.ingest_status().kafka.problem)
     assert numbers(stack) == list(range(6))

@@ -19,11 +19,6 @@ from askew_modeler.schema import MIGRATIONS
 from tests.support.stack import Story, eventually
 
 
-@pytest.fixture(autouse=True)
-def workers():
-    """Each modeler has its own here."""
-
-
 def test_work_runs_in_other_processes_and_one_that_dies_fails_only_its_job():
     executor = LocalExecutor()
     with pytest.raises(AskewError, match="worker died"):

@@ -88,9 +88,16 @@ def test_without_evidence_it_goes_live_at_the_deadline_but_only_within_its_hours
     assert ("shadow", "inconclusive") in outcomes(stack, 2)
 
 
-def test_a_daily_monitor_waits_for_no_shadow(stack):
+@pytest.fixture
+def today(stack):
+    """Put the clock to the next noon, so that no day ends during the test, and give the number of that day."""
+    stack.clock.ahead = (12 * HOUR - time.time_ns()) % DAY
+    return stack.clock() // DAY
+
+
+def test_a_daily_monitor_waits_for_no_shadow(stack, today):
     stack.start().apply("monitors: [{name: cpu, metric: sales, window: 1d, close: writer, min_history: 60d}]")
-    days = (time.time_ns() // DAY + np.arange(-61, 0)) * DAY
+    days = (today + np.arange(-61, 0)) * DAY
     for number, own in enumerate((days[:-1], days[-1:]), start=1):
         values = np.random.default_rng(number).normal(100, 3, len(own))
         stack.client.write_samples({"timestamp": time_column(own), "metric": "sales", "value": values})
@@ -100,10 +107,10 @@ def test_a_daily_monitor_waits_for_no_shadow(stack):
 
 
 @pytest.mark.parametrize(("first_days", "baseline"), [((58, 60), 2), ((59, 61), 1)])
-def test_a_daily_monitor_is_kept_from_a_plainly_bad_fit(stack, monkeypatch, first_days, baseline):
+def test_a_daily_monitor_is_kept_from_a_plainly_bad_fit(stack, monkeypatch, today, first_days, baseline):
     """In the second case, the live version's training reaches into a day that is still open."""
     stack.start().apply("monitors: [{name: cpu, metric: sales, window: 1d, close: writer, min_history: 58d}]")
-    days = (time.time_ns() // DAY + np.arange(-60, 2)) * DAY
+    days = (today + np.arange(-60, 2)) * DAY
     values = np.random.default_rng(1).normal(100, 3, len(days))
     values[59:] = 104
 

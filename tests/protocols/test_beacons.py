@@ -46,10 +46,11 @@ def test_nothing_else_is_allowed(stack, http):
 
 
 def test_the_rate_is_limited_and_the_log_says_so(stack, http, caplog):
-    burst = [{"page": "/"}] * 10
+    burst, now = [{"page": "/"}] * 10, stack.clock()
+    stack.servicers["ingest"].clock = lambda: now
     assert [send(http, burst).status_code for _ in range(2)] == [200, 429]
     assert "refused 1 request over" in caplog.text
-    stack.clock.ahead += MINUTE
+    now += MINUTE
     assert [send(http, burst).status_code for _ in range(2)] == [200, 429]
 
 

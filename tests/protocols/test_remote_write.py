@@ -14,6 +14,7 @@ from ruamel.yaml import YAML
 
 from askew.data.wire import varint
 from askew.demo.receivers import WebInbox
+from askew.errors import Unavailable
 from askew.runtime.settings import http_address
 from askew_ingest.protocols import known_series
 from tests.support.processes import ROOT
@@ -123,8 +124,15 @@ def test_prometheus_loses_and_doubles_nothing_across_an_overload_and_a_restart(s
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Install Debian's prometheus for this test.")
     example = re.search(r"^remote_write:.*?(?=```)", (ROOT / "docs/sources.md").read_text(), re.MULTILINE | re.DOTALL)
     config = YAML(typ="safe").load(example[0].replace("127.0.0.1:7704", http_address(stack.address)))
-    target = Target()
-    stack.start("ingest")
+    target, writer, refused = Target(), stack.start("ingest").servicers["ingest"].writer, []
+
+    def noting_refusals(rows, write=writer.write):
+        try:
+            write(rows)
+        except Unavailable:
+            refused.append(rows)
+            raise
+
     with target.running():
         scraping = {"job_name": "shop", "static_configs": [{"targets": [target.url.split("/")[2]]}]}
         config["scrape_configs"] = [scraping | {"scrape_interval": "200ms"}]
@@ -132,9 +140,12 @@ def test_prometheus_loses_and_doubles_nothing_across_an_overload_and_a_restart(s
             eventually(lambda: stack.ingest_status().rows["not_finite"])
             with monkeypatch.context() as patch:
                 patch.setattr("askew_ingest.writer.MOST_WAITING_ROWS", 0)
-                time.sleep(1.5)
+                patch.setattr(writer, "write", noting_refusals)
+                eventually(lambda: len(refused) > 1)
             stack.restart("ingest")
-            answer = httpx.get(f"{url}/api/v1/query", params={"query": "scrapes_total[1h]"}, trust_env=False).json()
+            answer = httpx.get(
+                f"{url}/api/v1/query", params={"query": "scrapes_total[1h]"}, trust_env=False, timeout=60
+            ).json()
             scraped = [float(value) for _, value in answer["data"]["result"][0]["values"]]
             eventually(lambda: stack.samples("scrapes_total")["value"].max() > scraped[-1])
     counts = stack.samples("scrapes_total").sort("timestamp")

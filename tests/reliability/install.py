@@ -3,11 +3,13 @@
 import json
 import shutil
 import sqlite3
+import threading
 from collections import defaultdict
 from contextlib import closing
 from typing import NamedTuple
 
 from askew.demo.receivers import WebInbox
+from askew_ingest.upkeep import Upkeep
 from tests.cluster.workload import CONFIG, Workload, assert_alike, judged, stored, told
 from tests.support.stack import Stack, Story, eventually
 
@@ -98,11 +100,19 @@ class Install(Stack):
         self.servicers["detector"].pipeline.checkpoint()
 
     def compact(self):
-        ingest = self.servicers["ingest"]
+        ingest, has_run = self.servicers["ingest"], threading.Event()
         offset = self.ingest_status().last_offset
-        # Nothing else has it compact at once, with no change of the clock.
-        ingest.upkeep._compacted_at = 0
-        eventually(lambda: min(ingest.history.compacted_offset, ingest.events.compacted_offset) >= offset)
+
+        def run_as_overdue(now):
+            """In upkeep's own thread, where no compaction that is under way can undo this."""
+            ingest.upkeep._compacted_at = 0
+            Upkeep.run(ingest.upkeep, now)
+            if min(ingest.history.compacted_offset, ingest.events.compacted_offset) >= offset:
+                del ingest.upkeep.run
+                has_run.set()
+
+        ingest.upkeep.run = run_as_overdue
+        assert has_run.wait(90)
 
     def outcome(self):
         self.settle()

@@ -25,6 +25,11 @@ from tests.support.stack import eventually
 CHECKPOINTS, HISTORY, SCORES = "detector/checkpoints.db", "ingest/history.db", "detector/scores.db"
 
 
+@pytest.fixture(autouse=True)
+def no_unasked_checkpoints(monkeypatch):
+    monkeypatch.setattr("askew_detector.upkeep.CHECKPOINT_SECONDS", 3600)
+
+
 def with_two_checkpoints(install):
     """The log is trimmed as far as the detector allows."""
     for _ in range(2):

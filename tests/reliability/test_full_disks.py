@@ -64,7 +64,7 @@ def test_the_detectors_retention_runs_while_it_can_store_no_checkpoint(install, 
     monkeypatch.setattr("askew_detector.upkeep.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr("askew_detector.checkpoints.SqliteCheckpoints.save", full)
     install.start("detector", score_retention=1, finding_retention=1)
-    eventually(lambda: install.scores().is_empty() and first not in install.client.findings(), 20)
+    eventually(lambda: install.scores().is_empty() and first not in install.client.findings())
 
 
 def in_ingest(install, hasty, disk):

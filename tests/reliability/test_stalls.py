@@ -4,6 +4,7 @@ import sqlite3
 import threading
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -49,14 +50,22 @@ def test_a_stalled_subscriber_is_handed_no_more_slows_nobody_and_misses_nothing(
 
 
 def test_a_stalled_read_does_not_keep_the_journal_growing(stack, monkeypatch):
+    stalled = threading.Event()
+
+    def timer(seconds, hang_up):
+        """A busy machine must not pass for the stall."""
+        return threading.Timer(seconds, lambda: stalled.wait(60) and hang_up())
+
     monkeypatch.setattr("askew.runtime.streams.STALL_SECONDS", 0.3)
+    monkeypatch.setattr("askew.runtime.streams.threading", SimpleNamespace(Timer=timer))
     history, times = stack.start("ingest").servicers["ingest"].history, 10**18 + np.arange(1_500_000) * SECOND // 10
     stack.client.write_samples({"timestamp": time_column(times), "metric": "m", "value": 1.0}, backfill=True)
     history.compact(time.time_ns())
     replies = stack.link.ingest.ReadSamples(ReadSamplesRequest(metric="m"))
     next(replies)
     stack.client.write_samples({"timestamp": "2020-01-01", "metric": "other", "value": 1})
+    stalled.set()
     with closing(sqlite3.connect(stack.folder / "ingest/history.db", timeout=0)) as database:
-        eventually(lambda: database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0, 20)
+        eventually(lambda: database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0)
     with pytest.raises(grpc.RpcError, match="CANCELLED"):
         list(replies)

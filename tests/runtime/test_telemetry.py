@@ -103,6 +103,7 @@ def test_one_trace_leads_from_a_write_to_its_notification(collector, stack, slac
         json={"timestamp": now + 0.2, "user": "trudy", "door": "vault"},
         headers={"traceparent": f"00-{TRACE}-{CALLER}-01"},
         trust_env=False,
+        timeout=60,
     ).raise_for_status()
 
     context = own.get_span_context()

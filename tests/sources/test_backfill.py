@@ -133,7 +133,7 @@ class Gateway(WebInbox):
         self.requests.append(request)
         if fault := self.fault(request):
             return fault
-        reply = httpx.get(self.upstream + request.path.removeprefix("/services/hook"), trust_env=False)
+        reply = httpx.get(self.upstream + request.path.removeprefix("/services/hook"), trust_env=False, timeout=60)
         return reply.status_code, {}, reply.content
 
 

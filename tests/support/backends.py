@@ -4,12 +4,13 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import urllib.request
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -29,6 +30,14 @@ def program(name):
         return found
     message = f"{name} is not installed. On Debian: apt-get install nats-server postgresql"
     return pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
+
+
+def await_port(port):
+    def listens():
+        with suppress(OSError), socket.create_connection((LOOPBACK, port), 5):
+            return True
+
+    eventually(listens)
 
 
 class Process:
@@ -96,15 +105,18 @@ class Backends(ExitStack):
         self.postgres.start()
         eventually(self._postgres_answers)
 
-    def start_dask(self, **environment):
+    @contextmanager
+    def dask(self):
         address = f"tcp://{LOOPBACK}:{(port := free_ports(1))}"
-        dask, options = [sys.executable, "-m", "dask"], {"env": os.environ | environment, "cwd": self.folder}
         local = ["--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
         commands = [["scheduler", "--port", port, *local]]
         commands += [["worker", address, "--nthreads", 1, "--no-nanny", *local]] * 2
-        for command in commands:
-            self.callback(Process([*dask, *command], self.folder / "dask.log", **options).stop)
-        return address
+        with ExitStack() as undo:
+            for command in commands:
+                process = Process([sys.executable, "-m", "dask", *command], self.folder / "dask.log", cwd=self.folder)
+                undo.callback(process.stop)
+            await_port(port)
+            yield address
 
     def _start_nats(self, undo):
         first = free_ports(9)

@@ -27,6 +27,10 @@ class ClusterStack(Stack):
                 eventually(lambda name=name: self.link.peers[name].require_ready() is None)
         return self
 
+    def await_sharing(self):
+        """Wait until two replicas of ingest have shared out three partitions."""
+        eventually(lambda: sorted(len(replica.partitions) for replica in self.ingest_status().replicas) == [1, 2])
+
 
 class Replicas(ExitStack):
     """Replica 0 of each service shares a block of ports, and so does replica 1, and so on."""

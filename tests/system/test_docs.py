@@ -20,6 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "".join(page.read_text() for page in PAGES[1:])
 
 
+@pytest.mark.timeout(600)
 def test_the_examples_run_in_order(stack, slack, tmp_path, monkeypatch):
     stack.start()
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

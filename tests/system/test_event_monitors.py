@@ -47,6 +47,9 @@ def test_the_monitors_train_by_themselves_from_stored_events_and_find_each_fault
         client.write_events(name, frame.filter(pl.col("timestamp") < LAST_DAY), backfill=True)
     client.apply(EXAMPLE / "askew.yml")
     eventually(lambda: [one.version for one in stack.detector_status().monitors] == [1] * 4)
+    # The last day makes a training due, whose version could take over before that day is judged.
+    for monitor in stack.detector_status().monitors:
+        client.promote(monitor.name, 1, hold="3650d", guard=False)
     assert "p75(beacons.timers_backend)" in client.versions("page_load")[0].summary
     ahead = client.forecast("error_share", 2, {"service": "search"})
     assert ahead["expected"].to_list() == pytest.approx([0.02, 0.02], abs=0.005)

@@ -9,10 +9,11 @@ import pytest
 
 from askew.client import Client
 from askew.runtime.ports import LOOPBACK
-from askew.runtime.settings import PROCESSES
+from askew.runtime.settings import PORT_COUNT, PROCESSES
 from askew.runtime.tokens import Unauthenticated
+from tests.support.backends import await_port
 from tests.support.compose import compose_file
-from tests.support.processes import ROOT, askew, environment, running
+from tests.support.processes import ROOT, STARTUP, askew, environment, running
 from tests.support.stack import Story, eventually
 
 
@@ -52,6 +53,9 @@ def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack
                 running(*(on_this_machine(word, name) for word in service["command"]), env=settings)
             )
             checks.append((service["healthcheck"]["test"], settings))
+        # A check is a process, and many would take the cores from the services that are starting.
+        for port in range(PORT_COUNT):
+            await_port(first_port + port)
         for words, settings in checks:
             assert words[:2] == ["CMD", "askew"]
             eventually(
@@ -66,9 +70,13 @@ def test_the_compose_files_commands_and_health_checks_run_the_story(stack, slack
         assert "host=web-b" in eventually(lambda: slack.messages)[0]["text"]
 
 
-def test_a_wheel_and_a_git_url_each_install_elsewhere_and_run_the_demo(tmp_path):
+@pytest.mark.timeout(600)
+def test_a_wheel_and_a_git_url_install_the_same_files_elsewhere_which_run_the_demo(tmp_path):
+    # Nothing may be imported from this checkout.
+    alone = environment(PYTHONPATH=str(STARTUP))
+
     def run(*words, folder=tmp_path):
-        done = subprocess.run(list(map(str, words)), cwd=folder, env=environment(), capture_output=True, text=True)
+        done = subprocess.run(list(map(str, words)), cwd=folder, env=alone, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done
 
@@ -78,16 +86,25 @@ def test_a_wheel_and_a_git_url_each_install_elsewhere_and_run_the_demo(tmp_path)
     for line in re.findall(r"^COPY (?!--from)(.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE):
         for name in line.split():
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+    for compiled in list(source.rglob("__pycache__")):
+        shutil.rmtree(compiled)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for words in (["init"], ["add", "."], ["commit", "--message", "test"]):
         run(*git, *words, folder=source)
     run(sys.executable, "-m", "venv", "venv")
     pip = [tmp_path / "venv/bin/pip", "--quiet"]
     run(*pip, "wheel", "--no-deps", source)
-    for package in (next(tmp_path.glob("askew-*.whl")), f"git+{source.as_uri()}"):
-        run(*pip, "install", "--constraint", source / "constraints.txt", package)
-        done = run(tmp_path / "venv/bin/askew", "demo")
-        assert "Incidents: 0." in done.stderr
-        titles = re.findall(r"\[(\w+)\] cpu_vs_orders: cpu_usage host=web-b", done.stdout)
-        assert titles == ["CRITICAL", "CRITICAL", "RESOLVED", "RESOLVED"]
-        run(*pip, "uninstall", "--yes", "askew")
+
+    def install(package):
+        """Give the name and hash of each file, but for the note of where they came from."""
+        run(*pip, "install", "--no-compile", "--constraint", source / "constraints.txt", package)
+        (record,) = tmp_path.glob("venv/lib/*/site-packages/askew-*.dist-info/RECORD")
+        return {line for line in record.read_text().splitlines() if "direct_url.json" not in line}
+
+    from_wheel = install(next(tmp_path.glob("askew-*.whl")))
+    run(*pip, "uninstall", "--yes", "askew")
+    assert install(f"git+{source.as_uri()}") == from_wheel
+    done = run(tmp_path / "venv/bin/askew", "demo")
+    assert "Incidents: 0." in done.stderr
+    titles = re.findall(r"\[(\w+)\] cpu_vs_orders: cpu_usage host=web-b", done.stdout)
+    assert titles == ["CRITICAL", "CRITICAL", "RESOLVED", "RESOLVED"]

@@ -14,6 +14,10 @@ from tests.support.stack import Stack, Story, eventually
 
 
 def is_ready(address):
+    """Ask from here first, since a process for each try would take the cores from the services that are starting."""
+    with Client(address) as client:
+        for peer in client.connection.peers.values():
+            peer.require_ready()
     return askew("status", "--address", address, status=None).returncode == 0
 
 

@@ -12,7 +12,8 @@ from askew.runtime.rpc import Peer
 from askew.v1.detector_pb2 import ReadScoresRequest
 from askew.v1.detector_pb2_grpc import DetectorServiceStub
 
-_READ_SECONDS = 2
+# No message waits for this, and a chart that fails is not tried again.
+_READ_SECONDS = 20
 # The first chart waits for the libraries to load, and perhaps for matplotlib to list the fonts.
 _PATIENCE_SECONDS = 90
 

@@ -42,10 +42,10 @@ class Link(Connection):
             return method(request, timeout=seconds or _CALL_SECONDS)
 
     def stream(
-        self, service: str, method: Callable[..., Any], request: Any, seconds: float = _CALL_SECONDS, **_: bool
+        self, service: str, method: Callable[..., Any], request: Any, seconds: float | None = None, **_: bool
     ) -> Generator[Any, None, None]:
         with self._unless_down(service):
-            replies = method(request, timeout=seconds)
+            replies = method(request, timeout=seconds or _CALL_SECONDS)
             try:
                 yield from replies
             finally:
@@ -79,7 +79,7 @@ def client() -> Calls:
     return Calls(link())
 
 
-def ask(service: str, method: str, request: Any, seconds: float = _CALL_SECONDS) -> Any:
+def ask(service: str, method: str, request: Any, seconds: float | None = None) -> Any:
     """Make a call by its name. The replies of a stream come as a list."""
     own = link()
     call = getattr(getattr(own, service), method)

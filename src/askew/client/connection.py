@@ -57,13 +57,15 @@ class Connection:
     def patiently(self, service: str, attempt: Callable[[], Result]) -> Result:
         """Try again for as long as the service is restarting or asks for a pause, within the limit."""
         limit, pause = time.monotonic() + self._retry_seconds, 0.02
+        earlier: Unavailable | None = None
         seconds_left()
         while True:
             try:
                 with self._errors(service):
                     return attempt()
             except Unavailable as error:
-                left = seconds_left(error)
+                # An attempt that the deadline cut short says less than the one before it.
+                left, earlier = seconds_left(earlier or error), error
                 if time.monotonic() + pause > limit:
                     raise
                 # Unevenly, so that clients which failed together do not come back together.

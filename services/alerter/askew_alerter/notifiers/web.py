@@ -58,12 +58,12 @@ def error_code(text: object) -> str:
 
 
 class Web:
-    def __init__(self, service: str, url: str, timeout: float = _TIMEOUT_SECONDS) -> None:
-        self._service, self._timeout = service, timeout
+    def __init__(self, service: str, url: str, timeout: float | None = None) -> None:
+        self._service, self._timeout = service, timeout or _TIMEOUT_SECONDS
         # A proxy from the environment could not reach this machine's loopback.
         self._client = httpx.Client(
             verify=_trusted(),
-            timeout=timeout,
+            timeout=self._timeout,
             trust_env=not is_loopback(urlsplit(url).hostname),
             headers={"User-Agent": "Askew", "Accept-Encoding": "identity"},
         )
