@@ -19,6 +19,8 @@ settings.load_profile("askew")
 sys.dont_write_bytecode = False
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 _PATHS = [str(STARTUP), os.environ.get("PYTHONPATH")]
+# As under `askew serve`: in a short process, more threads would only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ |= {"PYTHONPATH": os.pathsep.join(filter(None, _PATHS)), "AIOSMTPD_CONTROLLER_TIMEOUT": "60"}
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from types import SimpleNamespace
 from typing import get_origin
 
@@ -49,6 +50,7 @@ def test_asyncio_writes_reads_and_watches(running):
     async def story():
         async with AsyncClient(running.address) as client:
             now = time.time()
+            until = datetime.fromtimestamp(now + 1, UTC)
             writes = [client.write_samples({"timestamp": now, "metric": "a", "value": 1, "n": n}) for n in range(20)]
             assert [result.stored for result in await asyncio.gather(*writes)] == [1] * 20
             assert len(pl.concat([frame async for frame in client.read_samples("a")])) == 20
@@ -60,7 +62,7 @@ def test_asyncio_writes_reads_and_watches(running):
                     for number in range(10):
                         await buffer.event("doors", {"user": f"u{number}"}, time=now)
                         await buffer.sample("b", number)
-                await client.write_events("doors", {"timestamp": now + 0.5, "user": "later"}, complete_until=now + 1)
+                await client.write_events("doors", {"timestamp": now + 0.5, "user": "later"}, complete_until=until)
                 assert [(await anext(findings)).labels["user"] for _ in range(10)] == [f"u{n}" for n in range(10)]
             assert buffer.counts.stored == 20
 

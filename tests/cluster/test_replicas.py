@@ -18,7 +18,7 @@ from askew.v1.detector_pb2 import DrawGroupsRequest, GroupLabels, RankGroupsRequ
 from tests.cluster import workload
 from tests.cluster.workload import Workload, assert_alike, judged, stored, told
 from tests.support.processes import askew, environment
-from tests.support.replicas import ClusterStack
+from tests.support.replicas import ClusterStack, await_partitions
 from tests.support.stack import Stack, Story, eventually
 
 
@@ -37,7 +37,8 @@ def shards_of(stack, name):
 
 def test_a_write_counts_once_through_whichever_replica_and_is_read_whole_through_any(pair):
     one, other = (stack.start("ingest") for stack in pair)
-    one.await_sharing()
+    await_partitions(pair, [1, 2])
+    assert sorted(len(replica.partitions) for replica in one.ingest_status().replicas) == [1, 2]
     story = Workload()
     samples, events = story.samples(450), story.events(450)
     assert [stack.client.write_samples(samples).stored for stack in pair] == [len(samples), 0]
@@ -73,7 +74,8 @@ def test_a_rollout_reaches_every_shard_and_one_replica_trains_and_notifies(pair,
     assert [job.version for job in one.client.jobs()] in ([1, 2], [2, 1])
 
     story.play(other, 430, 470)
-    eventually(lambda: slack.messages)
+    # Until a message is noted as sent, the next leader would send it again.
+    eventually(lambda: any(sending.last_sent for alert in one.client.alerts() for sending in alert.deliveries))
     assert [stack.servicers["alerter"].own is not None for stack in pair] == [True, False]
     one.stop("alerter", "modeler")
     story.play(other, 470, 500)
@@ -180,8 +182,9 @@ def test_a_replica_that_cannot_reach_postgresql_loses_its_work_to_one_that_can(p
         raise Unavailable("away")
 
     one, other = (stack.start("ingest") for stack in pair)
-    one.await_sharing()
+    await_partitions(pair, [1, 2])
     monkeypatch.setattr(other.servicers["ingest"].postgres, "now", away)
     eventually(lambda: len(one.servicers["ingest"].sharing.held) == 3)
+    await_partitions(pair, [0, 3])
     samples = Workload().samples(450)
     assert other.client.write_samples(samples).stored == len(samples)

@@ -18,7 +18,7 @@ from askew.training.dask_executor import DaskExecutor
 from tests.support.backends import Process, await_port, program
 from tests.support.compose import compose_file
 from tests.support.processes import environment
-from tests.support.replicas import ClusterStack
+from tests.support.replicas import ClusterStack, await_partitions
 from tests.support.security import Keys, only_settings
 from tests.support.stack import Story, eventually
 
@@ -75,7 +75,7 @@ def test_replicas_train_judge_and_hand_over(undo, tmp_path, cluster, keys, profi
     readers = profile["services"]["ingest"]["environment"]["ASKEW_READ_TOKENS"]
     undo.enter_context(only_settings(**keys.settings | {"ASKEW_READ_TOKENS": readers}, ASKEW_DASK_ADDRESS=dask_address))
     one, other = (undo.enter_context(ClusterStack(tmp_path, replace(cluster, shard_groups=1))).start() for _ in "ab")
-    one.await_sharing()
+    await_partitions((one, other), [1, 2])
     story = Story()
     assert story.train(other, slack.url).version == 1
     story.play(one, 400, 470)

@@ -35,6 +35,7 @@ def stored(stack, stream="s", **span):
 
 def compact(stack):
     offset = stack.ingest_status().last_offset
+    stack.servicers["ingest"].writer.settle()
     stack.clock.ahead += HOUR
     eventually(lambda: stack.servicers["ingest"].events.compacted_offset >= offset)
 

@@ -48,6 +48,7 @@ def test_offsets_outlive_restarts_compaction_and_the_events_themselves(stack):
         stack.restart("ingest")
         assert write(stack, f"a{newest - 1}", f"a{newest}") == (1, 1)
         offset = stack.ingest_status().last_offset
+        stack.servicers["ingest"].writer.settle()
         stack.clock.ahead += HOUR
         eventually(lambda offset=offset: stack.servicers["ingest"].events.compacted_offset >= offset)
     leap(stack, 500 * DAY)

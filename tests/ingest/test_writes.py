@@ -47,6 +47,7 @@ def refusals(result):
 
 def compact(stack, by=HOUR):
     offset = stack.ingest_status().last_offset
+    stack.servicers["ingest"].writer.settle()
     stack.clock.ahead += by
     eventually(lambda: stack.servicers["ingest"].history.compacted_offset >= offset)
 

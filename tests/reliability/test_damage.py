@@ -202,6 +202,10 @@ def test_damaged_chunks_are_named_and_left_out_and_all_else_goes_on(install, und
     assert client.train("cpu").version == 3
     eventually(lambda: install.ingest_status().compacted_samples == sum(map(len, [outside(cpu), *others])))
 
+    # Upkeep stores each report a moment after it is made.
+    for file, kind in ((HISTORY, "events of"), (SCORES, "scores of disk"), (SCORES, "scores of fleet")):
+        with closing(sqlite3.connect(install.folder / file, timeout=30)) as database:
+            eventually(lambda kind=kind: kind in str(database.execute("SELECT report FROM damage").fetchall()))
     install.restart("ingest", "detector")
     status = "\n".join(report(install.link, ["ingest", "detector"])[0])
     since = f"{story.time(START):%Y-%m-%dT%H:%M:%SZ}"

@@ -27,9 +27,12 @@ class ClusterStack(Stack):
                 eventually(lambda name=name: self.link.peers[name].require_ready() is None)
         return self
 
-    def await_sharing(self):
-        """Wait until two replicas of ingest have shared out three partitions."""
-        eventually(lambda: sorted(len(replica.partitions) for replica in self.ingest_status().replicas) == [1, 2])
+
+def await_partitions(pair, counts):
+    """Wait until both replicas of ingest know the owners. A write that is tried twice counts some rows as repeated."""
+    eventually(lambda: sorted(len(stack.servicers["ingest"].sharing.held) for stack in pair) == counts)
+    for stack in pair:
+        eventually(lambda stack=stack: stack.servicers["ingest"].board.look() is None)
 
 
 class Replicas(ExitStack):
