@@ -4,7 +4,7 @@ import pytest
 
 from askew.errors import Unavailable
 from askew_detector.pipeline import Pipeline
-from tests.support.stack import Story
+from tests.support.stack import Story, eventually
 
 
 @pytest.mark.parametrize("mishap", [None, "a checkpoint", "a full disk"])
@@ -25,6 +25,7 @@ def test_a_restart_finds_the_version_whatever_became_of_the_early_copy(stack, mo
     assert len(kept) == 1
     stack.stop("detector")
     stack.start("detector")
+    eventually(lambda: stack.detector_status().monitors)
     status = stack.detector_status()
     assert (status.monitors[0].version, len(kept)) == (1, 1)
     assert not [one for one in status.warnings if "damage" in one]
