@@ -60,7 +60,7 @@ def test_a_field_has_no_more_texts_than_a_write_may_have_rows(monkeypatch):
 
 
 def test_streams_are_limited_and_those_that_exist_go_on(stack, monkeypatch):
-    monkeypatch.setattr(servicer, "MOST_STREAMS", 2)
+    monkeypatch.setattr(event_validation, "MOST_STREAMS", 2)
     stack.start("ingest")
     assert [stack.call("ingest", "WriteEvents", events(stream=name)).stored for name in "aba"] == [1, 1, 1]
     with pytest.raises(InvalidInput, match="holds 2 streams"):

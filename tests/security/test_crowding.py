@@ -12,7 +12,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from askew import errors
-from askew.runtime import lanes, web, web_callers
+from askew.runtime import thread_pools, web, web_callers
 from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.rpc import Peer, Server
 from askew.runtime.security import Credentials
@@ -39,8 +39,8 @@ def listen():
 @pytest.fixture
 def serve(undo, listen, monkeypatch):
     """Start a gRPC server with room for two streams and three calls of each role."""
-    for name, value in {"MOST_STREAMS": 2, "MOST_CALLS": 3, "_THREADS": 3}.items():
-        monkeypatch.setattr(lanes, name, value)
+    for name, value in {"MOST_OPEN_STREAMS": 2, "MOST_CALLS": 3, "_THREADS": 3}.items():
+        monkeypatch.setattr(thread_pools, name, value)
 
     def watch(_, context):
         context.add_callback((ended := threading.Event()).set)

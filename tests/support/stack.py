@@ -78,8 +78,8 @@ class Stack(ExitStack):
 
     def open_streams(self, service, method):
         """Count those of callers that are not services."""
-        lanes = self._services[service].server.reception._lanes._others
-        return sum(len(lane.calls) for (_, stream), lane in list(lanes.items()) if stream == method)
+        pools = self._services[service].server.reception._pools._others
+        return sum(len(pool.calls) for (_, stream), pool in list(pools.items()) if stream == method)
 
     def ingest_status(self):
         return self.call("ingest", "GetIngestStatus", GetIngestStatusRequest())

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from itertools import count, repeat
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class Digests:
 
     def find(self, digests: Sequence[bytes]) -> Ints:
         """Give 0 for one that is not known."""
-        handles = np.array([self._recent.get(digest, 0) for digest in digests], np.int64)
+        handles = np.fromiter(map(self._recent.get, digests, repeat(0)), np.int64, len(digests))
         if not len(self._sorted):
             return handles
         wanted = np.array(digests, self._sorted.dtype)
@@ -37,7 +38,7 @@ class Digests:
         return np.where(self._sorted[places] == wanted, self._handles[places], handles)
 
     def extend(self, digests: Iterable[bytes]) -> None:
-        self._recent.update({digest: handle for handle, digest in enumerate(digests, len(self) + 1)})
+        self._recent.update(zip(digests, count(len(self) + 1)))
         # Merging only once they are a share of all keeps the work linear.
         if len(self._recent) >= max(_FEW, len(self._sorted) // 16):
             new = np.array(list(self._recent), self._sorted.dtype)

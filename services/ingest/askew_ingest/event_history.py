@@ -54,12 +54,14 @@ class RecentEvents:
     source_offsets: Mapping[str, int]
 
     @classmethod
-    def of(cls, entry: LogEntry, events: Events, offset: int, keys: Sequence[bytes] = ()) -> "RecentEvents":
+    def of(
+        cls, entry: LogEntry, events: Events, offset: int, keys: Sequence[bytes] = (), message: bytes = b""
+    ) -> "RecentEvents":
         times = events.times_unix_nano
         by_field: dict[str, Sequence[bytes]] = {"": [entry.request_id.encode()]} if entry.request_id else {}
         if entry.key_field:
             by_field[entry.key_field] = keys or keys_of(events, entry.key_field)
-        fields, message = [field.name for field in events.fields], events.SerializeToString()
+        fields, message = [field.name for field in events.fields], message or events.SerializeToString()
         extent = len(times), times[0], times[-1]
         return cls(offset, entry.stream, entry.backfill, message, *extent, fields, by_field, dict(entry.source_offsets))
 

@@ -14,7 +14,7 @@ from askew.errors import InvalidInput
 from askew.runtime import telemetry
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.events_pb2 import Events, Field, Origins
-from askew_ingest.series import LONGEST_NAME, is_name
+from askew_ingest.series_rules import LONGEST_NAME, is_name
 from askew_ingest.validation import MOST_ROWS, Screen, check_completion
 
 MOST_STREAMS = 10_000
@@ -69,15 +69,21 @@ class EventWrite:
     reply: pb.WriteEventsResponse
     keys: Sequence[bytes]
     places: Places | None
+    _message: bytes = b""
 
     def __len__(self) -> int:
         return len(self.events.times_unix_nano)
 
+    def message(self) -> bytes:
+        """It is kept, since even to learn its size protobuf would encode it."""
+        self._message = self._message or self.events.SerializeToString()
+        return self._message
+
     def size(self) -> int:
-        return self.events.ByteSize() + (self.places.size() if self.places else 0)
+        return len(self.message()) + (self.places.size() if self.places else 0)
 
     def keep(self, rows: Ints) -> None:
-        self.events = _take(self.events, rows)
+        self.events, self._message = _take(self.events, rows), b""
         self.keys = [self.keys[row] for row in rows.tolist()] if self.keys else []
         self.places = self.places and self.places[rows]
 
@@ -111,8 +117,10 @@ def keys_of(events: Events, name: str) -> list[bytes]:
     return [text.encode() for text in to_labels(decode_field(fields[0]))]
 
 
-def validate_events(request: pb.WriteEventsRequest, stored_fields: Collection[str], now: int) -> EventWrite:
-    _check_request(request, stored_fields, now)
+def validate_events(
+    request: pb.WriteEventsRequest, stored_fields: Collection[str], now: int, streams: Collection[str] = ()
+) -> EventWrite:
+    _check_request(request, stored_fields, now, streams)
     events, reply = request.events, pb.WriteEventsResponse()
     times = np.asarray(events.times_unix_nano, np.int64)
     screen = Screen(reply, len(times))
@@ -159,7 +167,11 @@ def _places(origins: Origins, row_count: int) -> Places:
     return Places(sources, codes, offsets)
 
 
-def _check_request(request: pb.WriteEventsRequest, stored_fields: Collection[str], now: int) -> None:
+def _check_request(
+    request: pb.WriteEventsRequest, stored_fields: Collection[str], now: int, streams: Collection[str]
+) -> None:
+    if len(streams) >= MOST_STREAMS and request.stream not in streams:
+        raise InvalidInput(f"Ingest holds {MOST_STREAMS:,} streams, and takes no more. Keep what varies in fields.")
     if not is_name(request.stream):
         raise InvalidInput(f"The stream's name must be 1 to {LONGEST_NAME} characters long, and hold no U+0000.")
     if max(len(request.request_id), len(request.key_field)) > LONGEST_NAME:

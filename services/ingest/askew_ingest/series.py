@@ -4,11 +4,9 @@ import os
 import re
 import threading
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import compress
-from operator import lt
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,7 @@ import sqlalchemy as sa
 
 from askew.data.arrays import Ints
 from askew.data.catalog import Catalog
-from askew.data.samples import RESERVED_LABELS
-from askew.data.spellings import joined, labels_in, metric_in, parts_in, separated
+from askew.data.spellings import joined, labels_in, metric_in, separated
 from askew.data.state import Growing
 from askew.data.time import MINUTE
 from askew.data.wire import fill
@@ -27,41 +24,17 @@ from askew.runtime.migrations import DamagedStore
 from askew.v1.ingest_pb2 import ListSeriesRequest, ListSeriesResponse
 from askew_ingest.digests import Digests, digests_of
 from askew_ingest.schema import SERIES
+from askew_ingest.series_rules import PROBLEMS, SOUND, verdicts_on
 
-LONGEST_NAME = 255
-LONGEST_LABEL_VALUE = 1024
-MOST_LABELS = 32
 MOST_SERIES = 5_000_000
 IDLE_MINUTES = 20
 # Handles have 32 bits on the wire.
 _LAST_HANDLE = (1 << 31) - 1
 _LISTED_AT_ONCE, _BYTES_LISTED_AT_ONCE = 10_000, 1 << 20
 _STORED_TOGETHER, _ROWS_LOADED_AT_ONCE = 1000, 100
-_UNFIT_NAMES = frozenset({"", *RESERVED_LABELS})
 
 # By what is wrong, the positions of the series.
-Problems = dict[str, list[int]]
-
-
-def is_name(text: str) -> bool:
-    return 0 < len(text) <= LONGEST_NAME and "\0" not in text
-
-
-def problem_with(spelling: bytes) -> str | None:
-    parts = parts_in(spelling)
-    names, values, is_long = parts[1::2], parts[2::2], len(spelling) > LONGEST_NAME
-    if not is_name(parts[0]):
-        return f"The metric's name must be 1 to {LONGEST_NAME} characters long, and hold no U+0000."
-    if len(names) > MOST_LABELS:
-        return f"A series may have at most {MOST_LABELS} labels."
-    if not _UNFIT_NAMES.isdisjoint(names) or (is_long and max(map(len, names), default=0) > LONGEST_NAME):
-        return f"A label's name must be 1 to {LONGEST_NAME} characters, and not {', '.join(RESERVED_LABELS)}."
-    if is_long and max(map(len, values), default=0) > LONGEST_LABEL_VALUE:
-        return f"A label's value may be at most {LONGEST_LABEL_VALUE} characters long."
-    # Any other spelling would make two series of one.
-    if len(names) != len(values) or not all(values) or not all(map(lt, names, names[1:])):
-        return "In a spelling each label must come once, in order of name, and have a value."
-    return None
+Problems = dict[str, Ints]
 
 
 class SeriesRegistry:
@@ -78,6 +51,8 @@ class SeriesRegistry:
         self._heard = Growing(np.int32, [0])
         self._minute = self._counted_minute = self._active = 0
         self.catch_up()
+        # So that the kernel is compiled before the first write.
+        verdicts_on([])
 
     def catch_up(self) -> None:
         with self._lock, self._database.read() as connection:
@@ -89,21 +64,20 @@ class SeriesRegistry:
 
     def register(self, spellings: Sequence[bytes], now: int) -> tuple[Ints, Problems]:
         """Return handles that are already durable, and 0 for a series that has a problem or finds no place."""
-        digests, problems = digests_of(spellings), defaultdict(list)
+        digests = digests_of(spellings)
         with self._lock:
             self._minute = now // MINUTE
             handles, known = self._digests.find(digests), len(self._digests)
-        unknown = {}
-        for position in np.flatnonzero(handles == 0).tolist():
-            if problem := problem_with(spellings[position]):
-                problems[problem].append(position)
-            else:
-                unknown[digests[position]] = spellings[position]
-        if unknown:
+        if not len(unknown := np.flatnonzero(handles == 0)):
+            return handles, {}
+        verdicts = verdicts_on([spellings[position] for position in unknown.tolist()])
+        if sound := unknown[verdicts == SOUND].tolist():
+            new = {digests[position]: spellings[position] for position in sound}
             with self._lock:
-                self._add(unknown, known)
-                handles = self._digests.find(digests)
-        return handles, problems
+                given = self._add(new, known)
+            handles[sound] = [given.get(digests[position], 0) for position in sound]
+        found = dict.fromkeys(verdicts[verdicts != SOUND].tolist())
+        return handles, {PROBLEMS[verdict]: unknown[verdicts == verdict] for verdict in found}
 
     def listing(self, request: ListSeriesRequest) -> Iterator[ListSeriesResponse]:
         self.catch_up()
@@ -123,20 +97,23 @@ class SeriesRegistry:
                     reply.table.series.add(metric=metric_in(spelling), labels=labels_in(spelling))
             yield reply
 
-    def _add(self, by_digest: dict[bytes, bytes], known: int) -> None:
-        """None of them is among the first `known` series."""
+    def _add(self, by_digest: dict[bytes, bytes], known: int) -> dict[bytes, int]:
+        """None of them is among the first `known` series. Give the handles of those that have a place."""
         with self._database.write() as connection:
             self._load(connection)
-            digests = list(by_digest)
+            digests, handles = list(by_digest), dict[bytes, int]()
             if len(self._digests) > known:
-                digests = list(compress(digests, (self._digests.find(digests) == 0).tolist()))
+                handles.update(zip(digests, self._digests.find(digests).tolist(), strict=True))
+                digests = [digest for digest in digests if not handles[digest]]
             del digests[self._room(len(digests)) :]
             spellings = list(map(by_digest.__getitem__, digests))
             for first in range(0, len(spellings), _STORED_TOGETHER):
                 data = zlib.compress(joined(spellings[first : first + _STORED_TOGETHER]), 1)
                 row = {"first_handle": len(self._digests) + 1 + first, "data": data, "spare": data}
                 connection.execute(SERIES.insert(), row)
+        handles.update(zip(digests, count(len(self._digests) + 1)))
         self._remember(digests, spellings)
+        return handles
 
     def _room(self, wanted: int) -> int:
         if len(self._digests) + wanted <= self.most:

@@ -8,7 +8,7 @@ import numpy as np
 
 from askew.data.samples import Samples
 from askew.data.time import EARLIEST, LATEST, time_or
-from askew.errors import InvalidInput, LostPlace, Unavailable
+from askew.errors import LostPlace, Unavailable
 from askew.runtime.damage import DamageReports
 from askew.runtime.database import Database
 from askew.runtime.disks import disk_warnings
@@ -21,7 +21,7 @@ from askew.v1.ingest_pb2_grpc import IngestServiceServicer
 from askew.v1.kafka_pb2 import KafkaStatus
 from askew_ingest.event_history import EventHistory
 from askew_ingest.event_inventory import list_streams
-from askew_ingest.event_validation import MOST_STREAMS, validate_events
+from askew_ingest.event_validation import validate_events
 from askew_ingest.history import History
 from askew_ingest.inventory import Inventory
 from askew_ingest.log import Log
@@ -80,9 +80,7 @@ class Ingest(IngestServiceServicer):
 
     @_kept_by_the_sender()
     def write_events(self, request: pb.WriteEventsRequest) -> pb.WriteEventsResponse:
-        if len(streams := self.events.streams) >= MOST_STREAMS and request.stream not in streams:
-            raise InvalidInput(f"Ingest holds {MOST_STREAMS:,} streams, and takes no more. Keep what varies in fields.")
-        write = validate_events(request, self.events.fields_of(request.stream), self.clock())
+        write = validate_events(request, self.events.fields_of(request.stream), self.clock(), self.events.streams)
         self.writer.write(write)
         return write.reply
 

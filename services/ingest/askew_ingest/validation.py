@@ -86,7 +86,7 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, now: int) -
         handles, problems = registry.register(spellings, now)
         fill(reply, handles=handles)
         for problem, positions in problems.items():
-            screen(pb.REFUSAL_REASON_INVALID_SERIES, problem, np.isin(samples.series, -1 - np.array(positions)))
+            screen(pb.REFUSAL_REASON_INVALID_SERIES, problem, np.isin(samples.series, -1 - positions))
         spelt_out = samples.series < 0
         samples.series[spelt_out] = handles[-1 - samples.series[spelt_out]]
         screen(
@@ -139,11 +139,15 @@ def _check_request(
     _require_few(len(samples))
     lowest, highest = samples.series.min(initial=0), samples.series.max(initial=0)
     if highest > 0 and request.store_id != registry.store_id:
-        raise LostPlace("The handles came without this store's `store_id`. Send the series again in `new_series`.")
+        raise LostPlace(
+            "The handles came without this store's `store_id`. Send the series in `new_series` or `new_spellings`."
+        )
     if highest > registry.catalog.last_handle:
         registry.catch_up()
     if lowest < -new_count or highest > registry.catalog.last_handle or not samples.series.all():
-        raise InvalidInput("`series` holds a number that is neither a handle nor -1, -2, … for one of `new_series`.")
+        raise InvalidInput(
+            "`series` holds a number that is neither a handle nor -1, -2, … for one of `new_series` or `new_spellings`."
+        )
     if request.HasField("complete_until"):
         check_completion(request, now)
     elif request.complete_metrics:

@@ -118,7 +118,7 @@ class Writer:
                 if len(write) or write.entry.HasField("complete_until"):
                     entries.append(write.entry)
                 if len(write):
-                    events.append(RecentEvents.of(write.entry, write.events, offset, write.keys))
+                    events.append(RecentEvents.of(write.entry, write.events, offset, write.keys, write.message()))
                 continue
             write.samples = self._without_repeats(write, recent)
             write.reply.stored = len(write.samples)

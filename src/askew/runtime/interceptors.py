@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 
 from askew.errors import AskewError, InvalidInput, LostPlace, NotFound, NotReady, Unavailable
 from askew.runtime import telemetry
-from askew.runtime.lanes import Lanes
 from askew.runtime.roles import NEEDED
+from askew.runtime.thread_pools import ThreadPools
 from askew.runtime.tokens import PermissionDenied, Role, Tokens, Unauthenticated
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class Bearer(
 
 class Reception(grpc.ServerInterceptor):
     def __init__(self, tokens: Tokens) -> None:
-        self._tokens, self._lanes = tokens, Lanes()
+        self._tokens, self._pools = tokens, ThreadPools()
 
     def intercept_service(self, continuation: Any, handler_call_details: grpc.HandlerCallDetails) -> Any:
         handler, method = continuation(handler_call_details), handler_call_details.method
@@ -65,15 +65,15 @@ class Reception(grpc.ServerInterceptor):
         metadata: dict[str, Any] = dict(handler_call_details.invocation_metadata)
         streams = handler.request_streaming or handler.response_streaming
         try:
-            lane = self._lanes.enter(self._admit(method, metadata), method.rpartition("/")[2] if streams else "")
+            pool = self._pools.enter(self._admit(method, metadata), method.rpartition("/")[2] if streams else "")
         except AskewError as error:
-            # As a stream, so that the request is neither waited for nor parsed.
             if method == _HEALTH_CHECK and isinstance(error, Unauthenticated):
                 # A process has one service, so the status of the whole is that of the one that was meant.
                 return grpc.stream_unary_rpc_method_handler(
                     lambda _, context: handler.unary_unary(handler.request_deserializer(b""), context),
                     response_serializer=handler.response_serializer,
                 )
+            # As a stream, so that the request is neither waited for nor parsed.
             return grpc.stream_stream_rpc_method_handler(lambda _, context, error=error: _abort(context, error))
         parse = handler.request_deserializer
         if parses_here := handler.request_streaming:
@@ -94,7 +94,7 @@ class Reception(grpc.ServerInterceptor):
 
         takes = "stream" if handler.request_streaming else "unary"
         gives, wrapped = ("stream", stream) if handler.response_streaming else ("unary", unary)
-        wrapped.experimental_thread_pool = lane  # type: ignore[attr-defined]
+        wrapped.experimental_thread_pool = pool  # type: ignore[attr-defined]
         return handler._replace(**{f"{takes}_{gives}": wrapped})
 
     def _admit(self, method: str, metadata: Mapping[str, str]) -> Role:

@@ -24,9 +24,6 @@ _NOTES = record_type(handle=np.int64, start=np.int64, time=np.int64)
 
 _SPELT_AT_ONCE = 1000
 
-# Gives the metric and labels of the row at a position.
-Spelling = Callable[[int], tuple[str, Labels]]
-
 
 class KnownSeries:
     def __init__(self, store: Store) -> None:
@@ -53,8 +50,8 @@ class KnownSeries:
             for name, column in columns.items():
                 self._notes.rows[name][keys] = column
 
-    def write(self, rows: Samples, spell: Callable[[Ints], Iterable[tuple[str, Labels]]]) -> WriteSamplesResponse:
-        """Store rows whose `series` are keys. `spell` gives the metric and labels of the rows at some positions."""
+    def write(self, rows: Samples, spell: Callable[[Ints], Iterable[bytes]]) -> WriteSamplesResponse:
+        """Store rows whose `series` are keys. `spell` gives the spellings of the rows at some positions."""
         require_at_most(MOST_ROWS, len(rows), "samples")
         series, request = self.notes(rows.series)["handle"], WriteSamplesRequest()
         # Read after the handles, so that it is set if any of them is.
@@ -63,7 +60,7 @@ class KnownSeries:
             new, examples, positions = np.unique(rows.series[unknown], return_index=True, return_inverse=True)
             series[unknown] = -1 - positions
             parts = np.split(unknown[examples], range(_SPELT_AT_ONCE, len(new), _SPELT_AT_ONCE))
-            request.new_spellings = joined(_spellings(chain.from_iterable(map(spell, parts))))
+            request.new_spellings = joined(_within_limit(chain.from_iterable(map(spell, parts))))
         Samples(series, rows.times, rows.values).encode(request.samples)
         reply = self._store.write_samples(request)
         self._store_id = reply.store_id
@@ -72,9 +69,14 @@ class KnownSeries:
         return reply
 
 
-def _spellings(series: Iterable[tuple[str, Labels]]) -> Iterator[bytes]:
+def free_spelling(metric: str, labels: Labels) -> bytes:
+    """Spell another system's series, whose labels may have names that are taken here."""
+    return spelling_of(metric, with_free_names(labels))
+
+
+def _within_limit(spellings: Iterable[bytes]) -> Iterator[bytes]:
     size = 0
-    for metric, labels in series:
-        yield (spelling := spelling_of(metric, with_free_names(labels)))
+    for spelling in spellings:
+        yield spelling
         size += len(spelling)
         require_at_most(_MOST_SPELT_OUT, size, "bytes of new series, with their labels spelt out")

@@ -19,7 +19,7 @@ from askew_ingest.protocols.otlp_attributes import fields_of, flat, plain
 from askew_ingest.protocols.otlp_scopes import LARGEST_PART, Scopes
 from askew_ingest.protocols.rows import MOST_ROWS, MOST_VALUES, Row, encode_events, text_of
 
-MOST_STREAMS = 100
+MOST_STREAMS_PER_REQUEST = 100
 _DEFAULT_STREAM = "logs"
 _TOO_LARGE = f"A log record may have at most {LARGEST_PART:,} bytes."
 
@@ -31,7 +31,7 @@ def write_logs(store: Store, body: bytes) -> Counter[str]:
     for time, row in _records(body, refused):
         require_at_most(MOST_VALUES, values := values + len(row), "values")
         streams[text_of(row.pop("askew_stream", _DEFAULT_STREAM))].append((time, row))
-        require_at_most(MOST_STREAMS, len(streams), "streams")
+        require_at_most(MOST_STREAMS_PER_REQUEST, len(streams), "streams")
     now, digest, requests = store.clock(), hashlib.sha256(body).hexdigest(), []
     for stream, records in streams.items():
         times, rows = zip(*records, strict=True)

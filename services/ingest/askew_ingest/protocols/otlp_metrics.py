@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import cast
@@ -13,7 +14,7 @@ from askew.data.arrays import Ints
 from askew.data.samples import Labels, Samples, with_free_names
 from askew.errors import InvalidInput
 from askew_ingest.protocols.exchange import Store, require_at_most
-from askew_ingest.protocols.known_series import KnownSeries, Spelling
+from askew_ingest.protocols.known_series import KnownSeries, free_spelling
 from askew_ingest.protocols.otlp_histograms import LAST_COUNTER, Distribution, Part, bucket_count, parts_of, spell_part
 from askew_ingest.protocols.otlp_points import KINDS, Metrics, Points
 from askew_ingest.protocols.otlp_restarts import Restarts
@@ -33,7 +34,7 @@ class _Rows:
     samples: Samples
     points: Ints  # the position of each row's point
     starts: Ints  # of a counter; negative for any other row
-    spell: Spelling
+    spell: Callable[[int], tuple[str, Labels]]  # gives a row's metric and labels
 
 
 class MetricWriter:
@@ -62,7 +63,9 @@ class MetricWriter:
             part = bisect_right(firsts, row) - 1
             return parts[part].spell(row - firsts[part])
 
-        reply = known.write(Samples.join([samples, restarts.zeros]), lambda rows: map(spell, rows.tolist()))
+        reply = known.write(
+            Samples.join([samples, restarts.zeros]), lambda rows: (free_spelling(*spell(row)) for row in rows.tolist())
+        )
         restarts.remember()
         refused, counted = Counter[str](), np.empty(0, np.int64)
         for refusal in reply.refusals:

@@ -15,10 +15,10 @@ from askew.data.samples import Labels
 from askew.data.time import LATEST
 from askew_ingest.protocols.known_series import KnownSeries
 from askew_ingest.protocols.otlp_attributes import fields_of
-from askew_ingest.protocols.otlp_scopes import Scopes, small
+from askew_ingest.protocols.otlp_scopes import Scopes, require_small
 from askew_ingest.protocols.rows import Row, text_of
 from askew_ingest.protocols.spans import FIXED64, VARINT, Spans, tag
-from askew_ingest.series import MOST_LABELS
+from askew_ingest.series_rules import MOST_LABELS
 
 Point = otlp.NumberDataPoint | otlp.HistogramDataPoint | otlp.ExponentialHistogramDataPoint | otlp.SummaryDataPoint
 
@@ -60,7 +60,7 @@ class Metrics:
         self._resources, self._scopes, self._resource_of = outer.resources, outer.scopes, outer.resource_of
         self._metrics, self._scope_of = outer.members, outer.scope_of
         (name,) = self._metrics.fields(tag(otlp.Metric.NAME_FIELD_NUMBER))
-        self._names = small(name.stretch, "name")
+        self._names = require_small(name.stretch, "name")
         scope_keys = known.keys(self._scopes, known.keys(self._resources)[self._resource_of])
         self._keys = known.keys(self._names, scope_keys[self._scope_of])
         # Each is decoded at most once, however many series share it.
@@ -74,7 +74,7 @@ class Metrics:
         kind, numbers = KINDS[field], KINDS[field].DESCRIPTOR.fields_by_name
         points, temporality, monotonic = data.content.fields(_POINTS, _TEMPORALITY, _MONOTONIC)
         messages, metric_of = points.each("data points")
-        attributes, flags, starts, times = small(messages, "data point").fields(
+        attributes, flags, starts, times = require_small(messages, "data point").fields(
             tag(numbers["attributes"].number), tag(numbers["flags"].number, VARINT), _START, _TIME
         )
         own, temporalities = attributes.stretch, temporality.integers[metric_of]

@@ -18,9 +18,9 @@ class Scopes:
         scopes, self.resource_of = members.each("scopes")
         scope, members = scopes.fields(_HEAD, _MEMBERS)
         self.members, self.scope_of = members.each(what)
-        self.resources, self.scopes = small(resource.content, "resource"), small(scope.content, "scope")
+        self.resources, self.scopes = require_small(resource.content, "resource"), require_small(scope.content, "scope")
 
 
-def small(parts: Spans, what: str) -> Spans:
+def require_small(parts: Spans, what: str) -> Spans:
     require_at_most(LARGEST_PART, int((parts.ends - parts.starts).max(initial=0)), f"bytes in one {what}")
     return parts

@@ -1,22 +1,23 @@
 """Prometheus remote-write 1.0."""
 
-from collections.abc import Iterator
 from http import HTTPStatus
-from itertools import islice
+from itertools import pairwise
 
 import cramjam
 import numpy as np
 
 from askew.data.arrays import Array, Ints
 from askew.data.kernel import kernel
-from askew.data.samples import Labels, Samples
+from askew.data.samples import Samples
+from askew.data.spellings import labels_in, metric_in, spelling_of
 from askew.data.time import EARLIEST, LATEST, MILLISECOND
 from askew.errors import InvalidInput
 from askew.runtime.rpc import LARGEST_MESSAGE
 from askew.v1.ingest_pb2 import REFUSAL_REASON_NOT_FINITE
 from askew_ingest.protocols.exchange import PROTOBUF, Refused, Reply, Request, Store, require_at_most
-from askew_ingest.protocols.known_series import KnownSeries
+from askew_ingest.protocols.known_series import KnownSeries, free_spelling
 from askew_ingest.protocols.spans import BROKEN, FIXED64, MALFORMED, VARINT, Spans, field_at, tag
+from askew_ingest.series_rules import SOUND, verdicts_on
 from askew_ingest.validation import MOST_ROWS
 
 _MESSAGE = "prometheus.WriteRequest"
@@ -24,6 +25,8 @@ _TIMESERIES = tag(1)
 _LABELS, _SAMPLES, _NATIVE_HISTOGRAMS = tag(1), tag(2), tag(4)
 _NAME, _TEXT = tag(1), tag(2)
 _VALUE, _TIMESTAMP = tag(1, FIXED64), tag(2, VARINT)
+_METRIC_LABEL = "__name__"
+_USUAL_START = spelling_of("", {_METRIC_LABEL: "metric"}).removesuffix(b"metric")
 # The bits of the NaN that says a series has ended.
 _STALE = 0x7FF0000000000002
 
@@ -39,12 +42,15 @@ class RemoteWrite:
         owners = points.series
         rows = Samples(known.keys(names)[owners], points.times, points.values)
 
-        def spell(rows: Ints) -> Iterator[tuple[str, Labels]]:
+        def spell(rows: Ints) -> list[bytes]:
             return _spell(names[owners[rows]])
+
+        def metric_at(row: int) -> str:
+            return metric_in(spell(np.array([row]))[0])
 
         faults = [
             f"Refused {len(refusal.rows):,} of the samples, such as one of "
-            f"{next(spell(np.array(refusal.rows[:1])))[0][:100]!r}: {refusal.message}"
+            f"{metric_at(refusal.rows[0])[:100]!r}: {refusal.message}"
             for refusal in known.write(rows, spell).refusals
             # An idle summary reports NaN, and Prometheus would count the whole request as failed.
             if refusal.reason != REFUSAL_REASON_NOT_FINITE
@@ -120,12 +126,26 @@ def _sample(data: Array, at: int, end: int) -> tuple[int, int, bool]:
     return min(max(milliseconds, EARLIEST // MILLISECOND - 1), LATEST // MILLISECOND) * MILLISECOND, bits, at == end
 
 
-def _spell(series: Spans) -> Iterator[tuple[str, Labels]]:
+def _spell(series: Spans) -> list[bytes]:
+    listed = _listed(series)
+    # As Prometheus sends them, the labels are already a spelling but for their first name.
+    spellings = [one[len(_USUAL_START) :] if one.rfind(_USUAL_START) == 0 else b"" for one in listed]
+    for position in np.flatnonzero(verdicts_on(spellings) != SOUND).tolist():
+        labels = labels_in(listed[position])
+        spellings[position] = free_spelling(labels.pop(_METRIC_LABEL, ""), labels)
+    return spellings
+
+
+def _listed(series: Spans) -> list[bytes]:
+    """Write each series' labels as they come, like a spelling that has no metric."""
     pairs, owners = series.fields(_LABELS)[0].each("labels")
+    name, text = (field.content for field in pairs.fields(_NAME, _TEXT))
+    starts, ends = np.ravel([name.starts, text.starts], "F"), np.ravel([name.ends, text.ends], "F")
+    joined, edges = Spans(series.data, starts, ends).joined()
     try:
-        texts = zip(*(field.content.texts() for field in pairs.fields(_NAME, _TEXT)), strict=True)
+        str(joined.data, "utf-8")
     except UnicodeDecodeError:
         raise InvalidInput("A label is not UTF-8.") from None
-    for count in np.bincount(owners, minlength=len(series)).tolist():
-        labels = dict(islice(texts, count))
-        yield labels.pop("__name__", ""), labels
+    joined[edges[:-1]] = _USUAL_START[0]
+    whole, cuts = joined.tobytes(), edges[2 * np.searchsorted(owners, np.arange(len(series) + 1))]
+    return [whole[start:end] for start, end in pairwise(cuts.tolist())]

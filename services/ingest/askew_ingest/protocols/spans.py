@@ -1,6 +1,6 @@
 """Protobuf messages read in place, a column at a time.
 
-Only `field_at` reads the bytes, and never past the end of the message that it was given.
+Only `field_at` parses the bytes, and never past the end of the message that it was given.
 """
 
 from dataclasses import dataclass
@@ -55,9 +55,11 @@ class Spans:
     def bytes_at(self, row: int) -> bytes:
         return self.data[self.starts[row] : self.ends[row]].tobytes()
 
-    def texts(self) -> list[str]:
-        memory, edges = self.data.data, zip(self.starts.tolist(), self.ends.tolist(), strict=True)
-        return [str(memory[start:end], "utf-8") for start, end in edges]
+    def joined(self) -> tuple[Array, Ints]:
+        """Give all their bytes, with a zero before each span's, and the places of those zeros and of the end."""
+        edges = np.cumulative_sum(self.ends - self.starts + 1, include_initial=True)
+        _gather(self.data, self.starts, edges, joined := np.zeros(edges[-1], np.uint8))
+        return joined, edges
 
     def fields(self, *tags: int) -> list["Field"]:
         found = np.zeros((len(tags), len(self)), _FOUND)
@@ -150,6 +152,13 @@ def _survey(data: Array, starts: Ints, ends: Ints, tags: Ints, found: Records) -
                     cell.value, cell.end, cell.times = value, after, cell.times + 1
             at = after
     return True
+
+
+@kernel
+def _gather(data: Array, starts: Ints, edges: Ints, out_joined: Array) -> None:
+    for row in range(len(starts)):
+        for place in range(edges[row + 1] - edges[row] - 1):
+            out_joined[edges[row] + 1 + place] = data[starts[row] + place]
 
 
 @kernel
