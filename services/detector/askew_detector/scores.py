@@ -84,12 +84,13 @@ class ScoreStore:
         with self._flushing:
             if not (due := self._waiting.before((through_offset + 1) * _PLACES_PER_ENTRY)):
                 return
-            roots = []
+            roots, new = [], []
+            for run in runs(due):
+                sheet = self._waiting.sheet_of(run).compacted()
+                roots.append(root := Node(self._shard, run[0].scores.monitor, sheet.by))
+                new.append(chunks.chunk_of(sheet, root, run[0].place, run[-1].place))
             with self._writing() as connection:
-                for run in runs(due):
-                    sheet = self._waiting.sheet_of(run).compacted()
-                    roots.append(root := Node(self._shard, run[0].scores.monitor, sheet.by))
-                    connection.execute(CHUNKS.insert(), chunks.chunk_of(sheet, root, run[0].place, run[-1].place))
+                connection.execute(CHUNKS.insert(), new)
             self._waiting.drop(due)
             self._list_untidy(roots)
 

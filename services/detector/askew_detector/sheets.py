@@ -110,7 +110,8 @@ class Sheet:
             "label_names": self.by,
             "hashes": self.hashes.astype("<i8").tobytes(),
             "labels": zlib.compress("\n".join(self.texts.tolist()).encode(), 1),
-            "data": pack_columns(columns).SerializeToString(),
+            # Small chunks are soon joined.
+            "data": pack_columns(columns, short_lived=True).SerializeToString(),
         }
         return checksummed(row)
 

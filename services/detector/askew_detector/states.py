@@ -1,6 +1,6 @@
 """An engine's monitors and rules, into a checkpoint and out of one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from askew.data.arrays import Array
@@ -40,8 +40,12 @@ def copy_state(engine: Engine, checkpoint: Checkpoint) -> Copies:
 def pack(copies: Copies) -> None:
     """State can be large, so each array goes once it is packed."""
     for state, packed in copies:
-        while state:
-            pack_columns(dict([state.popitem()]), into=packed)
+        pack_columns(_emptying(state), into=packed, short_lived=True)
+
+
+def _emptying(state: dict[str, Array]) -> Iterator[tuple[str, Array]]:
+    while state:
+        yield state.popitem()
 
 
 def restored_engine(

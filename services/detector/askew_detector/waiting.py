@@ -14,6 +14,7 @@ from askew_detector.sheets import WRITTEN, Sheet, hashes_of, text_of
 
 _ROWS_PER_RUN = 1 << 18
 _ROWS_WORTH_A_COPY = 1000
+_LEAST_WEIGHT = 10
 
 
 class Piece(NamedTuple):
@@ -21,6 +22,11 @@ class Piece(NamedTuple):
     place: int
     written: int
     scores: Scores
+
+    @property
+    def weight(self) -> int:
+        """The rows that it counts for. However few it has, it takes some kilobytes."""
+        return max(len(self.scores.groups), _LEAST_WEIGHT)
 
 
 class _KeyTexts:
@@ -48,7 +54,7 @@ class Waiting:
         piece = Piece(place, written, scores.detached() if len(scores.groups) > _ROWS_WORTH_A_COPY else scores)
         with self._lock:
             self._pieces.append(piece)
-            self.rows += len(scores.groups)
+            self.rows += piece.weight
 
     def before(self, place: int) -> list[Piece]:
         with self._lock:
@@ -61,7 +67,7 @@ class Waiting:
     def drop(self, first: Sequence[Piece]) -> None:
         with self._lock:
             del self._pieces[: len(first)]
-            self.rows -= sum(len(piece.scores.groups) for piece in first)
+            self.rows -= sum(piece.weight for piece in first)
 
     def sheet_of(self, run: Sequence[Piece]) -> Sheet:
         first = run[0].scores

@@ -64,6 +64,8 @@ class Table:
 
     def save(self, name: str, length: int | None = None) -> dict[str, Array]:
         """Copy the rows. The copy is one block of memory, so that the caller is held up as briefly as can be."""
+        if not len(self.rows):
+            return {}
         copy = self.rows[:length].view(np.uint8).copy().view(self.rows.dtype)
         return {f"{name}.{field}": copy[field] for field in copy.dtype.names}
 

@@ -1,7 +1,7 @@
 """Arrays into and out of protobuf messages, with no Python object per element."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -27,6 +27,7 @@ _PACKED_TYPES = {
 _LENGTH_DELIMITED = 2
 # The default, 8, takes twice as long on small chunks to save a twentieth of their size.
 _COMPRESSION = ChunkConfig(compression_level=4)
+_MOST_RAW, _MOST_RAW_IF_SHORT_LIVED = 4, 64
 _NUMBERS = re.compile(r"\|[biu]1|<[iuf][248]")
 # Of pcodec's standalone format: "pco!", its version and a type; then six bits for the width of a count, and the count.
 _PCO_COUNT = slice(6, 15)
@@ -58,11 +59,16 @@ def varint(number: int) -> bytes:
     return bytes([*digits, number])
 
 
-def pack_columns(arrays: Mapping[str, Array], into: Columns | None = None) -> Columns:
+def pack_columns(
+    arrays: Mapping[str, Array] | Iterable[tuple[str, Array]], into: Columns | None = None, *, short_lived: bool = False
+) -> Columns:
+    """Compressing takes some time however short the column, which is not worth it for what is soon replaced."""
+    most_raw = _MOST_RAW_IF_SHORT_LIVED if short_lived else _MOST_RAW
     columns = Columns() if into is None else into
-    for name, array in arrays.items():
-        column = columns.columns.add(name=name, dtype=array.dtype.str)
-        if array.itemsize > 1 and len(array) > 4:
+    for name, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
+        column = columns.columns.add()
+        column.name, column.dtype = name, array.dtype.str
+        if len(array) > most_raw and array.itemsize > 1:
             column.pco = standalone.simple_compress(np.ascontiguousarray(array), _COMPRESSION)
         else:
             column.raw = array.tobytes()

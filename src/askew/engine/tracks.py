@@ -46,6 +46,8 @@ class Tracks:
             memory[:] = copy
 
     def save(self, prefix: str) -> dict[str, Array]:
+        if not self._trackers.size:
+            return {}
         saved = {f"{prefix}.{name}": self._trackers[name].flatten() for name in _ALWAYS_MOVING}
         # Whole records are copied ten times as fast as their fields one by one, and scoring waits for this.
         used = np.flatnonzero(self._trackers["used"])
@@ -53,6 +55,8 @@ class Tracks:
         return saved | {f"{prefix}.{name}": one.reshape(-1) for name, one in _moving_in_use(trackers, limits).items()}
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
+        if not self._trackers.size:
+            return
         for name in _ALWAYS_MOVING:
             self._trackers[name] = saved[f"{prefix}.{name}"].reshape(self._trackers.shape)
         for name, column in _moving_in_use(self._trackers, self._limits).items():
