@@ -30,10 +30,20 @@ def test_samples_survive_the_wire(rows):
     assert list(zip(decoded.series, decoded.times, decoded.values, strict=True)) == rows
 
 
-@given(st.lists(st.floats()))
-def test_compression_keeps_every_bit(values):
+@given(st.lists(st.floats()), st.booleans())
+def test_compression_keeps_every_bit(values, short_lived):
     column = np.array(values, float)
-    assert unpack_columns(pack_columns({"a": column}))["a"].tobytes() == column.tobytes()
+    assert unpack_columns(pack_columns({"a": column}, short_lived=short_lived))["a"].tobytes() == column.tobytes()
+
+
+def test_a_sound_column_is_not_called_damaged_when_memory_runs_short(monkeypatch):
+    def run_short(*_):
+        raise MemoryError
+
+    packed = pack_columns({"a": np.arange(100)})
+    monkeypatch.setattr("askew.data.wire.standalone.simple_decompress_into", run_short)
+    with pytest.raises(MemoryError):
+        unpack_columns(packed)
 
 
 def test_state_saved_before_a_field_was_added_still_loads():

@@ -120,6 +120,14 @@ def test_a_backlog_leaves_the_root_first_and_its_ranking_is_saved_once(tmp_path,
     assert by_host(writer.ranked()[0]) == by_host(writer.rows[-600:])
 
 
+def test_pieces_of_one_row_do_not_wait_in_the_numbers_that_rows_may(tmp_path, monkeypatch):
+    monkeypatch.setattr("askew_detector.scores.MOST_WAITING_ROWS", 100)
+    writer = Writer(tmp_path / "scores.db", "a")
+    writer.write(11, share=1, flush=False)
+    writer.restart()
+    assert writer.read() == writer.rows
+
+
 def test_groups_are_ranked_by_their_latest_windows_even_after_a_restart(tmp_path):
     writer = Writer(tmp_path / "scores.db", AWKWARD + [f"web-{number}" for number in range(200)])
     assert writer.ranked() == ([], 0)

@@ -7,9 +7,9 @@ import numpy as np
 from askew.data.arrays import Ints, Record, Records
 from askew.engine import findings
 from askew.engine.companion import Companion
+from askew.engine.court import Court
 from askew.engine.evidence import SIGHT, Sights
 from askew.engine.judge import Judge
-from askew.engine.panel import Panel
 from askew.engine.scores import Scores, input_columns, score_columns
 from askew.scoring.policy import RECOVERED
 from askew.v1.finding_pb2 import Finding, Mover
@@ -27,21 +27,21 @@ class Hearing:
     """It lasts for one step, during which neither the versions nor the numbers of the groups change."""
 
     def __init__(
-        self, panel: Panel, windower: Windower, keep: Callable[[Scores], object], unheard: Unheard | None
+        self, court: Court, windower: Windower, keep: Callable[[Scores], object], unheard: Unheard | None
     ) -> None:
-        self._panel, self._keep, self._unheard, self._spec = panel, keep, unheard, panel.judges[-1].spec
+        self._court, self._keep, self._unheard, self._spec = court, keep, unheard, court.judges[-1].spec
         self._keys, self._member_names, self._grid = windower.target.keys.keys, windower.target.members, windower.grid
 
     def judge(self, windows: Windows) -> Iterator[Finding]:
-        if self._panel.companion:
-            yield from self._judge_in_company(self._panel.companion, windows)
+        if self._court.companion:
+            yield from self._judge_in_company(self._court.companion, windows)
             return
-        for judge, rows in self._panel.turns(windows):
+        for judge, rows in self._court.turns(windows):
             own = windows if rows is None else windows[rows]
             yield from self._findings(judge, own, *self._judge(judge, own))
 
     def _judge_in_company(self, companion: Companion, windows: Windows) -> Iterator[Finding]:
-        judges = self._panel.judges
+        judges = self._court.judges
         if len(judges) > 1 or companion.deployment.share or windows.windows.min() < companion.judge.first_window:
             yield from self._judge_in_parts(companion, windows)
             return
@@ -52,7 +52,7 @@ class Hearing:
 
     def _judge_in_parts(self, companion: Companion, windows: Windows) -> Iterator[Finding]:
         """The rows differ in which versions may judge them, or in which is heard."""
-        own, judges = companion.judge, self._panel.judges
+        own, judges = companion.judge, self._court.judges
         # While it finishes windows for the version that replaced it, those come to it in its turn.
         successor = judges[judges.index(own) + 1] if own in judges else own
         shared = windows.windows >= successor.first_window
@@ -60,7 +60,7 @@ class Hearing:
         sides = [Sights(np.zeros(len(windows), np.int64), np.zeros(len(windows), SIGHT)) for _ in range(2)]
         # Each version with its rows, and those of them for which it is heard.
         parts = [
-            (judge, True if rows is None else rows, ~taken, sides[0]) for judge, rows in self._panel.turns(windows)
+            (judge, True if rows is None else rows, ~taken, sides[0]) for judge, rows in self._court.turns(windows)
         ]
         parts.append((own, shared, taken, sides[1]))
         for is_heard in (True, False):
@@ -89,13 +89,13 @@ class Hearing:
         return members, verdicts
 
     def _judge(self, judge: Judge, windows: Windows) -> tuple[Ints, Records]:
-        members, verdicts = self._panel.memory.verdicts(judge, self._keys, windows)
+        members, verdicts = self._court.memory.verdicts(judge, self._keys, windows)
         if windows.reasons is not None:
             unjudged = windows.reasons > 0
             verdicts["status"][unjudged] = windows.reasons[unjudged]
             if windows.withheld is not None:
                 verdicts["value"][unjudged] = windows.withheld[unjudged]
-        counts = self._panel.counts.rows["windows"]
+        counts = self._court.counts.rows["windows"]
         counts += np.bincount(verdicts["status"], minlength=len(counts))
         columns = score_columns(self._grid, windows, verdicts) | input_columns(self._spec, windows)
         self._keep(Scores(self._spec.name, self._spec.by, self._keys, windows.groups, columns))

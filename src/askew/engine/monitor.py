@@ -12,9 +12,9 @@ from askew.data.state import load_tables, save_tables
 from askew.data.time import stamp
 from askew.engine import findings
 from askew.engine.companion import Companion
+from askew.engine.court import Court
 from askew.engine.hearing import Hearing, Unheard
 from askew.engine.judge import Judge
-from askew.engine.panel import Panel
 from askew.engine.scores import Scores
 from askew.engine.watches import Watches
 from askew.specs.differences import JUDGING_KEYS, differences, same_windows
@@ -31,25 +31,25 @@ if TYPE_CHECKING:
 
 class Monitor:
     def __init__(self, judges: Sequence[Judge], companion: Companion | None = None) -> None:
-        self._panel, self._watches = Panel(judges), Watches()
+        self._court, self._watches = Court(judges), Watches()
         self.windower = Windower(self.spec)
-        self._tables = self._panel.tables | self._watches.tables
+        self._tables = self._court.tables | self._watches.tables
         self.shard: Shard | None = None
         self._is_own = ByGroup(np.bool_)
         self.accompany(companion)
 
     @property
     def spec(self) -> MonitorSpec:
-        return self._panel.judges[-1].spec
+        return self._court.judges[-1].spec
 
     @property
     def judges(self) -> list[Judge]:
         """Oldest first. The last is in force."""
-        return self._panel.judges
+        return self._court.judges
 
     @property
     def companion(self) -> Companion | None:
-        return self._panel.companion
+        return self._court.companion
 
     def introduce(self, newcomer: Judge | Companion) -> None:
         """Have one that does not run yet look up the groups. That takes long, and may go on beside `step`."""
@@ -63,11 +63,11 @@ class Monitor:
         if not JUDGING_KEYS.issuperset(differences(judge.spec, self.spec)):
             saved, self.windower = self.windower.save(), Windower(judge.spec)
             self.windower.load(saved)
-        self._panel.take_over(judge, self.windower.target.keys.keys, self.windower.grid)
+        self._court.take_over(judge, self.windower.target.keys.keys, self.windower.grid)
 
     def accompany(self, companion: Companion | None) -> None:
         """Change what runs beside the live version. It starts from the incidents that are open, as if promoted."""
-        self._panel.accompany(companion, self.windower.target.keys.keys)
+        self._court.accompany(companion, self.windower.target.keys.keys)
 
     def step(
         self, batch: Batch, keep: Callable[[Scores], object], unheard: Unheard | None = None, *, tick: bool
@@ -75,7 +75,7 @@ class Monitor:
         if shard := self.shard:
             narrowed = {name: shard.narrow(name, self.spec.by, rows) for name, rows in batch.metrics.items()}
             batch = replace(batch, metrics=narrowed)
-        windower, judge = self.windower, self._panel.judges[-1]
+        windower, judge = self.windower, self._court.judges[-1]
         for notice in self._to_tell(windower.step(batch, tick=tick)):
             yield findings.about_metric(judge.spec, notice)
         if tick and (judge.deployment.version or not is_trained(judge.spec)):
@@ -83,17 +83,17 @@ class Monitor:
                 source.expect()
         for windows in self._own_windows() if shard else windower.closed():
             yield from self._watches.step(judge, windower, windows)
-            yield from Hearing(self._panel, windower, keep, unheard).judge(windows)
+            yield from Hearing(self._court, windower, keep, unheard).judge(windows)
         if tick:
             yield from self._tidy(batch.now)
 
     def confine(self, *, keeps_counts: bool) -> None:
         """Drop the incidents of groups that are now another shard's. Those fall silent here, and are not judged."""
         others = np.flatnonzero(~self._own_groups())
-        self._panel.forget_incidents(others)
+        self._court.forget_incidents(others)
         self._watches.forget(others)
         if not keeps_counts:
-            self._panel.forget_counts()
+            self._court.forget_counts()
             for source in self.windower.inputs:
                 source.feed.state["late"] = 0
                 source.places.forget_count()
@@ -104,8 +104,8 @@ class Monitor:
 
     def open_incidents(self) -> Iterator[tuple[dict[str, str], int, Severity.ValueType]]:
         """Give each one's labels, start and severity."""
-        incidents, keys = self._panel.memory.incidents.rows, self.windower.target.keys.keys
-        for group in self._panel.troubled_groups.tolist():
+        incidents, keys = self._court.memory.incidents.rows, self.windower.target.keys.keys
+        for group in self._court.troubled_groups.tolist():
             start = self.windower.grid.start(incidents[group]["start"])
             yield labels_of(self.spec.by, keys[group]), start, incidents[group]["severity"]
 
@@ -133,13 +133,12 @@ class Monitor:
         feeds = {source.metric: source.feed for source in self.windower.inputs}
         troubles = (notice for source in self.windower.inputs for notice in source.troubles())
         since = self.companion.witness.since if self.companion else None
-        counts = self._panel.counts.rows["windows"].tolist()
+        counts = self._court.counts.rows["windows"].tolist()
         return MonitorStatus(
             name=self.spec.name,
             version=self.judges[-1].deployment.version,
             group_count=self.group_count,
-            open_incidents=int(np.count_nonzero(self._panel.memory.incidents.rows["severity"]))
-            + self._watches.open_count,
+            open_incidents=len(self._court.troubled_groups) + self._watches.open_count,
             windows={name: counts[code] for code, name in words(WindowStatus.DESCRIPTOR).items()},
             timezone=self.spec.timezone,
             waiting_groups=int(self.windower.target.feed.state["queue_length"]),
@@ -150,12 +149,12 @@ class Monitor:
         )
 
     def save(self) -> dict[str, Array]:
-        return self.windower.save() | save_tables("monitor", self._tables) | self._panel.save_versions()
+        return self.windower.save() | save_tables("monitor", self._tables) | self._court.save_versions()
 
     def load(self, saved: Mapping[str, Array]) -> None:
         self.windower.load(saved)
         load_tables("monitor", self._tables, saved)
-        self._panel.load_versions(saved)
+        self._court.load_versions(saved)
 
     def _to_tell(self, notices: Iterable[Notice]) -> Iterable[Notice]:
         """Each shard has its own share of late rows, so the first speaks for all."""
@@ -171,9 +170,9 @@ class Monitor:
         if self._watches.has_outlooks and not self.spec.HasField("forecast"):
             yield from self._watches.withdraw(self.spec, self.windower, now, CAUSE_FORECAST)
         if len(self.judges) > 1 and (first := self.windower.target.first_unreported()) is not None:
-            self._panel.dismiss_finished(first)
+            self._court.dismiss_finished(first)
         if (kept := self.windower.prune()) is not None:
-            self._panel.keep(kept)
+            self._court.keep(kept)
             self._watches.keep(kept)
 
     def _own_windows(self) -> Iterator[Windows]:

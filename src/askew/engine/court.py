@@ -16,7 +16,7 @@ from askew.windows.groups import Key
 _MOST_JUDGES = 4
 
 
-class Panel:
+class Court:
     def __init__(self, judges: Sequence[Judge]) -> None:
         # Oldest first. The last is in force; the others finish the windows that it was trained on.
         self.judges = list(judges)
