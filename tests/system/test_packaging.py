@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
@@ -83,11 +84,10 @@ def test_a_wheel_and_a_git_url_install_the_same_files_elsewhere_which_run_the_de
     # Only what the Dockerfile copies, so that this shows it to be enough.
     source = tmp_path / "source"
     source.mkdir()
+    copy_sources = partial(shutil.copytree, ignore=shutil.ignore_patterns("__pycache__"))
     for line in re.findall(r"^COPY (?!--from)(.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE):
         for name in line.split():
-            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
-    for compiled in list(source.rglob("__pycache__")):
-        shutil.rmtree(compiled)
+            (copy_sources if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for words in (["init"], ["add", "."], ["commit", "--message", "test"]):
         run(*git, *words, folder=source)
