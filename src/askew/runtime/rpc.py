@@ -20,7 +20,7 @@ from askew.runtime.settings import address_of, split_address
 
 LARGEST_MESSAGE = 64 << 20
 CALL_SECONDS = 30.0
-# These only give refusals, and health to strangers. A call that is let in runs in its lane.
+# These only give refusals, and health to strangers. A call that is let in runs in its role's pool.
 _THREADS = 8
 _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", LARGEST_MESSAGE),

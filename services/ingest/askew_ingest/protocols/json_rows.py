@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from itertools import starmap
 from typing import Any
 
-import msgspec
+from msgspec.json import Decoder
 
 from askew.data.nested import leaves
 from askew.errors import InvalidInput
@@ -24,9 +24,8 @@ _DECODER = json.JSONDecoder()
 _PLAIN = frozenset({str, int, float, bool})
 _FlatRow = dict[str, str | int | float | bool]
 # For each kind of row, how to read JSON Lines and how to read a list.
-_FLAT, _NESTED = (
-    (msgspec.json.Decoder(row).decode_lines, msgspec.json.Decoder(list[row]).decode) for row in (_FlatRow, Row)
-)
+_FLAT = Decoder(_FlatRow).decode_lines, Decoder(list[_FlatRow]).decode
+_NESTED = Decoder(Row).decode_lines, Decoder(list[Row]).decode
 # msgspec cannot stop at the limit of rows, and two bytes can become an object of 64.
 _MOST_OBJECTS = 10 * MOST_ROWS
 
