@@ -2,6 +2,7 @@ import polars as pl
 import pytest
 
 from askew.errors import InvalidInput, NotReady
+from askew.training.executor import LocalExecutor
 from askew_modeler import backtests, shares
 from tests.support.stack import Story
 
@@ -28,12 +29,22 @@ def test_a_backtest_finds_what_the_detector_did_and_uses_no_version_that_saw_the
         stack.client.backtest("cpu", since=story.time(3))
 
 
-def test_shares_that_are_replayed_by_one_worker_find_what_the_whole_does(stack, story, monkeypatch):
+def test_shares_are_dealt_out_among_the_workers_and_find_what_the_whole_does(stack, story, monkeypatch):
     whole = stack.client.backtest("cpu", since=story.time(400))
     monkeypatch.setattr(shares, "_MOST_GROUPS_PER_SHARE", 1)
-    monkeypatch.setattr(backtests, "_MOST_TASKS", 1)
+    monkeypatch.setattr(backtests, "_TASKS_PER_WORKER", 1)
+    real_map, task_counts = LocalExecutor.map, []
+
+    def counting(executor, work, tasks):
+        task_counts.append(len(tasks))
+        return real_map(executor, work, tasks)
+
+    monkeypatch.setattr(LocalExecutor, "map", counting)
     assert whole.gained
-    assert stack.client.backtest("cpu", since=story.time(400)) == whole
+    for workers in (1, 2):
+        monkeypatch.setattr(LocalExecutor, "workers", workers)
+        assert stack.client.backtest("cpu", since=story.time(400)) == whole
+    assert task_counts == [1, 2]
 
 
 def test_a_dry_run_shows_what_a_change_gains_and_loses_and_changes_nothing(stack, story, tmp_path):

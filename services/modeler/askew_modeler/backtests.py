@@ -1,6 +1,6 @@
 """Replays stored history through the engine, to see what a version or a spec would have found."""
 
-import os
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -10,7 +10,8 @@ from itertools import chain
 from askew.data.time import EARLIEST, WEEK, format_time, stamp, time_or
 from askew.errors import InvalidInput, NotFound, NotReady
 from askew.runtime.rpc import Peer
-from askew.specs import complete_monitors, inputs
+from askew.specs import complete_monitors
+from askew.specs.inputs import InputSource
 from askew.specs.monitors import is_trained
 from askew.specs.rules import complete_rule, sources_of
 from askew.training.accuracy import accuracy_of, marks_between
@@ -32,7 +33,7 @@ from askew_modeler.trainer import Trainer
 
 _FINDINGS_PER_REPLY = 1000
 # Each task is sent the whole version, so their number must not grow with its groups.
-_MOST_TASKS = max(os.cpu_count() or 1, 4)
+_TASKS_PER_WORKER = 2
 
 # Says what judges, for people, and gives the workers' results.
 _Replay = tuple[str, Iterable[bytes]]
@@ -124,7 +125,7 @@ class Backtests:
                 times += [EARLIEST, now]
                 continue
             with suppress(NotFound):
-                stored = self._trainer.describe(inputs.Source(source.name, is_stream=True))
+                stored = self._trainer.describe(InputSource(source.name, is_stream=True))
                 times += [stored.oldest.ToNanoseconds(), min(stored.newest.ToNanoseconds() + 1, now)]
         if not times:
             raise NotReady(f"No events of {' or '.join(one.name for one in sources)} are stored. Load some first.")
@@ -151,7 +152,8 @@ class Backtests:
         # What lies between its training and `since` brings its levels up to date.
         start = max(oldest, version.trained_until.ToNanoseconds())
         shares = plan_shares(self._ingest, side.spec, Span(start, until, until), {}, ())
-        data, size = version.SerializeToString(), max(-(-len(shares) // _MOST_TASKS), 1)
+        most_tasks = _TASKS_PER_WORKER * max(self._executor.workers, 1)
+        data, size = version.SerializeToString(), max(math.ceil(len(shares) / most_tasks), 1)
         tasks = [(shares[first : first + size], data) for first in range(0, len(shares), size)]
         return judged_by, self._executor.map(replay_shares, tasks)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from askew.runtime.rpc import CALL_SECONDS, Peer
-from askew.specs.inputs import Source, all_inputs, may_be_silent, own_inputs, source_of
+from askew.specs.inputs import InputSource, all_inputs, may_be_silent, own_inputs, source_of
 from askew.v1.ingest_pb2 import (
     DescribeMetricRequest,
     DescribeMetricResponse,
@@ -14,10 +14,10 @@ from askew.v1.ingest_pb2_grpc import IngestServiceStub
 from askew.v1.spec_pb2 import MonitorSpec
 
 Extent = DescribeMetricResponse | DescribeStreamResponse
-Describe = Callable[[Source], Extent]
+Describe = Callable[[InputSource], Extent]
 
 
-def describe(ingest: Peer, source: Source) -> Extent:
+def describe(ingest: Peer, source: InputSource) -> Extent:
     with ingest.errors():
         stub = IngestServiceStub(ingest.channel)
         if source.is_stream:
@@ -25,7 +25,7 @@ def describe(ingest: Peer, source: Source) -> Extent:
         return stub.DescribeMetric(DescribeMetricRequest(metric=source.name), timeout=CALL_SECONDS)
 
 
-def needed_sources(spec: MonitorSpec) -> list[Source]:
+def needed_sources(spec: MonitorSpec) -> list[InputSource]:
     """List those without which the monitor cannot be trained."""
     return list(dict.fromkeys(source_of(one) for one in all_inputs(spec) if not may_be_silent(one)))
 

@@ -35,7 +35,8 @@ _RENEW_VERDICT = VERDICTS.update().where(*_OWN_VERDICTS, VERDICTS.c.stage == sa.
 _NEWEST_CHANGES = sa.select(CHANGES.c.id).where(CHANGES.c.monitor == _NAME).order_by(CHANGES.c.id.desc())
 _DROP_OLD_CHANGES = CHANGES.delete().where(
     CHANGES.c.monitor == _NAME,
-    CHANGES.c.id <= _NEWEST_CHANGES.offset(_NUMBER).limit(1).correlate(None).scalar_subquery(),
+    CHANGES.c.id
+    <= _NEWEST_CHANGES.offset(sa.bindparam("kept", type_=sa.Integer)).limit(1).correlate(None).scalar_subquery(),
 )
 
 
@@ -162,7 +163,7 @@ class Records:
         change = Change(time=stamp(self.now), actor=actor[:LONGEST_ACTOR], kind=kind, version=version, detail=detail)
         row = {"monitor": monitor, "request_id": request_id, "data": change.SerializeToString()}
         self.connection.execute(CHANGES.insert(), row)
-        self.connection.execute(_DROP_OLD_CHANGES, {"name": monitor, "number": KEPT_CHANGES})
+        self.connection.execute(_DROP_OLD_CHANGES, {"name": monitor, "kept": KEPT_CHANGES})
 
     def has_noted(self, monitor: str, request_id: str) -> bool:
         query = CHANGES.select().filter_by(monitor=monitor, request_id=request_id)

@@ -11,7 +11,7 @@ import numpy as np
 
 from askew.data.samples import Labels, MetricSamples, Samples
 from askew.data.selector import NAME_LABEL, sole_name
-from askew.data.spellings import labels_in, metric_in, separated
+from askew.data.spellings import labels_in, metric_in, series_in
 from askew.data.time import stamp
 from askew.data.wire import fill
 from askew.errors import InvalidInput, NotFound, suggest
@@ -138,18 +138,17 @@ def _list_series(ingest: Peer, spec: MonitorSpec, metric: str) -> _Listing:
     buckets: dict[int, Labels] = {}
     bucketed = any(one.metric == metric and is_bucketed(one) for one in all_inputs(spec))
     handles, by, several = defaultdict(list), list(spec.by), sole_name(metric) is None
+    request = ListSeriesRequest(metric=metric, as_spellings=True)
     with ingest.errors():
-        for reply in IngestServiceStub(ingest.channel).ListSeries(
-            ListSeriesRequest(metric=metric, as_spellings=True), timeout=10 * CALL_SECONDS
-        ):
-            for handle, spelling in zip(reply.table.handles, separated(reply.table.spellings), strict=True):
-                own = labels_in(spelling)
-                if several:
-                    own[NAME_LABEL] = metric_in(spelling)
-                handles[key_of(by, own)].append(handle)
-                labels.update(own)
-                if bucketed:
-                    buckets[handle] = own
+        replies = IngestServiceStub(ingest.channel).ListSeries(request, timeout=10 * CALL_SECONDS)
+        for handle, spelling in series_in(replies):
+            own = labels_in(spelling)
+            if several:
+                own[NAME_LABEL] = metric_in(spelling)
+            handles[key_of(by, own)].append(handle)
+            labels.update(own)
+            if bucketed:
+                buckets[handle] = own
     return _Listing(dict(handles), labels, buckets)
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from askew.data.time import format_duration
 from askew.errors import NotFound, NotReady, Unavailable
 from askew.runtime.rpc import CALL_SECONDS, Peer
-from askew.specs.inputs import Source
+from askew.specs.inputs import InputSource
 from askew.specs.monitors import FEWEST_WINDOWS
 from askew.training.executor import Executor
 from askew.training.versions import join_shares
@@ -41,7 +41,7 @@ class Trainer:
         self._ingest, self._detector, self._feedback = ingest, detector, feedback
         self.rest = executor.rest
 
-    def describe(self, source: Source) -> Extent:
+    def describe(self, source: InputSource) -> Extent:
         return describe(self._ingest, source)
 
     def span(self, spec: MonitorSpec, stored: Extent) -> Span:

@@ -9,9 +9,10 @@ b'cpu\\xffhost\\xffa\\xffpod\\xffweb-1'
 True
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from askew.data.samples import Labels
+from askew.v1.ingest_pb2 import ListSeriesResponse
 
 # UTF-8 never uses these two bytes, so no text needs escaping.
 _BETWEEN_PARTS, END = b"\xff", b"\xfe"
@@ -48,6 +49,12 @@ def joined(spellings: Iterable[bytes]) -> bytes:
 
 def separated(spellings: bytes) -> list[bytes]:
     return spellings.split(END)[:-1]
+
+
+def series_in(replies: Iterable[ListSeriesResponse]) -> Iterator[tuple[int, bytes]]:
+    """Give each handle and spelling of a listing that was asked for `as_spellings`."""
+    for reply in replies:
+        yield from zip(reply.table.handles, separated(reply.table.spellings), strict=True)
 
 
 def is_whole_text(spellings: bytes) -> bool:

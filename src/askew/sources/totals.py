@@ -13,6 +13,7 @@ from askew.data.arrays import Floats
 from askew.data.catalog import Catalog
 from askew.data.events import Events
 from askew.data.samples import Labels, MetricSamples, Samples
+from askew.data.spellings import labels_in, series_in
 from askew.data.time import SECOND, nanoseconds, parse_time, stamp
 from askew.data.wire import fill
 from askew.sources.drafts import Draft
@@ -66,12 +67,11 @@ class Totals:
         return (self.end - self.start) / max(interval, 1)
 
     def _series(self, draft: Draft, most: int) -> dict[int, Labels]:
-        request = ListSeriesRequest(metric=draft.reading["metric"])
-        tables = (reply.table for reply in self._link.stream("ingest", self._link.ingest.ListSeries, request))
-        found = (pair for table in tables for pair in zip(table.handles, table.series, strict=True))
+        request = ListSeriesRequest(metric=draft.reading["metric"], as_spellings=True)
+        found = series_in(self._link.stream("ingest", self._link.ingest.ListSeries, request))
         # One whole histogram at least.
         most = max(most, 64) if draft.reading.get("aggregate") == "p95" else most
-        return {handle: dict(series.labels) for handle, series in islice(found, most)}
+        return {handle: labels_in(spelling) for handle, spelling in islice(found, most)}
 
     def _read_metrics(self, metrics: Sequence[tuple[Draft, dict[int, Labels]]]) -> Iterator[tuple[Draft, Total]]:
         listed = sorted((handle, draft.source.name, labels) for draft, own in metrics for handle, labels in own.items())

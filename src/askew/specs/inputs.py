@@ -37,15 +37,15 @@ _ACROSS = {
 }
 
 
-class Source(NamedTuple):
+class InputSource(NamedTuple):
     """A metric, or a stream of events."""
 
     name: str
     is_stream: bool
 
 
-def source_of(spec: InputSpec) -> Source:
-    return Source(spec.events or spec.metric, bool(spec.events))
+def source_of(spec: InputSpec) -> InputSource:
+    return InputSource(spec.events or spec.metric, bool(spec.events))
 
 
 def own_inputs(spec: MonitorSpec) -> list[InputSpec]:
@@ -57,7 +57,7 @@ def all_inputs(spec: MonitorSpec) -> list[InputSpec]:
     return [*own_inputs(spec), *spec.drivers]
 
 
-def sources_of(spec: MonitorSpec) -> list[Source]:
+def sources_of(spec: MonitorSpec) -> list[InputSource]:
     return list(dict.fromkeys(map(source_of, all_inputs(spec))))
 
 

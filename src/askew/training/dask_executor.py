@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -31,13 +32,23 @@ class DaskExecutor:
         self._client: Any = None
         logging.getLogger("distributed").setLevel(logging.ERROR)
 
+    @property
+    def workers(self) -> int:
+        with self._explaining():
+            return int(sum(self._connected().nthreads().values()))
+
     def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-        try:
+        with self._explaining():
             client = self._connected()
             # Bound to the function, as Dask would otherwise walk through each task in search of futures.
             futures = [client.submit(partial(work, task), pure=False) for task in tasks][::-1]
             while futures:
                 yield _result_of(client, futures.pop())
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
         except AskewError:
             raise
         except KilledWorker:

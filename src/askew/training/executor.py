@@ -24,6 +24,10 @@ _ADVICE = "Shorten `history`, or give it more with ASKEW_WORKER_MEMORY."
 
 
 class Executor(Protocol):
+    @property
+    def workers(self) -> int:
+        """Say how many tasks can run at once."""
+
     def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         """Run an importable function on each task, outside this process, and give the results in order."""
 
@@ -43,6 +47,8 @@ def new_executor() -> Executor:
 
 class LocalExecutor:
     """Worker processes on this machine. They leave a core, and first call on all of them, to the detector."""
+
+    workers = max((os.cpu_count() or 1) - 1, 1)
 
     def __init__(self) -> None:
         self._memory = _memory_limit(os.environ.get("ASKEW_WORKER_MEMORY", ""))
@@ -75,8 +81,7 @@ class LocalExecutor:
         # Forking is unsafe beside gRPC's threads.
         context = multiprocessing.get_context("spawn")
         self._lifeline = context.Pipe(duplex=False)
-        workers = max((os.cpu_count() or 1) - 1, 1)
-        self._pool = ProcessPoolExecutor(workers, context, _start_worker, (self._lifeline[0], self._memory))
+        self._pool = ProcessPoolExecutor(self.workers, context, _start_worker, (self._lifeline[0], self._memory))
         return self._pool
 
 
