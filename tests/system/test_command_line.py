@@ -100,6 +100,18 @@ def test_apply_warns_of_a_label_that_no_series_has(stack, run, tmp_path):
     assert [line for line in run("apply").stderr.splitlines() if "label" in line] == [
         "  misspelt: no series of cpu has the `by` label 'hostname' yet. Did you mean 'host'?"
     ]
+    stack.client.write_samples({"timestamp": "2026-03-02", "metric": "disk", "value": 1, "volume": "a"})
+    assert [line for line in run("status").stdout.splitlines() if "label" in line] == [
+        "  early: no series of disk has the `by` label 'host' yet. Choose from: volume.",
+        "  misspelt: no series of cpu has the `by` label 'hostname' yet. Did you mean 'host'?",
+    ]
+
+
+def test_apply_succeeds_though_the_modeler_stops_straight_after(stack, run, tmp_path, monkeypatch):
+    stack.start()
+    (tmp_path / "askew.yml").write_text("monitors: [{name: cpu, metric: cpu, window: 1m}]")
+    monkeypatch.setattr("askew.client.Client._await_monitors", lambda *_: stack.stop("modeler"))
+    assert "Applied askew.yml. Monitors and rules: added cpu." in run("apply").stderr
 
 
 def test_export_then_import_changes_nothing(stack, run, tmp_path):

@@ -3,27 +3,21 @@
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from askew.cli.absent_labels import absent_labels
 from askew.cli.status import monitors_of
-from askew.client import Client, deadline
-from askew.data.selector import NAME_LABEL
+from askew.client import Client
 from askew.data.time import WEEK, format_duration
-from askew.errors import Unavailable, suggest
+from askew.errors import Unavailable
 from askew.specs.monitors import is_trained
 from askew.v1.modeler_pb2 import MonitorInfo
-from askew.v1.spec_pb2 import MonitorSpec
-
-# Listing labels goes through every series, and `apply` does not need ingest.
-_LOOKING_SECONDS = 2
 
 
 def advice(client: Client, new: Collection[str]) -> Iterator[str]:
-    monitors = monitors_of(client.connection)
-    yield from (_false_alarms(one) for one in monitors if is_trained(one.spec))
-    absent: list[str] = []
-    with suppress(Unavailable), deadline(_LOOKING_SECONDS):
-        for spec in (one.spec for one in monitors if one.spec.name in new):
-            absent += _absent_labels(client, spec)
-    yield from absent
+    """The file is in force already, so a service that has dropped out since is no failure."""
+    with suppress(Unavailable):
+        monitors = monitors_of(client.connection)
+        yield from (_false_alarms(one) for one in monitors if is_trained(one.spec))
+        yield from absent_labels(client.connection, (one.spec for one in monitors if one.spec.name in new))
 
 
 def _false_alarms(monitor: MonitorInfo) -> str:
@@ -33,13 +27,3 @@ def _false_alarms(monitor: MonitorInfo) -> str:
         text += f", or {WEEK / every * groups:,.3g} a week over its {groups:,} groups"
         text += f". About one every {format_duration(every)} will be critical"
     return f"{text}.{' Its checks add their own.' * bool(monitor.spec.checks)}"
-
-
-def _absent_labels(client: Client, spec: MonitorSpec) -> Iterator[str]:
-    """A misspelt label puts all series in one group, which would otherwise come to light at the first training."""
-    # For events and formulas, `metric` is only a title.
-    metrics = client.metrics(spec.metric, detailed=True) if spec.by and not (spec.events or spec.inputs) else []
-    labels = sorted({label.name for metric in metrics for label in metric.labels or ()})
-    for name in spec.by if metrics else ():
-        if name not in (*labels, NAME_LABEL):
-            yield f"{spec.name}: no series of {spec.metric} has the `by` label {name!r} yet. {suggest(name, labels)}"

@@ -45,12 +45,12 @@ def apply(
     if dry_run or shadow:
         (_preview if dry_run else _shadow)(file, address)
         return
-    with connect(address) as client, saying_if_slow("Waiting for the detector. A first rule is compiled, once."):
-        changes = client.apply(file)
-        lines = list(advice(client, {*changes["added"], *changes["changed"]}))
-    say(f"Applied {file}. Monitors and rules: {_described(changes)}.")
-    for line in lines:
-        say(f"  {line}")
+    with connect(address) as client:
+        with saying_if_slow("Waiting for the services. The detector compiles its first rule, if there is one, once."):
+            changes = client.apply(file)
+        say(f"Applied {file}. Monitors and rules: {_described(changes)}.")
+        for line in advice(client, {*changes["added"], *changes["changed"]}):
+            say(f"  {line}")
 
 
 def _preview(file: Path, address: str | None) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
+from askew.cli.absent_labels import absent_labels
 from askew.cli.alert_status import alerter_lines
 from askew.cli.kafka_status import kafka_lines
 from askew.cli.replica_status import replica_lines
@@ -74,6 +75,8 @@ def monitors_of(link: Connection) -> list[MonitorInfo]:
 def _modeler(link: Connection) -> Iterator[str]:
     monitors = monitors_of(link)
     yield from map(_standing, monitors)
+    # Training refuses such a label, so a monitor that has trained groups has none.
+    yield from absent_labels(link, (one.spec for one in monitors if not one.group_count))
     pages = link.pages("modeler", link.modeler.ListRules, ListRulesRequest())
     for rule in (rule for page in pages for rule in page.rules):
         if rule.note or rule.rollout.role in _TRIALS or rule.rollout.HasField("withdrawal"):
