@@ -11,9 +11,33 @@ from typing import Protocol, Self
 import numpy as np
 
 from askew.data.arrays import Array, Flags, Floats, Ints
+from askew.data.time import DAY
 from askew.v1.finding_pb2 import Part
 from askew.v1.model_pb2 import Fit
 from askew.v1.spec_pb2 import MonitorSpec
+
+
+@dataclass(frozen=True)
+class Course:
+    """By group: a steady, steep rise or fall. A group that has none has zeros."""
+
+    steep: Flags
+    curves: Flags  # it changes by a constant share, and not by a constant amount
+    # In the last window.
+    levels: Floats
+    slopes: Floats  # per day
+
+    @classmethod
+    def none(cls, count: int) -> Self:
+        return cls(np.zeros(count, np.bool_), np.zeros(count, np.bool_), np.zeros(count), np.zeros(count))
+
+    @property
+    def bends(self) -> Floats:
+        return np.divide(self.slopes, self.levels, out=np.zeros(len(self.steep)), where=self.curves)
+
+    def rises(self, local_starts: Ints) -> Floats:
+        """Say by group and window how far it lies above its last level."""
+        return rise(self.slopes[:, None], self.bends[:, None], (local_starts - local_starts[-1]) / DAY)
 
 
 @dataclass(frozen=True)
@@ -31,6 +55,7 @@ class History:
     counts: Array | None = None
     # By group and window: how much larger seasons and noise are now than they were then. None if they are alike.
     growth: Floats | None = None
+    course: Course | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +90,12 @@ class Scorer(Protocol):
 
     def parts(self, member: int, circumstances: Circumstances) -> list[Part]:
         """Split the output of a single row by cause."""
+
+
+def rise(slopes: Floats, bends: Floats, days: Floats) -> Floats:
+    """Follow a trend for some days. Its slope changes by the share `bends` each day."""
+    turns = np.clip(bends * days, -50, 50)
+    return np.asarray(slopes * days * np.divide(np.expm1(turns), turns, out=np.ones(turns.shape), where=turns != 0))
 
 
 def bounds_of(sizes: Ints) -> Ints:

@@ -22,9 +22,15 @@ def quantile(values: Array, share: float) -> Floats:
     >>> quantile(np.array([[1.0, np.nan, 2.0], [np.nan, np.nan, np.nan]]), 0.5)
     array([1.5, nan])
     """
-    found = np.empty(values.shape[:-1])
-    rows = np.ascontiguousarray(values).reshape(found.size, values.shape[-1])
-    _quantiles(rows, float(share), np.empty(values.shape[-1], values.dtype), found.reshape(-1))
+    return quantiles(values, share)[0, ...]
+
+
+def quantiles(values: Array, *shares: float) -> Floats:
+    """Give each share's quantiles, for less than they cost one by one. The shares must rise."""
+    found = np.empty((len(shares), *values.shape[:-1]))
+    rows = np.ascontiguousarray(values).reshape(found[0].size, values.shape[-1])
+    known = np.empty(values.shape[-1], values.dtype)
+    _quantiles(rows, np.array(shares, np.float64), known, found.reshape(len(shares), -1))
     return found
 
 
@@ -38,30 +44,32 @@ def mean(values: Floats) -> Floats:
 
 
 @kernel
-def _quantiles(rows: Array, share: float, known: Array, found: Floats) -> None:
+def _quantiles(rows: Array, shares: Floats, known: Array, found: Floats) -> None:
     for row in range(len(rows)):
         count = 0
         for value in rows[row]:
             known[count] = value
             count += not math.isnan(value)
-        if not count:
-            found[row] = np.nan
-            continue
-        position = (count - 1) * share
-        rank = int(position)
-        _select(known, count, rank)
-        below = above = known[rank]
-        if position > rank:
-            above = known[rank + 1]
-            for at in range(rank + 2, count):
-                above = min(above, known[at])
-        found[row] = below + (above - below) * (position - rank)
+        rank = 0
+        for place, share in enumerate(shares):
+            if not count:
+                found[place, row] = np.nan
+                continue
+            position = (count - 1) * share
+            low, rank = rank, int(position)
+            _select(known, low, count, rank)
+            below = above = known[rank]
+            if position > rank:
+                above = known[rank + 1]
+                for at in range(rank + 2, count):
+                    above = min(above, known[at])
+            found[place, row] = below + (above - below) * (position - rank)
 
 
 @kernel
-def _select(values: Array, count: int, rank: int) -> None:
+def _select(values: Array, low: int, high: int, rank: int) -> None:
     """Put the value of this rank in its place, and no smaller one after it. No inner loop branches on the data."""
-    low, high, turn = 0, count, 0
+    turn = 0
     while high - low > 1:
         # Pivots at fixed places would take quadratic time on some shapes. These go round by the golden ratio.
         turn = (turn + 40503) & 0xFFFF

@@ -10,7 +10,7 @@ from askew.data.kernel import kernel
 from askew.data.time import DAY
 from askew.data.wire import fill
 from askew.models import robust
-from askew.models.base import History
+from askew.models.base import Course, History
 from askew.scoring.limits import KNOT_FIELDS, KNOT_SHARES
 from askew.scoring.scales import Scales, Sizes
 from askew.scoring.signals import (
@@ -35,6 +35,7 @@ from askew.scoring.signals import (
 from askew.training import arima
 from askew.training.edges import Peaks, fit_edges
 from askew.training.spreads import count_law, hour_factors, spread_line
+from askew.training.youth import GROSS_FALL
 from askew.v1.feedback_pb2 import FEEDBACK_KIND_ACCEPT, FEEDBACK_KIND_FALSE
 from askew.v1.model_pb2 import Calibration
 from askew.v1.spec_pb2 import DIRECTION_DOWN, DIRECTION_UP, MonitorSpec
@@ -49,6 +50,7 @@ _MEAN_ERROR = 0.8  # of normal noise, in spreads
 _SHARPEST = 0.5
 _WINDOWS_SAMPLED = 2000
 _ZEROS_TOLERATED = 0.01
+_CLEAR_OF_ZERO = 4.0  # spreads
 _OUTAGE_MARGIN, _OUTAGES_TOLERATED = 2.0, 3  # nats; and in the history, before they count as routine
 
 
@@ -71,7 +73,8 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, driven: bool, 
     counts = np.count_nonzero(~np.isnan(values - outputs), axis=1)
     least, most = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
     whole = ~(np.floor(values) < values).any(axis=1) & (most > least)
-    first, scales, factors = _first_states(history, outputs, counts, whole & (least >= 0))
+    course = history.course if history.course and not driven else Course.none(len(values))
+    first, scales, factors = _first_states(history, outputs, counts, whole & (least >= 0), course)
     states, stride = first.copy(), -(-values.shape[1] // _WINDOWS_SAMPLED)
     errors = np.full(values.shape, np.nan)
     noted = np.zeros((len(values), SIGNAL_COUNT, 2, values.shape[1] // 2 + 2), np.float32)
@@ -96,10 +99,7 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, driven: bool, 
     peaks = Peaks.among(noted[..., : places.max() + 3])
     grains = (whole & (states["dispersion"] < 0)) / states["spread_floor"]
     sharpness = np.clip(states["usual_noise"] / _MEAN_ERROR, _SHARPEST, 1)
-    # In hindsight the strangest window is among those to judge, and must not be its own precedent.
-    edges, records = fit_edges(
-        peaks.without_records() if hindsight else peaks, np.maximum(counts, 1), grains, sharpness, spec
-    )
+    edges, records = fit_edges(peaks, np.maximum(counts, 1), grains, sharpness, spec, hindsight=hindsight)
     edges = np.maximum(edges, _EXCUSE_MARGIN * excused)
     lawful = states["dispersion"] >= 0
     by_law = math.log(spec.false_alarm_every.ToNanoseconds() / history.width) + _OUTAGE_MARGIN
@@ -107,9 +107,11 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, driven: bool, 
     edges[lawful, FALL, BELOW] = np.maximum(by_law, routine_falls[lawful])
     # Evidence grows as the square of a departure, so it takes more of it to make the same score.
     records[lawful, FALL, BELOW] = 3 * edges[lawful, FALL, BELOW]
-    if driven:
-        # These look at the value itself, which a driver may rightly take where it has never been.
-        edges[:, [JUMP, HEIGHT, SWING]] = np.inf
+    # These look at the value itself, which a driver or a steep course may rightly take where it has never been.
+    edges[np.ix_(course.steep | driven, [JUMP, HEIGHT, SWING])] = np.inf
+    # As a value sinks, the same noise makes ever deeper falls.
+    sinking = (course.slopes < 0) & ~lawful
+    edges[sinking, FALL, BELOW] = np.maximum(edges[sinking, FALL, BELOW], math.log(GROSS_FALL))
     edges[:, FALL, ABOVE] = np.inf
     edges[np.isinf(states["fall_from"]) & ~lawful, FALL] = np.inf
 
@@ -121,7 +123,9 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, driven: bool, 
     )
 
 
-def _first_states(history: History, outputs: Floats, counts: Ints, counted: Flags) -> tuple[Records, Scales, Floats]:
+def _first_states(
+    history: History, outputs: Floats, counts: Ints, counted: Flags, course: Course
+) -> tuple[Records, Scales, Floats]:
     """Also return the scales, and by group and window the factor on the spread."""
     values, residuals = history.values, history.values - outputs
     # Below this, a difference is the rounding of 64-bit values or of a model's 32-bit table.
@@ -130,16 +134,18 @@ def _first_states(history: History, outputs: Floats, counts: Ints, counted: Flag
     usual_rows = np.empty(0) if history.counts is None else np.nan_to_num(robust.median(history.counts), nan=1)
     growth = 1.0 if history.growth is None else history.growth
     factors = np.ones(values.shape) * (Scales(np.empty(0), usual_rows).for_rows(groups, history.counts) / growth)
-    states["level"], errors = _stretch_medians(residuals, counts)
+    # Where a course starts high, a small share of error there would outweigh all the noise at its end.
+    states["level"], errors = _stretch_medians(residuals, counts, course.slopes < 0)
     some = slice(None, None, -(-values.shape[1] // (2 * _WINDOWS_SAMPLED)))
     sized = errors[:, some] / factors[:, some], (outputs * growth)[:, some]
-    for name, column in spread_line(*sized, counts, np.fmax(finest, 1e-30)).items():
+    for name, column in spread_line(*sized, counts, np.fmax(finest, 1e-30), course.steep).items():
         states[name] = column
     states["dispersion"], states["noise"], states["middle"] = -1, 1, np.nan_to_num(robust.median(values[:, some]))
     if len(tried := np.flatnonzero(counted & (factors == 1).all(axis=1))):
         holds, dispersions, least = count_law(values[tried, some], (values - errors)[tried, some])
         states["dispersion"][tried[holds]], states["spread_base"][tried[holds]] = dispersions[holds], least[holds]
     states["fall_from"] = _fall_from(values[:, some], (values - errors)[:, some])
+    states["fall_from"] = np.fmax(states["fall_from"], (course.slopes < 0) * _CLEAR_OF_ZERO * states["spread_floor"])
     states["level_gain"] = 1 / np.maximum(np.minimum(counts / 8, DAY / history.width), 10)
     states["near"], states["near_error"], states["last_value"] = states["level"], states["spread_floor"], np.nan
     steps = np.abs(np.diff(residuals[:, : 2 * _WINDOWS_SAMPLED], axis=1))
@@ -167,13 +173,14 @@ def _fall_from(values: Floats, usual: Floats) -> Floats:
     return np.select([always, when_busy & ~signed], [0, busy], np.inf)
 
 
-def _stretch_medians(residuals: Floats, counts: Ints) -> tuple[Floats, Floats]:
-    """Return the level at the start, and errors around levels that each hold for one stretch of the history."""
+def _stretch_medians(residuals: Floats, counts: Ints, from_end: Flags) -> tuple[Floats, Floats]:
+    """Return the level to start at, and errors around levels that each hold for one stretch of the history."""
     length = max(residuals.shape[1] // _STRETCHES, 7)
     padded = np.pad(residuals, ((0, 0), (0, -residuals.shape[1] % length)), constant_values=np.nan)
     stretches = padded.reshape(len(residuals), -1, length)
     medians = robust.median(stretches)
-    first = robust.pick(medians, np.argmax(~np.isnan(medians), axis=1))
+    in_order = np.where(from_end[:, None], medians[:, ::-1], medians)
+    first = robust.pick(in_order, np.argmax(~np.isnan(in_order), axis=1))
     return np.where(counts > 0, first, 0), (stretches - medians[..., None]).reshape(len(residuals), -1)[
         :, : residuals.shape[1]
     ]
@@ -186,8 +193,9 @@ def _knots(sampled: Floats, edges: Floats, spec: MonitorSpec) -> dict[str, Float
     ignored_side = {DIRECTION_UP: -1, DIRECTION_DOWN: 1}.get(spec.direction, 0)
     strangeness[sampled[:, :, DEPARTURE] * ignored_side > 0] = 0
     knots, floor = {}, np.zeros(len(edges))
-    for position, (name, share) in enumerate(zip(KNOT_FIELDS, KNOT_SHARES, strict=True)):
-        floor = np.fmin(np.fmax(robust.quantile(strangeness, 1 - share), floor + 1e-3), 0.97 + 0.01 * position)
+    found = robust.quantiles(strangeness, *(1 - share for share in KNOT_SHARES))
+    for position, (name, knot) in enumerate(zip(KNOT_FIELDS, found, strict=True)):
+        floor = np.fmin(np.fmax(knot, floor + 1e-3), 0.97 + 0.01 * position)
         knots[name] = floor
     return knots
 

@@ -10,6 +10,7 @@ from askew import models
 from askew.data.arrays import Array, Flags
 from askew.models import robust
 from askew.models.base import Fitted, History
+from askew.models.seasonal.course import course_of
 from askew.training.calibrate import Calibrated, calibrate
 from askew.training.feedback import at_accepted_levels
 from askew.training.growth import growth_of
@@ -45,6 +46,7 @@ def kinds_for(spec: MonitorSpec) -> list[str]:
 def choose(history: History, marks: Array, *, hindsight: bool) -> list[Candidate]:
     spec = history.spec
     if not spec.metrics:
+        history = replace(history, course=course_of(history))
         history = replace(history, growth=growth_of(history))
 
     def attempt(kind: str) -> Candidate:

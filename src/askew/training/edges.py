@@ -14,8 +14,9 @@ import numpy as np
 from askew.data.arrays import Array, Flags, Floats, Ints
 from askew.data.time import DAY
 from askew.models import robust
-from askew.scoring.signals import ABOVE, DEPARTURE, FALL, HEIGHT, JUMP, SIGNAL_COUNT, SPIKE, SUDDEN_COUNT
+from askew.scoring.signals import ABOVE, BELOW, DEPARTURE, FALL, HEIGHT, JUMP, SIGNAL_COUNT, SPIKE, SUDDEN_COUNT
 from askew.specs.monitors import usual_false_alarm_every
+from askew.training.youth import young_edges
 from askew.v1.spec_pb2 import DIRECTION_BOTH, MonitorSpec
 
 # By signal: spike, departure, fall, jump, height, swing, drift, roughness.
@@ -51,6 +52,8 @@ _LONELIEST = 4.0
 # A score is measured against a blend of the record and the peak of this rank.
 _RUNNER_UP, _RUNNER_UP_SHARE = 3.75, 0.62
 _LEAST = 1e-3
+# A young version allows for nothing rarer than one window in this many, or it would miss even a gross spike.
+_RAREST_WHEN_YOUNG = 10_000
 
 
 @dataclass(frozen=True)
@@ -84,12 +87,15 @@ class Peaks:
 
 
 def fit_edges(
-    peaks: Peaks, window_counts: Ints, grains: Floats, sharpness: Floats, spec: MonitorSpec
+    peaks: Peaks, window_counts: Ints, grains: Floats, sharpness: Floats, spec: MonitorSpec, *, hindsight: bool
 ) -> tuple[Floats, Floats]:
     """Return edges and records by group, signal and side.
 
     `grains` is the step between whole numbers, or 0; `sharpness` is the noise one window ahead. Both are in spreads.
     """
+    if hindsight:
+        # The strangest window is among those to judge, and must not be its own precedent.
+        peaks = peaks.without_records()
     width, budget = spec.window.ToNanoseconds(), spec.false_alarm_every.ToNanoseconds()
     windows = window_counts[:, None, None]
     allowed = windows * (width / budget) / (2 if spec.direction == DIRECTION_BOTH else 1)
@@ -98,7 +104,8 @@ def fit_edges(
     records = peaks.of_either_side(1)
     bounded = np.isinf(_TAIL_MARGINS) & peaks.reach(np.array(5))
     to_beat = np.where(bounded, np.minimum(records, _LONELIEST * peaks.of_either_side(2)), records)
-    caution = max(budget / usual_false_alarm_every(width), 1) ** _HEAVIEST * (1 + _RECORD_YOUTH / np.sqrt(windows))
+    strictness = max(budget / usual_false_alarm_every(width), 1)
+    caution = strictness**_HEAVIEST * (1 + _RECORD_YOUTH / np.sqrt(windows))
     edges = np.minimum(_TAIL_MARGINS * tail, _RECORD_MARGINS * caution * to_beat)
     edges[:, FALL] = np.minimum(edges[:, FALL], caution[:, 0] * (records[:, FALL] + math.log(_DEEPER_FALL)))
     # A young record is soon beaten, even by normal noise.
@@ -116,7 +123,15 @@ def fit_edges(
     least[:, SPIKE] *= sharpness[:, None]
     least = np.maximum(least, _WHOLE_NUMBER_EDGES * grains[:, None, None])
     yardsticks = records ** (1 - _RUNNER_UP_SHARE) * peaks.of_either_side(_RUNNER_UP) ** _RUNNER_UP_SHARE
+    if not hindsight:
+        edges = np.maximum(edges, _young(peaks, window_counts, min(budget / width, strictness * _RAREST_WHEN_YOUNG)))
     return np.maximum(edges, least), np.maximum(yardsticks, least / 2)
+
+
+def _young(peaks: Peaks, window_counts: Ints, rarity: float) -> Floats:
+    runners_up = np.sort(peaks.highest[:, DEPARTURE, :, :2].reshape(-1, 4))[:, -2].astype(np.float64)
+    usual = peaks.at(np.minimum(peaks.counts / 2, _MOST_PEAKS))[..., BELOW]
+    return young_edges(runners_up, window_counts, usual[:, FALL] / usual[:, DEPARTURE], rarity)[..., None]
 
 
 def _tails(peaks: Peaks, allowed: Floats) -> tuple[Floats, Floats, Floats]:

@@ -17,15 +17,21 @@ _DAYS_FOR_HOURS = 5
 _NOISIEST_HOUR = 20.0
 
 
-def spread_line(errors: Floats, outputs: Floats, counts: Ints, finest: Floats) -> dict[str, Floats]:
+def spread_line(errors: Floats, outputs: Floats, counts: Ints, finest: Floats, steep: Flags) -> dict[str, Floats]:
     """Let the spread grow with the model's output where the busiest quarter is clearly noisier than the quietest."""
     overall = np.fmax(_spread(errors), finest)
-    low, high = robust.quantile(outputs, 0.25)[:, None], robust.quantile(outputs, 0.75)[:, None]
+    if steep.any():
+        # Noise seldom keeps exactly in step with a steep course: a count's goes as its root. The noisier end decides.
+        passed = np.cumsum(~np.isnan(errors), axis=1)
+        for end in (4 * passed <= passed[:, -1:], 4 * passed > 3 * passed[:, -1:]):
+            overall = np.fmax(overall, steep * _spread(np.where(end, errors, np.nan)))
+    low, high = robust.quantiles(outputs, 0.25, 0.75)[..., None]
     (quiet, quiet_at), (busy, busy_at) = (
         (np.fmax(_spread(np.where(part, errors, np.nan)), overall / 4), robust.mean(np.where(part, outputs, np.nan)))
         for part in (outputs <= low, outputs >= high)
     )
     grows = (busy > 1.25 * quiet) & (busy_at - quiet_at > busy - quiet) & (counts >= _WINDOWS_FOR_A_SLOPE)
+    grows &= ~steep  # Such an output is mostly the course, which the group's size has allowed for.
     slope = np.where(grows, (busy - quiet) / np.where(grows, busy_at - quiet_at, 1), 0)
     return {
         "spread_floor": overall,
@@ -37,8 +43,9 @@ def spread_line(errors: Floats, outputs: Floats, counts: Ints, finest: Floats) -
 def _spread(errors: Floats) -> Floats:
     """Estimate a standard deviation robustly. A series that is nearly always still falls back on its mean error."""
     sizes = np.abs(errors)
-    typical, mean = robust.quantile(sizes, 0.75) / _UPPER_QUARTILE, robust.mean(sizes)
-    return np.where(typical > 0.01 * mean, typical, np.fmin(mean, np.fmax(robust.quantile(sizes, 0.99), typical)))
+    quartile, highest = robust.quantiles(sizes, 0.75, 0.99)
+    typical, mean = quartile / _UPPER_QUARTILE, robust.mean(sizes)
+    return np.where(typical > 0.01 * mean, typical, np.fmin(mean, np.fmax(highest, typical)))
 
 
 @np.errstate(all="ignore")

@@ -227,6 +227,7 @@ class Trend(_message.Message):
     SLOPES_PER_DAY_FIELD_NUMBER: _builtins.int
     ORIGIN_DAYS_FIELD_NUMBER: _builtins.int
     REACH_DAYS_FIELD_NUMBER: _builtins.int
+    BENDS_PER_DAY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def slopes_per_day(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
@@ -235,16 +236,21 @@ class Trend(_message.Message):
 
     @_builtins.property
     def reach_days(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def bends_per_day(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The line curves: its slope is `slopes_per_day` times exp(bend * days from the origin). Empty means straight."""
+
     def __init__(
         self,
         *,
         slopes_per_day: _abc.Iterable[_builtins.float] | None = ...,
         origin_days: _abc.Iterable[_builtins.float] | None = ...,
         reach_days: _abc.Iterable[_builtins.float] | None = ...,
+        bends_per_day: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["origin_days", b"origin_days", "reach_days", b"reach_days", "slopes_per_day", b"slopes_per_day"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bends_per_day", b"bends_per_day", "origin_days", b"origin_days", "reach_days", b"reach_days", "slopes_per_day", b"slopes_per_day"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

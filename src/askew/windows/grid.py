@@ -7,7 +7,7 @@ import numpy as np
 
 from askew.data.arrays import Ints
 from askew.data.kernel import kernel
-from askew.data.time import DAY, MINUTE, MONTH, SECOND, to_datetime, zone_named
+from askew.data.time import DAY, MINUTE, MONTH, SECOND, nanoseconds, to_datetime, zone_named
 from askew.v1.spec_pb2 import MonitorSpec
 
 _FIRST_MONDAY = 4 * DAY
@@ -41,7 +41,7 @@ class Grid:
         # Where windows are all alike, the two edges of window 0 stand for the rest.
         self.edges = _calendar_edges(self.width, self.zone) if uneven else np.array([origin, origin + self.width])
         fixed = self.zone.utcoffset(None)
-        self._fixed_offset = None if fixed is None else fixed // timedelta(seconds=1) * SECOND
+        self._fixed_offset = None if fixed is None else nanoseconds(fixed)
 
     def window_at(self, time: int) -> int:
         return window_at(self.edges, int(time))
@@ -68,7 +68,7 @@ class Grid:
 
 @lru_cache(maxsize=1 << 15)
 def _offset(zone: tzinfo, step: int) -> int:
-    return (to_datetime(step * _OFFSET_STEP, zone).utcoffset() or timedelta()) // timedelta(seconds=1) * SECOND
+    return nanoseconds(to_datetime(step * _OFFSET_STEP, zone).utcoffset() or timedelta())
 
 
 @lru_cache(maxsize=64)

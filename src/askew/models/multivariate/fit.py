@@ -22,11 +22,12 @@ class _Kind(NamedTuple):
     scorer: type[Scorer]
     points_kept: int
     description: str
+    in_order: bool = False  # the scorer needs the points to rise in their last component
 
 
 _KINDS = {
     "pca": _Kind(Scorer, 96, "principal components"),
-    "knn": _Kind(NeighbourScorer, 384, "nearest neighbours"),
+    "knn": _Kind(NeighbourScorer, 384, "nearest neighbours", in_order=True),
     "isolation_forest": _Kind(ForestScorer, 96, "isolation forest"),
 }
 _FOLDS, _STRETCHES = 3, 31
@@ -68,7 +69,7 @@ def _fit(kind: str, history: History) -> Fitted:
 def parameters_for(kind: str, readings: Floats) -> MultivariateParameters:
     """Fit once. `readings` are by group, metric and window, and a window has a number for every metric or for none."""
     whitening = whiten(readings)
-    counts, points = _sample(whitening, _KINDS[kind].points_kept, in_order=kind == "knn")
+    counts, points = _sample(whitening, _KINDS[kind].points_kept, in_order=_KINDS[kind].in_order)
     parameters = fill(MultivariateParameters(), centres=whitening.centres, whitenings=whitening.matrices)
     if kind == "isolation_forest":
         normal = whitening.points.transpose(0, 2, 1)[whitening.normal]

@@ -5,7 +5,7 @@ import math
 from askew.data.arrays import Array, Flags, Floats, Ints
 from askew.data.kernel import kernel
 
-NEIGHBOURS = 5
+NEIGHBOURS = 5  # `to_neighbours` has a variable for each, so the two must change together
 _FARTHEST = 1e15
 
 
@@ -47,9 +47,9 @@ def to_neighbours(bounds: Ints, normal: Array, members: Ints, points: Floats, ou
                         third, second = max(second, min(third, square)), max(first, min(second, square))
                         first = min(first, square)
             low, high = low - 1, high + 1
-        out[row] = 0.0
-        for square in (first, second, third, fourth, fifth):
-            out[row] += math.sqrt(square) / NEIGHBOURS
+        nearest, out[row] = (first, second, third, fourth, fifth), 0.0
+        for square in nearest:
+            out[row] += math.sqrt(square) / len(nearest)
 
 
 @kernel

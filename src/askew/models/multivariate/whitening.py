@@ -29,8 +29,9 @@ class Whitening:
 
 def whiten(readings: Floats) -> Whitening:
     known = ~np.isnan(readings[:, 0])
-    least_spreads, fractional = _routine_strays(readings, known) / _ROUTINE_SPREADS, np.floor(readings) < readings
-    normal = _near_the_bulk(readings, known)
+    low, middle, high = robust.quantiles(readings, 0.05, 0.5, 0.95)[..., None]
+    least_spreads = _routine_strays(np.abs(readings - middle), known) / _ROUTINE_SPREADS
+    normal, fractional = _near_the_bulk(readings, known, low, high), np.floor(readings) < readings
     for _ in range(_ROUNDS):
         kept = normal[:, None]
         whole = np.asarray(~(fractional & kept).any(axis=2))
@@ -54,18 +55,16 @@ def windows_at(flags: Flags, ranks: Ints) -> Ints:
     return np.asarray(np.flatnonzero(flags)[bounds_of(flags.sum(axis=1))[:-1, None] + ranks] % flags.shape[1])
 
 
-def _near_the_bulk(readings: Floats, known: Flags) -> Flags:
+def _near_the_bulk(readings: Floats, known: Flags, low: Floats, high: Floats) -> Flags:
     """One incident can turn the components toward itself and so hide, unless the first round goes without it."""
-    low, high = (robust.quantile(readings, share)[..., None] for share in (0.05, 0.95))
     ranges = np.fmax.reduce(readings, axis=2, keepdims=True) - np.fmin.reduce(readings, axis=2, keepdims=True)
     margin = np.where(high > low, high - low, ranges)
     near = ((readings >= low - margin) & (readings <= high + margin)).all(axis=1)
     return np.where((2 * near.sum(axis=1) > known.sum(axis=1))[:, None], near, known)
 
 
-def _routine_strays(readings: Floats, known: Flags) -> Floats:
+def _routine_strays(strays: Floats, known: Flags) -> Floats:
     """What a metric does in most stretches of time is routine, however few windows it takes up."""
-    strays = np.abs(readings - robust.median(readings)[..., None])
     firsts = windows_at(known, np.arange(_STRETCHES) * known.sum(axis=1)[:, None] // _STRETCHES)
     starts = np.arange(0, strays.size, strays.shape[2]).reshape(*strays.shape[:2], 1) + firsts[:, None]
     return robust.median(np.fmax.reduceat(strays.ravel(), starts.ravel()).reshape(starts.shape))

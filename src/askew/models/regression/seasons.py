@@ -34,7 +34,9 @@ def add_seasons(history: History, held_out: Floats) -> Seasons:
         return Seasons(tried, kept, None)
     left = history.values[tried] - held_out[tried]
     left[np.isinf(left)] = np.nan
-    fitted = models.fitter("seasonal")(replace(history, values=left, drivers=history.drivers[tried], growth=None))
+    fitted = models.fitter("seasonal")(
+        replace(history, values=left, drivers=history.drivers[tried], growth=None, course=None)
+    )
     season = np.nan_to_num(fitted.held_out)
     before, after = _error_sizes(left), _error_sizes(left - season)
     # Rounding errors of an exact line may keep time with the driver, and are no season.

@@ -10,6 +10,7 @@ from askew.data.time import DAY
 from askew.data.wire import fill
 from askew.models import robust
 from askew.models.base import Fitted, History
+from askew.models.seasonal.course import fit_course
 from askew.models.seasonal.cycles import fit_cycles
 from askew.models.seasonal.day_length import fit_day_length
 from askew.models.seasonal.folding import WINDOWS_FOR_A_CENTRE, some_known
@@ -41,7 +42,8 @@ class _Calendar:
 @np.errstate(all="ignore")
 def fit(history: History) -> Fitted:
     timeline = Timeline.of(history)
-    values, finest = _centred(history.values)
+    course = history.course
+    values, finest = _centred(history.values - course.rises(history.local_starts) if course else history.values)
     has_holidays = bool(history.spec.holidays) and history.width <= DAY
     day_names = timeline.holidays(history.spec.holidays if has_holidays else ())
     if 2 * np.count_nonzero(day_names) >= len(day_names):
@@ -54,7 +56,10 @@ def fit(history: History) -> Fitted:
     if any(cycles.by_group):
         calendar = _Calendar.fit(timeline, ordinary - cycles.held_out, finest, history.growth)
         held_out = calendar.held_out + cycles.held_out
-    trend = fit_trend(timeline, ordinary - held_out, finest)
+    if course:
+        # Without the seasons it can be told more exactly.
+        course = fit_course(history, history.values - held_out + 0 * ordinary, course.steep, course.curves)
+    trend = fit_trend(timeline, ordinary - held_out, finest, course)
     found = {
         "month ends": calendar.month_end.used,
         "month starts": calendar.month_start.used,

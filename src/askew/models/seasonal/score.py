@@ -10,7 +10,7 @@ from askew.data.holidays import check_holidays
 from askew.data.kernel import kernel
 from askew.data.soundness import require_sound, sound_column
 from askew.data.time import DAY
-from askew.models.base import Circumstances, bounds_of
+from askew.models.base import Circumstances, bounds_of, rise
 from askew.models.seasonal.calendar import (
     KIND_OF_DAY,
     at_month_edge,
@@ -174,10 +174,12 @@ class _Trend:
         self._slopes = _column(trend.slopes_per_day, np.float64, group_count)
         self._origins = _column(trend.origin_days, np.float64, group_count)
         self._reaches = _column(trend.reach_days, np.float64, group_count, least=0)
+        self._bends = _column(trend.bends_per_day or [0] * group_count, np.float64, group_count)
 
     def __call__(self, members: Ints, starts: Ints) -> Floats:
         reaches = self._reaches[members]
-        return np.asarray(self._slopes[members] * np.clip(starts / DAY - self._origins[members], -reaches, reaches))
+        days = np.clip(starts / DAY - self._origins[members], -reaches, reaches)
+        return rise(self._slopes[members], self._bends[members], days)
 
 
 @kernel

@@ -11,6 +11,7 @@ from askew.data.arrays import Flags, Floats
 from askew.data.time import DAY
 from askew.data.wire import fill
 from askew.models import robust
+from askew.models.base import Course, rise
 from askew.models.seasonal.folding import deviation, medians, some_windows
 from askew.models.seasonal.timeline import Timeline
 from askew.v1.seasonal_pb2 import Trend
@@ -25,6 +26,7 @@ _ERROR_LEFT = 0.55
 @dataclass(frozen=True)
 class Line:
     slopes: Floats
+    bends: Floats
     origin: float
     reach: float
     # The level is learned against this output and then used with the scorer's, so both must be the same line.
@@ -33,17 +35,25 @@ class Line:
     def export(self, chosen: Flags, into: Trend) -> None:
         slopes = self.slopes[chosen]
         fill(into, slopes_per_day=slopes, origin_days=np.full_like(slopes, self.origin))
-        fill(into, reach_days=np.full_like(slopes, self.reach))
+        fill(into, reach_days=np.full_like(slopes, self.reach), bends_per_day=self.bends[chosen])
 
 
-def fit_trend(timeline: Timeline, values: Floats, finest: Floats) -> Line:
-    """`values` have no season left in them."""
+def fit_trend(timeline: Timeline, values: Floats, finest: Floats, course: Course | None) -> Line:
+    """`values` have no season left in them. A group that has a course keeps it."""
     origin, first = timeline.local_starts[-1] / DAY, timeline.local_starts[0] / DAY
+    slopes, bends = _slopes(timeline, values, finest, origin, first), np.zeros(len(values))
+    if course:
+        slopes, bends = np.where(course.steep, course.slopes, slopes), course.bends
+    held_out = rise(slopes[:, None], bends[:, None], timeline.local_starts / DAY - origin) if slopes.any() else 0.0
+    return Line(slopes, bends, origin, origin - first, held_out)
+
+
+def _slopes(timeline: Timeline, values: Floats, finest: Floats, origin: float, first: float) -> Floats:
     some = some_windows(values.shape[1], _WINDOWS_USED)
     some = some[len(some) % _STRETCHES :]
     # Within two days, a slope is more likely a part of the daily season.
     if len(some) < 2 * _STRETCHES or origin - first < 2:
-        return Line(np.zeros(len(values)), origin, 0, 0.0)
+        return np.zeros(len(values))
     stretches = values[:, some].reshape(len(values), _STRETCHES, -1)
     times = (timeline.local_starts[some] / DAY - origin).reshape(_STRETCHES, -1) + 0 * stretches
     levels = robust.median(stretches)
@@ -57,6 +67,4 @@ def fit_trend(timeline: Timeline, values: Floats, finest: Floats) -> Line:
     if helps.any():
         noise = deviation((stretches - levels[..., None]).reshape(len(values), -1)[helps])
         helps[helps] = np.abs(slopes[helps]) * (origin - first) > 2 * np.fmax(noise, finest[helps])
-    slopes = np.where(helps, slopes, 0)
-    held_out = slopes[:, None] * (timeline.local_starts / DAY - origin) if slopes.any() else 0.0
-    return Line(slopes, origin, origin - first, held_out)
+    return np.where(helps, slopes, 0)
