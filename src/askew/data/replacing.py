@@ -13,12 +13,14 @@ from askew.errors import AskewError, InvalidInput
 def check_place(path: Path) -> None:
     """Raise now what `replacing` would raise after the work is done."""
     with _explaining(path):
-        if not path.parent.is_dir():
-            raise InvalidInput(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
+        # What a link points to is replaced, and not the link.
+        folder = (Path(os.path.realpath(path)) if path.is_symlink() else path).parent
+        if not folder.is_dir():
+            raise InvalidInput(f"Cannot write {path}: there is no folder {folder}. Create it first.")
         if path.is_dir():
             raise InvalidInput(f"{path} is a folder. Name a file to write.")
-    if not os.access(path.parent, os.W_OK):
-        raise InvalidInput(f"You may not write in the folder {path.parent}. Choose another.")
+    if not os.access(folder, os.W_OK):
+        raise InvalidInput(f"You may not write in the folder {folder}. Choose another.")
 
 
 @contextmanager
