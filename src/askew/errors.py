@@ -39,6 +39,11 @@ class Unavailable(AskewError, ConnectionError):
     exit_status = 3
 
 
+def closest(wrong: str, choices: Iterable[str]) -> str | None:
+    # A caller may send megabytes, and difflib indexes every character.
+    return next(iter(get_close_matches(wrong[:255], list(choices), n=1)), None)
+
+
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """Point from a name that does not exist to those that do.
 
@@ -48,9 +53,8 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
     'Choose from: metric, window.'
     """
     names = list(choices)
-    # A caller may send megabytes, and difflib indexes every character.
-    if close := get_close_matches(wrong[:255], names, n=1):
-        return f"Did you mean {close[0]!r}?"
+    if close := closest(wrong, names):
+        return f"Did you mean {close!r}?"
     if not names:
         return "There are none yet."
     return f"Choose from: {', '.join(names[:25])}{', …' if len(names) > 25 else '.'}"

@@ -9,7 +9,7 @@ from askew.errors import InvalidInput
 from askew.runtime.security import Credentials, Gate
 from askew.runtime.settings import Settings
 from askew.runtime.tokens import Role, Tokens
-from askew.specs.load import expand_variables
+from askew.specs.variables import expand_variables
 from tests.support.processes import askew
 from tests.support.security import Keys, only_settings
 

@@ -15,8 +15,8 @@ _FIRST_TICKS_READ = ["", "%Y", "%b %d", "%b %d", "%H:%M", "%H:%M"]  # such as th
 _CORNER_READS = ["", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d", "%Y-%m-%d %H:%M"]
 
 
-def set_scales(axes: "Axes", panel: Panel, timezone: str, *, small: bool = False) -> None:
-    """Set the ticks and the grid. A small picture has fewer ticks, and no caption, so its corner names the zone."""
+def set_ticks_and_grid(axes: "Axes", panel: Panel, timezone: str, *, small: bool = False) -> None:
+    """A small picture has fewer ticks, and no caption, so its corner names the zone."""
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
     from matplotlib.ticker import EngFormatter, MaxNLocator
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from askew.charts import style
-from askew.charts.axes import set_scales
+from askew.charts.axes import set_ticks_and_grid
 from askew.charts.panel import make_panel
 
 # In inches.
@@ -31,7 +31,7 @@ def render_card(scores: pl.DataFrame, start: int, timezone: str) -> bytes:
     axes.plot(times[anomalous], values[anomalous], "o", color=style.ANOMALY, markersize=3.5, zorder=3, label="Unusual")
     began = np.full(2, start, "datetime64[ns]")
     axes.plot(began, (low, high), color=style.ANOMALY, linewidth=0.8, linestyle=":", label="Incident begins")
-    set_scales(axes, panel, timezone, small=True)
+    set_ticks_and_grid(axes, panel, timezone, small=True)
     axes.set_xmargin(0.015)
     axes.tick_params(length=0, labelsize=9, colors=style.MUTED)
     axes.xaxis.get_offset_text().set(size=8)

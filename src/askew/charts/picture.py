@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from askew.charts import style
-from askew.charts.axes import set_scales
+from askew.charts.axes import set_ticks_and_grid
 from askew.charts.chart import Chart
 from askew.charts.panel import Panel
 from askew.data.arrays import Floats, Ints
@@ -167,7 +167,7 @@ def _mark_incidents(axes: "Axes", panel: Panel) -> None:
 
 def _frame(axes: "Axes", panel: Panel, timezone: str) -> None:
     axes.set_xlim(*_days(panel.span_ns))
-    set_scales(axes, panel, timezone)
+    set_ticks_and_grid(axes, panel, timezone)
     axes.tick_params(length=0, pad=5, labelsize=8, colors=style.MUTED)
     for axis in (axes.xaxis, axes.yaxis):
         axis.get_offset_text().set(size=8, color=style.MUTED)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from askew.cli.common import one_line
+from askew.cli.common import lines_joined
 from askew.client.connection import Connection
 from askew.v1.alerter_pb2 import GetAlerterStatusRequest
 
@@ -17,4 +17,4 @@ def alerter_lines(link: Connection) -> Iterator[str]:
         yield "No receivers, so nobody is told."
     if any(one.failed or one.failed_messages for one in status.receivers):
         yield "`askew alerts --failed` lists what failed."
-    yield from map(one_line, (*status.holds, *status.troubles))
+    yield from map(lines_joined, (*status.holds, *status.troubles))

@@ -12,7 +12,7 @@ from askew.cli.common import (
     Timezone,
     connect,
     finding_line,
-    one_line,
+    lines_joined,
     pairs,
     say,
     short_time,
@@ -168,7 +168,7 @@ def list_silences(json: Json = False, address: Address = None) -> None:
     with connect(address) as client:
         silences = client.silences()
     for one in silences:
-        show(to_json(one) if json else one_line(f"{one.id}  {_span(one)}  {one.by}  {one.note}".rstrip()))
+        show(to_json(one) if json else lines_joined(f"{one.id}  {_span(one)}  {one.by}  {one.note}".rstrip()))
     if not silences and not json:
         say("There are no silences.")
 
@@ -183,14 +183,14 @@ def remove(id: Annotated[str, typer.Argument(metavar="ID")], address: Address = 
 
 def _heading(alert: "Alert") -> str:
     last = alert.findings[-1]
-    return one_line(
+    return lines_joined(
         f"{short_time(last.start)} {alert.state} ({last.severity}) {last.name} [{alert.incident[:8]}]: {last.summary}"
     )
 
 
 def _fates(alert: "Alert") -> Iterator[str]:
     if taken := alert.acknowledgement:
-        yield one_line(
+        yield lines_joined(
             f"  Acknowledged at {short_time(taken.time)}{f' by {taken.by}' * bool(taken.by)}. {taken.note}".rstrip()
         )
     yield from map(_fate, alert.deliveries)
@@ -202,7 +202,7 @@ def _fate(delivery: "Delivery") -> str:
     state = delivery.state
     if delivery.last_sent:
         state = f"sent at {short_time(delivery.last_sent)}" + ("" if state == "sent" else f", and now {state}")
-    return one_line(f"  {delivery.receiver}: {state}. {delivery.reason}".rstrip())
+    return lines_joined(f"  {delivery.receiver}: {state}. {delivery.reason}".rstrip())
 
 
 def _span(silence: "Silence") -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from askew.data.time import iso_text
 from askew.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -120,17 +121,17 @@ def _printable(text: str) -> str:
 
 
 def short_time(when: datetime) -> str:
-    return when.isoformat(timespec="seconds").replace("+00:00", "Z")
+    return iso_text(when, "seconds")
 
 
-def one_line(text: str) -> str:
+def lines_joined(text: str) -> str:
     return " ".join(text.splitlines())
 
 
 def finding_line(finding: "Finding", *, named: bool = True) -> str:
     state = finding.kind if finding.kind == "resolved" else f"{finding.kind} ({finding.severity})"
     name = f" {finding.name} [{finding.incident[:8]}]" if named else ""
-    return one_line(f"{short_time(finding.time)} {state}{name}: {finding.summary}")
+    return lines_joined(f"{short_time(finding.time)} {state}{name}: {finding.summary}")
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import typer
 
 from askew.cli import common
 from askew.cli.common import DateOrder, Holidays, TimeColumn, Timezone, say, show
+from askew.data.time import iso_text
 from askew.data.words import counted
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def _summarise(name: str, forecasts: "Forecasts") -> None:
         show(f"  {counted(count, 'series')}: {description}")
     for row in made.head(_ROWS_SHOWN).iter_rows(named=True):
         expected, lower, upper = (_number(row.pop(name)) for name in BAND)
-        when = row.pop("timestamp").isoformat().replace("+00:00", "Z")
+        when = iso_text(row.pop("timestamp"))
         labels = "".join(f" {name}={label}" for name, label in row.items())
         show(f"  {when}{labels}: {expected} ({lower} to {upper})")
     if len(made) > _ROWS_SHOWN:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from askew.data.enums import word
+from askew.data.time import iso_text
 from askew.v1 import feedback_pb2, finding_pb2, ingest_pb2, match_pb2, spec_pb2
 
 
@@ -224,7 +225,7 @@ def to_json(result: Any) -> str:
     """Write a result on one line, without the fields that are None or NaN. Durations are in seconds."""
 
     def plain(value: datetime | timedelta) -> str | float:
-        return value.total_seconds() if isinstance(value, timedelta) else value.isoformat().replace("+00:00", "Z")
+        return value.total_seconds() if isinstance(value, timedelta) else iso_text(value)
 
     def known(items: list[tuple[str, Any]]) -> dict[str, Any]:
         return {name: value for name, value in items if value is not None and value == value}

@@ -170,7 +170,8 @@ def check_labels(table: pl.DataFrame, roles: Roles, choices: Choices) -> None:
             f"{len(measurements)} columns look like measurements. To leave them out, add {ignoring}. "
             "Or give each with --value, or with --id if it names the series."
         )
-    for name in map(shlex.quote, measurements):
+    if measurements:
+        name = shlex.quote(measurements[0])
         raise InvalidInput(
             f"The column {name} looks like a measurement. Add --value {name} or --ignore {name}; "
             f"or --id {name}, if it names the series."

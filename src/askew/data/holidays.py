@@ -4,11 +4,10 @@ import warnings
 import zlib
 from collections.abc import Sequence
 from datetime import date
-from difflib import get_close_matches
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from askew.errors import InvalidInput, suggest
+from askew.errors import InvalidInput, closest, suggest
 
 if TYPE_CHECKING:
     from holidays import HolidayBase
@@ -56,8 +55,8 @@ def _calendar(entry: str, years: tuple[int, ...]) -> "HolidayBase":
     codes = {code: names[1] for names in COUNTRIES.values() for code in names[1:]}
     if country.upper() not in codes:
         codes |= {names[0].upper(): names[1] for names in COUNTRIES.values()}
-        close = get_close_matches(entry[:100].upper().replace(" ", ""), codes)
-        hint = f"Did you mean {codes[close[0]]!r}? " if close else ""
+        close = closest(entry.upper().replace(" ", ""), codes)
+        hint = f"Did you mean {codes[close]!r}? " if close else ""
         raise InvalidInput(f"There is no holiday calendar {entry!r}. {hint}{_EXAMPLES}")
     code = codes[country.upper()]
     # A calendar warns of years that it covers only in part, which the user can do nothing about.

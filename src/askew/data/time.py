@@ -4,13 +4,12 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
-from difflib import get_close_matches
 from zoneinfo import ZoneInfo, available_timezones
 
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from askew.errors import InvalidInput
+from askew.errors import InvalidInput, closest
 
 MILLISECOND = 1_000_000
 SECOND = 1000 * MILLISECOND
@@ -80,8 +79,8 @@ def zone_named(name: str) -> tzinfo:
     if not _NO_ZONE.match(name):
         with suppress(KeyError, ValueError, OSError):
             return ZoneInfo(name)
-    close = get_close_matches(name[:_LONGEST_TEXT], [one for one in available_timezones() if not _NO_ZONE.match(one)])
-    hint = f"Did you mean {close[0]!r}?" if close else "Use an IANA name, such as Europe/Berlin."
+    close = closest(name, (one for one in available_timezones() if not _NO_ZONE.match(one)))
+    hint = f"Did you mean {close!r}?" if close else "Use an IANA name, such as Europe/Berlin."
     raise InvalidInput(f"There is no time zone {name!r}. {hint}")
 
 
@@ -112,7 +111,11 @@ def to_datetime(time: int, zone: tzinfo = UTC) -> datetime:
 
 
 def format_time(time: int, zone: tzinfo = UTC) -> str:
-    return to_datetime(time, zone).isoformat().replace("+00:00", "Z")
+    return iso_text(to_datetime(time, zone))
+
+
+def iso_text(when: datetime, timespec: str = "auto") -> str:
+    return when.isoformat(timespec=timespec).replace("+00:00", "Z")
 
 
 def stamp(time: int) -> Timestamp:

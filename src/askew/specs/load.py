@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ from google.protobuf.message import Message
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from askew.data.enums import number_of
-from askew.data.secrets import secret
 from askew.data.time import parse_duration
 from askew.errors import InvalidInput, suggest
 from askew.specs.documents import compose
@@ -21,14 +20,11 @@ from askew.specs.monitors import complete_monitors
 from askew.specs.problems import SpecError, Where, inside
 from askew.specs.routing import complete_routing
 from askew.specs.rules import complete_rules
+from askew.specs.variables import as_written, expand_variables
 from askew.v1.config_pb2 import Config
 from askew.v1.rule_pb2 import Step
 from askew.v1.spec_pb2 import DriverSpec
 
-_VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
-_QUOTED = re.compile(r"""(?<!\w)(['"])((?:\\.|(?!\1)[^\\])*)\1""")
-# No message cuts what it quotes shorter than this.
-_SHORTEST_CUT = 20
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 _COUNTS_FROM_ONE = ("times", "min_count", "max_groups", "max_actors", "max_partials", "max_waiting")
 
@@ -54,7 +50,7 @@ def read_file(path: Path, into: Message, only: Collection[str] | None = None) ->
         _read_message(into, root, only)
         yield
     except SpecError as error:
-        raise InvalidInput(f"{path}:{_line_of(root, error.where)}: {_as_written(str(error), root)}") from None
+        raise InvalidInput(f"{path}:{_line_of(root, error.where)}: {as_written(str(error), root)}") from None
 
 
 def assign(message: Message, key: str, text: str) -> None:
@@ -168,45 +164,6 @@ def _read_value(message: Message, key: str, node: Node) -> None:
         part = getattr(message, key).add() if field.is_repeated else getattr(message, key)
         part.SetInParent()
         _read_message(part, node)
-
-
-def expand_variables(text: str) -> str:
-    """Replace each ${NAME} by that environment variable."""
-    return _VARIABLE.sub(_expand, text)
-
-
-def _expand(match: re.Match[str]) -> str:
-    escaped, name = match.groups()
-    if escaped:
-        return match[0][1:]
-    if not (value := secret(name)):
-        raise InvalidInput(
-            f"the environment variable {name} is not set. Export it, or {name}_FILE, then run this again."
-        )
-    return value
-
-
-def _as_written(message: str, root: Node) -> str:
-    """Where a message quotes what a variable held, which may be a secret, put back the text of the file."""
-    written = {}
-    for text in filter(_VARIABLE.search, set(_texts_under(root))):
-        with suppress(InvalidInput):
-            written[repr(expand_variables(text))[1:-1]] = repr(text)
-
-    def restore(match: re.Match[str]) -> str:
-        quoted = match[2]
-        cut = (text for value, text in written.items() if len(quoted) >= _SHORTEST_CUT and value.startswith(quoted))
-        return written.get(quoted) or next(cut, match[0])
-
-    return _QUOTED.sub(restore, message)
-
-
-def _texts_under(node: Node) -> Iterator[str]:
-    if isinstance(node, ScalarNode):
-        yield node.value
-    else:
-        for child in node.value:
-            yield from _texts_under(child[1] if isinstance(node, MappingNode) else child)
 
 
 def _line_of(node: Node, where: Where) -> int:

@@ -162,7 +162,7 @@ def _complete_durations(spec: MonitorSpec) -> None:
 
     def settle(key: str, default: int, least: int = 0, most: int = NEVER) -> None:
         most = min(most, NEVER)
-        settle_duration(spec, key, least, most, min(max(default, least), most))
+        settle_duration(spec, key, least, most, default=min(max(default, least), most))
 
     settle("lateness", 5 * SECOND, most=YEAR)
     settle_duration(spec, "idle", SECOND)

@@ -41,7 +41,9 @@ def require(holds: object, key: str, problem: str) -> None:
         raise SpecError((key,), problem)
 
 
-def settle_duration(message: Message, key: str, least: int = 0, most: int = NEVER, default: int | None = None) -> None:
+def settle_duration(
+    message: Message, key: str, least: int = 0, most: int = NEVER, *, default: int | None = None
+) -> None:
     """Fill in a duration that is left out, if it has a default, and check one that is there."""
     duration = getattr(message, key)
     if not message.HasField(key):

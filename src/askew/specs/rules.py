@@ -246,7 +246,7 @@ def _complete_stats(spec: RuleSpec, finders: Sequence[str]) -> None:
 def _complete_stat(stat: Stat, measures: set[str]) -> None:
     require(stat.HasField("over"), "over", "is missing. Say how far back to look, such as 1h or 180d.")
     settle_duration(stat, "over", MILLISECOND)
-    settle_duration(stat, "near", QUARTER, 6 * HOUR, HOUR)
+    settle_duration(stat, "near", QUARTER, 6 * HOUR, default=HOUR)
     require(stat.near.ToNanoseconds() % QUARTER == 0, "near", "must be a multiple of 15m.")
     if not measures:
         example = f"{stat.name}.zscore > 3".lstrip(".")
@@ -267,7 +267,7 @@ def _complete_stat(stat: Stat, measures: set[str]) -> None:
 def _complete_settings(spec: RuleSpec) -> None:
     settle_duration(spec, "within")
     settle_duration(spec, "cooldown")
-    settle_duration(spec, "lateness", 0, YEAR, 5 * SECOND)
+    settle_duration(spec, "lateness", 0, YEAR, default=5 * SECOND)
     settle_duration(spec, "idle", SECOND)
     settle_duration(spec, "stall_hold", default=HOUR)
     spec.timezone = spec.timezone or "UTC"

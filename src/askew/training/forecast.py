@@ -156,14 +156,10 @@ def _extrapolate(series: Floats, horizon: int, width: int, probability: float, *
     """Continue a series that has no season left in it, and starts and ends with a value."""
     count, known = len(series), np.flatnonzero(~np.isnan(series))
     reach = min(max(2 * DAY // width, 14), 96, len(known) // 5)
-    steps, origins = (
-        np.unique(np.linspace(1, reach, _STEPS_TRIED).round().astype(np.int64)),
-        known[len(known) // 4 : -reach],
-    )
-    origins, length = (
-        origins[np.unique(np.linspace(0, len(origins) - 1, _ORIGINS).astype(np.int64))],
-        max(horizon, reach),
-    )
+    steps = np.unique(np.linspace(1, reach, _STEPS_TRIED).round().astype(np.int64))
+    origins = known[len(known) // 4 : -reach]
+    origins = origins[np.unique(np.linspace(0, len(origins) - 1, _ORIGINS).astype(np.int64))]
+    length = max(horizon, reach)
     settings = _settings(tuple(period for period in _periods(width) if 3 * period <= count))
     cleaned = _cleaned(series, min(max(DAY // width, 7), 24))
     paths, responses, trials = smooth(cleaned, settings, origins, steps, length)

@@ -16,17 +16,17 @@ class MemberNames:
     """The labels that tell the series of a group apart. They stay encoded, since few are ever read."""
 
     def __init__(self, by: Collection[str]) -> None:
-        self._by, self._lines = by, bytearray(END)
+        self._by, self._spellings = by, bytearray(END)
 
     def __bool__(self) -> bool:
-        return len(self._lines) > len(END)
+        return len(self._spellings) > len(END)
 
     def add(self, labels: Labels) -> int:
         own = {name: value for name, value in labels.items() if name not in self._by}
         if not own:
             return 0
-        place = len(self._lines)
-        self._lines += spelling_of("", own) + END
+        place = len(self._spellings)
+        self._spellings += spelling_of("", own) + END
         return place
 
     def standing_out(self, movers: Records, *, rose: bool) -> Iterator[tuple[dict[str, str], float]]:
@@ -34,18 +34,21 @@ class MemberNames:
         ranked = movers[int(not rose)]
         if ranked["reach"][-1] < 2 * _NOTABLE * ranked["reach"][0]:
             for name, size in ranked[ranked["reach"] > _NOTABLE * ranked["reach"][0]].tolist():
-                yield labels_in(bytes(self._lines[name : self._lines.index(END, name)])), size if rose else -size
+                yield (
+                    labels_in(bytes(self._spellings[name : self._spellings.index(END, name)])),
+                    size if rose else -size,
+                )
 
     def keep(self, places: Array) -> Array:
         """Drop all others, and return the new places of these."""
-        old, self._lines, new = self._lines, bytearray(END), np.zeros_like(places)
+        old, self._spellings, new = self._spellings, bytearray(END), np.zeros_like(places)
         for row in np.flatnonzero(places).tolist():
-            new[row], place = len(self._lines), int(places[row])
-            self._lines += old[place : old.index(END, place) + 1]
+            new[row], place = len(self._spellings), int(places[row])
+            self._spellings += old[place : old.index(END, place) + 1]
         return new
 
     def save(self) -> Array:
-        return np.frombuffer(bytes(self._lines), np.uint8)
+        return np.frombuffer(bytes(self._spellings), np.uint8)
 
     def load(self, saved: Array) -> None:
-        self._lines = bytearray(saved)
+        self._spellings = bytearray(saved)

@@ -8,7 +8,7 @@ from typing import Any
 
 from askew.data.time import parse_duration, zone_named
 from askew.errors import InvalidInput, suggest
-from askew.specs.load import expand_variables
+from askew.specs.variables import expand_variables
 from askew_ingest.series_rules import LONGEST_NAME
 
 _EXAMPLE = '{"brokers": "kafka:9092", "topics": {"metrics": {}, "auth": {"events": "logins"}}}'
