@@ -108,7 +108,7 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, driven: bool, 
     # Evidence grows as the square of a departure, so it takes more of it to make the same score.
     records[lawful, FALL, BELOW] = 3 * edges[lawful, FALL, BELOW]
     # These look at the value itself, which a driver or a steep course may rightly take where it has never been.
-    edges[np.ix_(course.steep | driven, [JUMP, HEIGHT, SWING])] = np.inf
+    edges[np.flatnonzero(course.steep | driven)[:, None], [JUMP, HEIGHT, SWING]] = np.inf
     # As a value sinks, the same noise makes ever deeper falls.
     sinking = (course.slopes < 0) & ~lawful
     edges[sinking, FALL, BELOW] = np.maximum(edges[sinking, FALL, BELOW], math.log(GROSS_FALL))

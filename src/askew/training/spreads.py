@@ -45,7 +45,7 @@ def _spread(errors: Floats) -> Floats:
     sizes = np.abs(errors)
     quartile, highest = robust.quantiles(sizes, 0.75, 0.99)
     typical, mean = quartile / _UPPER_QUARTILE, robust.mean(sizes)
-    return np.where(typical > 0.01 * mean, typical, np.fmin(mean, np.fmax(highest, typical)))
+    return np.asarray(np.where(typical > 0.01 * mean, typical, np.fmin(mean, np.fmax(highest, typical))))
 
 
 @np.errstate(all="ignore")

@@ -24,7 +24,7 @@ _TRAIL, _STEEP = 10, 0.5
 def course_of(history: History) -> Course | None:
     """Give None unless some group has one."""
     values, lag = history.values, _lag(history)
-    if history.width < DAY or len(history.windows) <= max(np.ptp(history.windows), lag + 1):
+    if history.width < DAY or len(history.windows) <= max(int(np.ptp(history.windows)), lag + 1):
         return None
     straight, curved = (_changes(scale, lag) for scale in (values, np.log(values)))
     curves = (_unevenness(curved) < _unevenness(straight)) & (robust.median(values) > 0)
