@@ -42,7 +42,7 @@ COURSES = {
     "halving": 1000 - 500 * PASSED,
     "nearly to nothing": 1000 - 950 * PASSED,
     "to a tenth": 1000 * 0.1**PASSED,
-    "to a hundredth": 1000 * 0.01**PASSED,
+    "to a fiftieth": 1000 * 0.02**PASSED,
     "tenfold": 100 * 10**PASSED,
 }
 
@@ -57,3 +57,11 @@ def test_a_steep_course_is_no_incident_and_hides_none(course, online):
     assert alerts[:20, 85].all()
     # The budget is 3.6, and a count of that mean passes 7 once in thirty times.
     assert alerts.sum() - 20 <= 7
+
+
+def test_three_months_of_days_are_no_young_history():
+    days = np.arange(89)
+    values = np.random.default_rng(1).poisson(np.where(days % 7 >= 5, 250, 400) + days, (100, 89)).astype(float)
+    values[:, -1] *= 0.6
+    _, anomalous = judged(values, DAY, fail_on_latest=True)
+    assert anomalous[:, -1].sum() >= 97

@@ -124,14 +124,15 @@ def fit_edges(
     least = np.maximum(least, _WHOLE_NUMBER_EDGES * grains[:, None, None])
     yardsticks = records ** (1 - _RUNNER_UP_SHARE) * peaks.of_either_side(_RUNNER_UP) ** _RUNNER_UP_SHARE
     if not hindsight:
-        edges = np.maximum(edges, _young(peaks, window_counts, min(budget / width, strictness * _RAREST_WHEN_YOUNG)))
+        rarity = min(budget / width, strictness * _RAREST_WHEN_YOUNG)
+        edges = np.maximum(edges, _young(peaks, window_counts, width, rarity))
     return np.maximum(edges, least), np.maximum(yardsticks, least / 2)
 
 
-def _young(peaks: Peaks, window_counts: Ints, rarity: float) -> Floats:
+def _young(peaks: Peaks, window_counts: Ints, width: int, rarity: float) -> Floats:
     runners_up = np.sort(peaks.highest[:, DEPARTURE, :, :2].reshape(-1, 4))[:, -2].astype(np.float64)
     usual = peaks.at(np.minimum(peaks.counts / 2, _MOST_PEAKS))[..., BELOW]
-    return young_edges(runners_up, window_counts, usual[:, FALL] / usual[:, DEPARTURE], rarity)[..., None]
+    return young_edges(runners_up, window_counts, usual[:, FALL] / usual[:, DEPARTURE], width, rarity)[..., None]
 
 
 def _tails(peaks: Peaks, allowed: Floats) -> tuple[Floats, Floats, Floats]:
