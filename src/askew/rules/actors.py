@@ -9,6 +9,8 @@ from askew.rules.statistics import drop_before, measure, take_in
 from askew.windows.records import HIGHEST, LOWEST
 
 _AHEAD = 2
+# An event mostly lets a few old slices go, and reads the one after them.
+_SLICES_AHEAD = 4
 
 
 @kernel
@@ -17,8 +19,10 @@ def run(program: Program, machine: Machine, stores: Stores, due: Ints, until: in
     head = machine.head[0]
     for position in range(len(due) + 1):
         time = machine.events[due[position]].time if position < len(due) else until
-        if position + 3 * _AHEAD < len(due):
-            _look_ahead(program, machine, stores, due, position)
+        if position + (_SLICES_AHEAD + 1) * _AHEAD < len(due):
+            _look_ahead(machine, due, position)
+            for stat in range(len(program.stats)):
+                _look_into_windows(program, machine, stores, due, position, stat)
         while True:
             if not _has_room(program, machine, stores):
                 return position
@@ -53,14 +57,14 @@ def _likely_actor(machine: Machine, event: int) -> int:
 
 
 @kernel
-def _look_ahead(program: Program, machine: Machine, stores: Stores, due: Ints, position: int) -> None:
+def _look_ahead(machine: Machine, due: Ints, position: int) -> None:
     """Have the memory of the next events' actors fetched, one link further for each that is nearer."""
     far, middle, near = (
         _likely_actor(machine, due[position + 3 * _AHEAD]),
         _likely_actor(machine, due[position + 2 * _AHEAD]),
         _likely_actor(machine, due[position + _AHEAD]),
     )
-    actors, count = machine.actors, len(program.stats)
+    actors = machine.actors
     prefetch(actors, far)
     prefetch(actors, actors[middle].older)
     prefetch(actors, actors[middle].newer)
@@ -69,10 +73,19 @@ def _look_ahead(program: Program, machine: Machine, stores: Stores, due: Ints, p
     prefetch(machine.text, machine.events[actors[near].example].text)
     if near:
         prefetch(machine.events, machine.partials[actors[near].next].first)
-    for stat in range(count):
-        prefetch(stores.windows, far * count + stat)
-        prefetch(stores.slices, stores.windows[middle * count + stat].front)
-        prefetch(stores.slices, stores.slices[stores.windows[near * count + stat].front].next)
+
+
+@kernel
+def _look_into_windows(program: Program, machine: Machine, stores: Stores, due: Ints, position: int, stat: int) -> None:
+    """Likewise for their oldest slices."""
+    count = len(program.stats)
+    prefetch(stores.windows, _likely_actor(machine, due[position + (_SLICES_AHEAD + 1) * _AHEAD]) * count + stat)
+    for links in range(_SLICES_AHEAD):
+        actor = _likely_actor(machine, due[position + (_SLICES_AHEAD - links) * _AHEAD])
+        row = stores.windows[actor * count + stat].front
+        for _ in range(links):
+            row = stores.slices[row].next
+        prefetch(stores.slices, row)
 
 
 @kernel
