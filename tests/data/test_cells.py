@@ -225,3 +225,12 @@ def test_other_columns(cells):
 )
 def test_labels(column, expected):
     assert to_labels(column).to_list() == expected
+
+
+@pytest.mark.parametrize("zone", ["", "Z", "+00:00"])
+@pytest.mark.parametrize(
+    "fractions", [("123", "004"), ("123456", "000004"), ("123456789", "000000004"), ("123", "4"), ("12", "04")]
+)
+def test_fractions_of_any_width_are_read_exactly(fractions, zone):
+    cells = pl.Series([*(f"1970-01-01T00:00:01.{digits}{zone}" for digits in fractions), None])
+    assert to_times(cells).to_list() == [*(int(f"1{digits:0<9}") for digits in fractions), None]
