@@ -50,3 +50,10 @@ def test_training_comes_at_each_doubling_and_then_on_schedule():
 
 def test_a_backfill_of_much_older_history_makes_training_due():
     assert next_training(make_spec(), 0, (10 * DAY, 11 * DAY)) == 11 * DAY
+
+
+@pytest.mark.parametrize("gap", [False, True])
+def test_in_hindsight_seasons_stand_by_for_an_external_forecast_only_if_it_has_a_gap(gap):
+    spec, forecast = make_spec(model="external", drivers=["plan"]), np.random.default_rng(1).uniform(50, 100, 200)
+    version = train(spec, {"cpu": forecast + np.arange(200) % 3, "plan": forecast[: 200 - 20 * gap]}, hindsight=True)
+    assert [fit.WhichOneof("parameters") for fit in version.fits] == ["external", "seasonal"][: 1 + gap]

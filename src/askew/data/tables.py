@@ -29,17 +29,20 @@ def score_table(columns: Mapping[str, Array], timezone: str = "UTC") -> pl.DataF
     """Lay out columns that are named as the fields of ReadScoresResponse."""
 
     def named(column: str, names: Mapping[int, str]) -> pl.Series:
-        return pl.Series(column, columns[column]).replace_strict(names, default=None, return_dtype=pl.String)
+        # The last place is for numbers that only a later release knows.
+        known = pl.Series(column, [names.get(number) for number in range(max(names) + 2)], pl.String)
+        return known.gather(np.clip(columns[column], 0, len(known) - 1).astype(np.uint32))
 
     numbers = ("value", "expected", "lower_bound", "upper_bound", "anomaly_probability", "score")
-    table = pl.DataFrame({name: columns[name] for name in numbers}).cast(pl.Float64).fill_nan(None)
-    return table.select(
-        time_column(columns["start_unix_nano"], timezone),
-        *numbers,
-        pl.Series("is_anomaly", columns["is_anomaly"], pl.Boolean),
-        pl.Series("alert", columns["alert"], pl.Boolean),
-        named("severity", words(Severity.DESCRIPTOR)),
-        named("status", words(WindowStatus.DESCRIPTOR)),
+    return pl.DataFrame(
+        [
+            time_column(columns["start_unix_nano"], timezone),
+            *(pl.Series(name, np.asarray(columns[name], np.float64), nan_to_null=True) for name in numbers),
+            pl.Series("is_anomaly", columns["is_anomaly"], pl.Boolean),
+            pl.Series("alert", columns["alert"], pl.Boolean),
+            named("severity", words(Severity.DESCRIPTOR)),
+            named("status", words(WindowStatus.DESCRIPTOR)),
+        ]
     )
 
 

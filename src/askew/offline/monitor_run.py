@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from askew.v1.detector_pb2 import MonitorStatus
 from askew.v1.finding_pb2 import Finding
 from askew.v1.modeler_pb2 import Deployment
 from askew.v1.spec_pb2 import MonitorSpec
-from askew.windows import Batch, Grid
-from askew.windows.groups import key_of
+from askew.windows import Batch, Grid, Windows
+from askew.windows.groups import Key, key_of
 
 _ENDLESS = 1 << 31
 
@@ -53,10 +54,14 @@ class MonitorRun:
         self.findings: list[Finding] = []
         self._spec, self._metrics, self._end, self._grid = spec, metrics, end, Grid(spec)
         self._streams = streams or {}
-        self._keys, rows = stored_windows(spec, [Batch(0, metrics, streams=self._streams)], end)
-        self._rows = rows[np.argsort(rows.windows, kind="stable")]
         self._engine, self._played, self._versions = Engine(leads=_NoLeads()), EARLIEST, 0
         self._engine.deploy(Judge(Deployment(spec=spec)))
+
+    @cached_property
+    def _stored(self) -> tuple[list[Key], Windows]:
+        """The groups and their windows in order of time, which only training needs."""
+        keys, rows = stored_windows(self._spec, [Batch(0, self._metrics, streams=self._streams)], self._end)
+        return keys, rows[np.argsort(rows.windows, kind="stable")]
 
     def play(self, until: int) -> None:
         due = {}
@@ -84,11 +89,12 @@ class MonitorRun:
 
     def train(self, start: int, until: int, *, hindsight: bool = False) -> None:
         """Put in force a version of the windows in [start, until), if any group has enough of them."""
-        first, end = np.searchsorted(self._rows.windows, [self._grid.window_at(start), self._grid.window_at(until)])
+        keys, stored = self._stored
+        first, end = np.searchsorted(stored.windows, [self._grid.window_at(start), self._grid.window_at(until)])
         monitor = self._engine.monitor(self._spec.name)
         incidents = {key_of(self._spec.by, labels): since for labels, since, _ in monitor.open_incidents()}
-        rows = self._rows[first:end]
-        version = fit_groups(self._spec, self._keys, rows, until=until, open_incidents=incidents, hindsight=hindsight)
+        rows = stored[first:end]
+        version = fit_groups(self._spec, keys, rows, until=until, open_incidents=incidents, hindsight=hindsight)
         if hindsight:
             version.trained_until.CopyFrom(stamp(EARLIEST))
         if version.group_count:
@@ -97,10 +103,11 @@ class MonitorRun:
 
     def play_online(self) -> Iterator[float]:
         """Train whenever a running monitor would have, and report the share of the windows played so far."""
-        filled_ends = self._grid.starts(self._rows.windows[~np.isnan(self._rows.values)] + 1)
+        _, stored = self._stored
+        filled_ends = self._grid.starts(stored.windows[~np.isnan(stored.values)] + 1)
         if not len(filled_ends):
             return
-        oldest = self._grid.start(self._rows.windows[0])
+        oldest = self._grid.start(stored.windows[0])
         due = next_training(self._spec, oldest, None)
         while (row := int(np.searchsorted(filled_ends, due))) < len(filled_ends) and filled_ends[row] < self._end:
             until = int(filled_ends[row])

@@ -64,6 +64,9 @@ def choose(history: History, marks: Array, *, hindsight: bool) -> list[Candidate
     *richer, simplest = kinds_for(spec)
     if not richer:
         return [attempt(simplest)]
+    # In hindsight the history is all that will be judged, so it shows whether anything need stand by.
+    if hindsight and richer == ["external"] and np.isfinite(history.drivers[:, 0][~np.isnan(history.values)]).all():
+        return [attempt("external")]
     with ThreadPoolExecutor() as threads:
         rich, simple = threads.map(attempt, [*richer, simplest])
     if spec.model == pb.MODEL_KIND_MULTIVARIATE:
