@@ -66,6 +66,12 @@ def test_lines_are_not_mended_into_json(text):
         read_rows(text.encode())
 
 
+@pytest.mark.parametrize("body", [b'{"a_b":1}', b'{"a":{"b":1}}\n', b' [{"a_b":1}]', b'\xef\xbb\xbf[{"a":{"b":1}}]'])
+def test_usual_bodies_need_only_the_quick_parser(body, monkeypatch):
+    monkeypatch.delattr("askew_ingest.protocols.json_rows._read_leniently")
+    assert read_rows(body) == [{"a_b": 1}]
+
+
 def test_both_parsers_give_the_same_rows_and_faults(monkeypatch):
     chance = random.Random(3)
     values = [b"-0", b"-0.0", b"1E2", b"1e999", b"5e-324", b"1e-999", b"0.1000000000000000055511", b"01", b"1.", b"NaN"]

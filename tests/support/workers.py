@@ -19,6 +19,10 @@ class _Borrower:
     def __init__(self, spares):
         self._spares, self._busy = spares, []
 
+    @property
+    def workers(self):
+        return LocalExecutor.workers
+
     def map(self, work, tasks):
         executor = LocalExecutor()
         with suppress(IndexError):

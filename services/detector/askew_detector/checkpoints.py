@@ -26,7 +26,7 @@ class Checkpoints(Protocol):
         """Return a version that the checkpoint or an activation names."""
 
     def keep(self, versions: Mapping[str, bytes]) -> None:
-        """Make versions durable, by hash. Their activation must follow before the next `save`."""
+        """Make versions durable, by hash. A `save` before their activation drops them."""
 
     def activate(self, activation: Activation) -> None:
         """Make an activation durable."""

@@ -41,8 +41,9 @@ class LatestWindows:
         """Call it before the chunks up to this place leave the root."""
         own = {"shard": self._shard, "monitor": monitor}
         with self._database.read() as connection:
-            if (connection.scalar(sa.select(LATEST.c.place).filter_by(**own)) or 0) >= through_place:
-                return
+            saved = connection.execute(LATEST.select().filter_by(**own).where(LATEST.c.place >= through_place)).first()
+        if saved and is_intact(saved._mapping):
+            return
         if known := self._fold(monitor, is_read=False):
             written = int(known.sheet.columns[WRITTEN].max())
             row = own | known.sheet.encode() | {"place": known.place, "written": written}

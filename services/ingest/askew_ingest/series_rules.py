@@ -33,7 +33,7 @@ def is_name(text: str) -> bool:
 
 
 def verdicts_on(spellings: Sequence[bytes]) -> Ints:
-    """Give SOUND, or a key of PROBLEMS, for each."""
+    """Give SOUND, or a key of PROBLEMS, for each. None may hold the byte that `joined` puts between them."""
     verdicts = np.empty(len(spellings), np.int64)
     _judge(np.frombuffer(joined(spellings), np.uint8), _RESERVED, verdicts)
     return verdicts

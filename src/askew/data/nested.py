@@ -24,12 +24,12 @@ def leaves(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]
             yield name, text_of(value) if isinstance(value, list) else value
 
 
-def flattened(row: Mapping[str, Any]) -> dict[str, Any]:
+def flattened(row: Mapping[str, Any], called: str = "A row") -> dict[str, Any]:
     """Give the leaves by name, and refuse two that would share one."""
     flat: dict[str, Any] = {}
     for name, value in leaves(row):
         if name in flat:
-            raise InvalidInput(f"There are two fields named {name!r}. Rename one.")
+            raise InvalidInput(f"{called} has two fields named {name!r}. Rename one.")
         flat[name] = value
     return flat
 

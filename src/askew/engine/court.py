@@ -32,7 +32,8 @@ class Court:
 
     def take_over(self, judge: Judge, keys: Sequence[Key], grid: Grid) -> None:
         incidents, groups = self.memory.incidents.rows, self.troubled_groups
-        accepted = judge.accepts(keys, groups, grid.starts(incidents["start"][groups]))
+        levels_began = incidents["start"][groups] + incidents["swung_after"][groups]
+        accepted = judge.accepts(keys, groups, grid.starts(levels_began))
         incidents["accepted"][groups[accepted]] = True
         self._hand_over(keys, groups[~accepted], judge)
         earlier = [old for old in self.judges if old.deployment.version and old.first_window < judge.first_window]

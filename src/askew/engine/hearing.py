@@ -24,7 +24,7 @@ Unheard = Callable[[Iterable[Finding]], object]
 
 
 class Hearing:
-    """It lasts for one step, during which neither the versions nor the numbers of the groups change."""
+    """It lasts for one piece of windows, during which neither the versions nor the numbers of the groups change."""
 
     def __init__(
         self, court: Court, windower: Windower, keep: Callable[[Scores], object], unheard: Unheard | None

@@ -9,7 +9,6 @@ from askew.scoring.policy import (
     NEW_NORMAL,
     NO_CHANGE,
     RECOVERED,
-    SWUNG,
     level_age,
 )
 from askew.scoring.signals import (
@@ -41,8 +40,6 @@ def teach_baseline(
 
 @kernel
 def learn(state: Record, limits: Records, incident: Record, value: float, output: float, change: int) -> None:
-    if change == SWUNG:
-        state.held = 0
     follow(state, value - output, spread_at(state, output), incident.severity > 0)
     if change == NEW_NORMAL:
         # A new level may be noisier too, and no version knows that yet.

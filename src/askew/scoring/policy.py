@@ -36,10 +36,11 @@ INCIDENT = record_type(
     start=np.int64,
     evidence=np.float64,
     calm=np.int32,
-    swung_after=np.int32,  # windows from its start, or 0
+    swung_after=np.int32,  # windows from its start to its present level
     recent=np.float32,  # a fading count of the incidents that are over
     severity=np.int8,  # 0 unless one is open
-    side=np.int8,  # 1 or -1: where it was when it became critical. 0 before that, and once it has swung
+    side=np.int8,  # 1 above or -1 below; 0 while it has neither
+    swing_told=np.bool_,
     sudden=np.bool_,  # it began in one window, and ends when single windows are normal again
     accepted=np.bool_,  # a user has said that its level is normal
 )
@@ -88,25 +89,19 @@ def wariness(policy: Record, incident: Record) -> float:
 
 @kernel
 def step_incident(
-    policy: Record, incident: Record, window: int, evidence: float, side: int, plain: bool, calm: bool, may_page: bool
+    policy: Record, incident: Record, window: int, evidence: float, outside: bool, calm: bool, may_page: bool
 ) -> int:
-    """Take a judged window and return the change. A closed incident keeps its severity until `close`.
-
-    `side` is 1 or -1 for an anomalous window, and otherwise 0. It is `plain` if the value alone shows it.
-    """
+    """Take a judged window and return the change. A closed incident keeps its severity until `close`."""
     change = NO_CHANGE
-    if side:
+    if outside:
         if incident.severity == 0:
             incident.start, incident.evidence, incident.severity, change = window, 0.0, SEVERITY_WARNING, OPENED
         else:
             incident.evidence += _PERSISTENCE
         incident.evidence += evidence
         if incident.severity == SEVERITY_WARNING and incident.evidence >= policy.critical_evidence and may_page:
-            incident.severity, incident.side = SEVERITY_CRITICAL, side
+            incident.severity = SEVERITY_CRITICAL
             change = OPENED if change == OPENED else ESCALATED
-        elif plain and side == -incident.side:
-            # Whoever has been told of a surge must hear of the outage that follows it.
-            incident.side, incident.swung_after, change = 0, window - incident.start, SWUNG
     incident.calm = incident.calm + 1 if calm else 0
     if incident.severity == 0 or change != NO_CHANGE:
         return change
@@ -115,6 +110,21 @@ def step_incident(
     # No level makes a fixed limit normal.
     lasting = not calm and evidence < math.inf and level_age(incident, window) >= policy.new_normal_windows
     return NEW_NORMAL if lasting or (incident.accepted and evidence < math.inf) else NO_CHANGE
+
+
+@kernel
+def take_side(incident: Record, window: int, side: int, plain: bool) -> bool:
+    """Note an anomalous window's side, which is `plain` if its value alone shows it. Say whether a swing is news."""
+    if not (plain and side == -incident.side):
+        incident.side = incident.side or side
+        return False
+    # Whoever has been told of a surge must hear of the outage that follows it.
+    is_news = incident.severity == SEVERITY_CRITICAL and not incident.swing_told
+    # Not every time, or what goes to and fro would never become normal.
+    if is_news or not incident.swung_after:
+        incident.swung_after, incident.accepted = window - incident.start, False
+    incident.side, incident.swing_told = side, incident.swing_told or is_news
+    return bool(is_news)
 
 
 @kernel
@@ -127,4 +137,4 @@ def level_age(incident: Record, window: int) -> int:
 def close(incident: Record) -> None:
     incident.recent += incident.severity > 0
     incident.severity = incident.calm = incident.side = incident.swung_after = 0
-    incident.accepted = False
+    incident.accepted = incident.swing_told = False

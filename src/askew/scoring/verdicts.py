@@ -19,13 +19,16 @@ from askew.scoring.policy import (
     RETIRED,
     SWUNG,
     close,
+    level_age,
     step_incident,
+    take_side,
     wariness,
 )
 from askew.scoring.signals import (
     DEPARTURE,
     FALL,
     HEIGHT,
+    ROUGHNESS,
     SIGNAL_COUNT,
     SUDDEN_COUNT,
     observe,
@@ -129,6 +132,8 @@ def judge(
             verdict.change = RETIRED if verdict.change != OPENED else NO_CHANGE
         for fit in range(len(outputs)):
             if math.isfinite(value - outputs[fit, row]):
+                if level_age(incident, windows[row]) == 0:
+                    trackers[fit, member].held = 0
                 learn(trackers[fit, member], limits[fit, member], incident, value, outputs[fit, row], verdict.change)
         verdict.severity, verdict.incident_start = incident.severity, incident.start
         if verdict.change >= RECOVERED or retires[row]:
@@ -166,9 +171,13 @@ def _decide(policy: Record, incident: Record, window: int, value: float, verdict
     elif verdict.is_anomaly:
         verdict.score = max(verdict.score, 1.0)
     may_page = policy.online_pages or not verdict.online or evidence == math.inf
-    plain_side = _plain_side(policy, value, verdict) if verdict.is_anomaly else 0
-    side = plain_side or (1 if verdict.z > 0 else -1) * verdict.is_anomaly
-    verdict.change = step_incident(policy, incident, window, evidence, side, plain_side != 0, calm, may_page)
+    swung = False
+    if verdict.is_anomaly:
+        plain_side = _plain_side(policy, value, verdict)
+        lean = 0 if verdict.reason in (ROUGHNESS, CHECK) else 1 if verdict.z > 0 else -1
+        swung = take_side(incident, window, plain_side or lean, plain_side != 0)
+    change = step_incident(policy, incident, window, evidence, verdict.is_anomaly, calm, may_page)
+    verdict.change = SWUNG if swung else change
     if verdict.change in (OPENED, SWUNG):
         incident.sudden = verdict.reason < SUDDEN_COUNT
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec.json import Decoder
 
-from askew.data.nested import leaves
+from askew.data.nested import flattened
 from askew.errors import InvalidInput
 from askew_ingest.protocols.exchange import require_at_most
 from askew_ingest.protocols.rows import MOST_ROWS, Row
@@ -75,11 +75,4 @@ def _require_few(rows: list[Any]) -> None:
 def _flat(number: int, row: Any) -> Row:
     if not isinstance(row, dict):
         raise InvalidInput(f"Row {number} is not a JSON object. Send an object, a list of objects or JSON Lines.")
-    if _PLAIN.issuperset(map(type, row.values())):
-        return row
-    flat: Row = {}
-    for name, value in leaves(row):
-        if name in flat:
-            raise InvalidInput(f"Row {number} has two fields named {name!r}. Rename one.")
-        flat[name] = value
-    return flat
+    return row if _PLAIN.issuperset(map(type, row.values())) else flattened(row, f"Row {number}")
