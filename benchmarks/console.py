@@ -22,6 +22,7 @@ from askew.runtime.settings import CONSOLE, PORT_COUNT, address_of
 from askew.runtime.web import WebPeer
 from askew.v1.detector_pb2 import GetDetectorStatusRequest
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
+from benchmarks.fleet import cpu_seconds, wait_until_idle
 from tests.support.browser import running_browser
 from tests.support.stack import eventually
 
@@ -67,10 +68,8 @@ class Site:
 
     def settle(self):
         """Wait for any training, and for the detector to sort its backlog of scores, and say how long that took."""
-        before, began = -1.0, time.monotonic()
-        while (used := sum(sum(one.cpu_times()[:2]) for one in self._serve.children(recursive=True))) - before > 0.35:
-            before = used
-            time.sleep(5)
+        began = time.monotonic()
+        wait_until_idle(lambda: sum(map(cpu_seconds, self._serve.children(recursive=True))), 5)
         return time.monotonic() - began - 5
 
 

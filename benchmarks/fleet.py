@@ -40,6 +40,14 @@ def cpu_seconds(process):
     return times.user + times.system + times.children_user + times.children_system
 
 
+def wait_until_idle(spent, span):
+    """Wait for a span of so many seconds in which `spent` grows by under 7% of one core."""
+    before = -span
+    while (used := spent()) - before > 0.07 * span:
+        before = used
+        time.sleep(span)
+
+
 class Load:
     """A sample a second for each host, with two decimals and a standard deviation of 2 around its expected value."""
 

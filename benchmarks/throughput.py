@@ -5,7 +5,7 @@ from contextlib import closing
 from itertools import count
 from statistics import median
 
-from benchmarks.fleet import WINDOW_SECONDS, Load, running_fleet
+from benchmarks.fleet import WINDOW_SECONDS, Load, running_fleet, wait_until_idle
 from benchmarks.stores import INSTALLED, VICTORIA, RemoteWrites, running_store
 
 HOSTS = 10_000
@@ -21,12 +21,13 @@ def _history_bytes(fleet):
 
 
 def _write_until_compacted(fleet, load, seconds, at_least):
-    """End just after a compaction, so that each round pays for compacting as many samples as it wrote."""
+    """End just after a compaction, so that each round pays for compacting its samples and sorting their scores."""
     written = 0
     while written < at_least or written % 10 or fleet.ingest_status().recent_samples > 150 * HOSTS:
         fleet.send(fleet.request(load, next(seconds)))
         written += 1
     fleet.catch_up()
+    wait_until_idle(lambda: fleet.cpu_seconds()["detector"], 1)
     return written * (HOSTS + 1)
 
 
