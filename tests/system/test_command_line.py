@@ -92,6 +92,7 @@ def test_apply_warns_of_a_label_that_no_series_has(stack, run, tmp_path):
     (tmp_path / "askew.yml").write_text("""
         monitors:
           - {name: misspelt, metric: cpu, by: [hostname], window: 1m}
+          - {name: fixed, metric: disk, by: [host], window: 1m, model: online}
           - {name: sound, metric: "cp*", by: [host], window: 1m}
           - {name: early, metric: disk, by: [host], window: 1m}
           - {name: errors, events: requests, where: "status ~ '^5[0-9]{2}$'", by: [route], window: 1m}
@@ -105,6 +106,7 @@ def test_apply_warns_of_a_label_that_no_series_has(stack, run, tmp_path):
         "  early: no series of disk has the `by` label 'host' yet. Choose from: volume.",
         "  misspelt: no series of cpu has the `by` label 'hostname' yet. Did you mean 'host'?",
     ]
+    assert "label" not in run("status --only modeler").stdout
 
 
 def test_apply_succeeds_though_the_modeler_stops_straight_after(stack, run, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from askew.data.enums import word
 from askew.data.time import SECOND, format_duration
 from askew.data.words import counted
 from askew.errors import Unavailable
+from askew.specs.monitors import is_trained
 from askew.v1.detector_pb2 import MonitorStatus, RuleStatus
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from askew.v1.modeler_pb2 import ListMonitorsRequest, ListRulesRequest, MonitorInfo, RuleInfo
@@ -31,15 +32,18 @@ _LEFT_OUT = {
 
 def report(link: Connection, services: Sequence[str]) -> tuple[list[str], list[str]]:
     """Return the lines to show, and what keeps services from being ready."""
-    lines, problems = [], []
+    lines, problems, answered = [], [], set[str]()
     for name in services:
         heading = f"{name:<9}{link.peers[name].address}"
         try:
             details = list(_DETAILS[name](link))
+            if name == "modeler" and "ingest" in answered:
+                details += _misspelt(link)
         except Unavailable as error:
             lines.append(f"{heading}  down")
             problems.append(str(error))
             continue
+        answered.add(name)
         try:
             link.peers[name].require_ready()
             lines.append(f"{heading}  ready")
@@ -75,14 +79,17 @@ def monitors_of(link: Connection) -> list[MonitorInfo]:
 def _modeler(link: Connection) -> Iterator[str]:
     monitors = monitors_of(link)
     yield from map(_standing, monitors)
-    # Training refuses such a label, so a monitor that has trained groups has none.
-    yield from absent_labels(link, (one.spec for one in monitors if not one.group_count))
     pages = link.pages("modeler", link.modeler.ListRules, ListRulesRequest())
     for rule in (rule for page in pages for rule in page.rules):
         if rule.note or rule.rollout.role in _TRIALS or rule.rollout.HasField("withdrawal"):
             yield _standing(rule)
     if not monitors:
         yield "No monitors. Add them with `askew apply askew.yml`."
+
+
+def _misspelt(link: Connection) -> list[str]:
+    """Look only for monitors that await their first training, which refuses such a label, so that the search ends."""
+    return absent_labels(link, (one.spec for one in monitors_of(link) if is_trained(one.spec) and not one.group_count))
 
 
 def _standing(info: MonitorInfo | RuleInfo) -> str:
