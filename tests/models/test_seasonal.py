@@ -274,6 +274,8 @@ def test_hopeless_series_get_finite_outputs_and_harm_no_other(window, count):
         lambda parameters: parameters.holidays.named_weights.pop(),
         lambda parameters: parameters.month_end.slots.__setitem__(0, -1),
         lambda parameters: parameters.trend.reach_days.pop(),
+        lambda parameters: parameters.trend.bends_per_day.pop(),
+        lambda parameters: parameters.trend.bends_per_day.__setitem__(0, np.nan),
     ],
 )
 def test_damaged_parameters_are_refused(damage):
@@ -282,3 +284,17 @@ def test_damaged_parameters_are_refused(damage):
     damage(parameters)
     with pytest.raises(InvalidInput, match="damaged"):
         Scorer(parameters, 5, axis.spec)
+
+
+def test_a_trend_with_no_bends_is_straight():
+    axis = Axis("1d", "2022-01-01", 100, 20)
+    parameters = axis.parameters(np.arange(120) + 0.1 * axis.noise())
+    parameters.trend.ClearField("bends_per_day")
+    assert np.diff(axis.output(Scorer(parameters, 1, axis.spec), 0)) == pytest.approx(1, rel=0.02)
+
+
+def test_a_trend_reaches_as_far_as_its_own_group_has_come():
+    axis = Axis("1d", "2022-01-01", 100, 0)
+    values = np.arange(100) + 0.1 * axis.noise(2)
+    values[1, :10] = np.nan
+    assert axis.parameters(values).trend.reach_days == [99, 89]

@@ -7,7 +7,9 @@ import pytest
 import askew
 from askew.data.tables import time_column
 from askew.data.time import DAY, HOUR, MINUTE
-from tests.support.timeline import MONDAY
+from askew.models.base import History
+from askew.training.calibrate import calibrate
+from tests.support.timeline import MONDAY, make_spec
 
 
 def judged(values, step, **options):
@@ -65,3 +67,50 @@ def test_three_months_of_days_are_no_young_history():
     values[:, -1] *= 0.6
     _, anomalous = judged(values, DAY, fail_on_latest=True)
     assert anomalous[:, -1].sum() >= 97
+
+
+def detected(series, step, **options):
+    """Judge series that end together."""
+    frames = [
+        pl.DataFrame(
+            {"id": name, "timestamp": time_column(MONDAY + step * np.arange(-len(values), 0)), "value": values}
+        )
+        for name, values in series.items()
+    ]
+    return askew.detect(pl.concat(frames), id="id", **options).sort("timestamp")
+
+
+@pytest.mark.parametrize("usual", [np.geomspace(5000, 100, 171), np.linspace(1000, 50, 90), np.linspace(90, 99, 60)])
+def test_a_group_is_judged_alike_beside_older_ones(usual):
+    random = np.random.default_rng(1)
+    values = usual * (1 + 0.03 * random.normal(size=len(usual)))
+    values[-1] *= 3
+    older = {name: 100 + random.normal(size=731) for name in "az"}
+    alone, beside = (
+        detected(others | {"new": values}, DAY, fail_on_latest=True).filter(id="new") for others in ({}, older)
+    )
+    assert beside["is_anomaly"][-1]
+    assert beside["upper_bound"][-1] == pytest.approx(alone["upper_bound"][-1])
+
+
+def test_the_spread_owes_nothing_to_outputs_where_there_is_no_value():
+    values = np.r_[np.full(100, np.nan), 100 + np.random.default_rng(1).normal(size=100)][None]
+    windows, marks = np.arange(200), np.zeros(values.shape, np.int8)
+    history = History(make_spec(window="1d"), windows, windows * DAY, DAY, values, np.empty((1, 0, 200)), 1)
+    calibrated = calibrate(history, np.where(np.isnan(values), 1e9, 0), marks, driven=False, hindsight=False)
+    assert calibrated.columns["spread_floor"] == pytest.approx(1, rel=0.3)
+
+
+def test_a_rising_curve_is_not_carried_on_for_ever():
+    usual = np.r_[COURSES["tenfold"], np.full(90, 1000)]
+    values = usual * (1 + 0.03 * np.random.default_rng(1).normal(size=180))
+    result = detected({"one": values}, DAY, train_until=time_column(np.array([MONDAY - 90 * DAY]))[0])
+    assert result["expected"][-1] == pytest.approx(1000, rel=0.1)
+
+
+@pytest.mark.parametrize(("days", "window"), [(28, "5m"), (70, "6h")])
+def test_empty_windows_do_not_keep_a_version_young(days, window, monkeypatch):
+    series = {"one": 100 + np.random.default_rng(1).normal(size=days + 1)}
+    bound = detected(series, DAY, window=window, fail_on_latest=True)["upper_bound"].drop_nulls()[-1]
+    monkeypatch.setattr("askew.training.edges._young", lambda *_: 0)
+    assert bound == detected(series, DAY, window=window, fail_on_latest=True)["upper_bound"].drop_nulls()[-1]

@@ -57,6 +57,11 @@ class History:
     growth: Floats | None = None
     course: Course | None = None
 
+    def ends(self) -> tuple[Ints, Ints]:
+        """Give the places on the axis of each group's first and last values."""
+        known = ~np.isnan(self.values)
+        return known.argmax(axis=1), len(self.windows) - 1 - known[:, ::-1].argmax(axis=1)
+
 
 @dataclass(frozen=True)
 class Fitted:

@@ -99,7 +99,10 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, driven: bool, 
     peaks = Peaks.among(noted[..., : places.max() + 3])
     grains = (whole & (states["dispersion"] < 0)) / states["spread_floor"]
     sharpness = np.clip(states["usual_noise"] / _MEAN_ERROR, _SHARPEST, 1)
-    edges, records = fit_edges(peaks, np.maximum(counts, 1), grains, sharpness, spec, hindsight=hindsight)
+    births, deaths = (history.windows[end] for end in history.ends())
+    edges, records = fit_edges(
+        peaks, np.maximum(counts, 1), deaths - births + 1, grains, sharpness, spec, hindsight=hindsight
+    )
     edges = np.maximum(edges, _EXCUSE_MARGIN * excused)
     lawful = states["dispersion"] >= 0
     by_law = math.log(spec.false_alarm_every.ToNanoseconds() / history.width) + _OUTAGE_MARGIN
@@ -128,8 +131,10 @@ def _first_states(
 ) -> tuple[Records, Scales, Floats]:
     """Also return the scales, and by group and window the factor on the spread."""
     values, residuals = history.values, history.values - outputs
+    # Where a group has no value, a curve may run far from any that it had.
+    seen = np.where(np.isnan(values), np.nan, outputs)
     # Below this, a difference is the rounding of 64-bit values or of a model's 32-bit table.
-    finest = 1e-13 * np.fmax.reduce(np.abs(values), axis=1) + 1e-6 * np.fmax.reduce(np.abs(outputs), axis=1)
+    finest = 1e-13 * np.fmax.reduce(np.abs(values), axis=1) + 1e-6 * np.fmax.reduce(np.abs(seen), axis=1)
     states, groups = np.zeros(len(values), TRACKER), np.arange(len(values))[:, None]
     usual_rows = np.empty(0) if history.counts is None else np.nan_to_num(robust.median(history.counts), nan=1)
     growth = 1.0 if history.growth is None else history.growth
@@ -137,7 +142,7 @@ def _first_states(
     # Where a course starts high, a small share of error there would outweigh all the noise at its end.
     states["level"], errors = _stretch_medians(residuals, counts, course.slopes < 0)
     some = slice(None, None, -(-values.shape[1] // (2 * _WINDOWS_SAMPLED)))
-    sized = errors[:, some] / factors[:, some], (outputs * growth)[:, some]
+    sized = errors[:, some] / factors[:, some], (seen * growth)[:, some]
     for name, column in spread_line(*sized, counts, np.fmax(finest, 1e-30), course.steep).items():
         states[name] = column
     states["dispersion"], states["noise"], states["middle"] = -1, 1, np.nan_to_num(robust.median(values[:, some]))

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from askew.data.arrays import Array, Flags, Floats, Ints
-from askew.data.time import DAY
+from askew.data.time import DAY, WEEK
 from askew.models import robust
 from askew.scoring.signals import ABOVE, BELOW, DEPARTURE, FALL, HEIGHT, JUMP, SIGNAL_COUNT, SPIKE, SUDDEN_COUNT
 from askew.specs.monitors import usual_false_alarm_every
@@ -87,10 +87,18 @@ class Peaks:
 
 
 def fit_edges(
-    peaks: Peaks, window_counts: Ints, grains: Floats, sharpness: Floats, spec: MonitorSpec, *, hindsight: bool
+    peaks: Peaks,
+    window_counts: Ints,
+    spans: Ints,
+    grains: Floats,
+    sharpness: Floats,
+    spec: MonitorSpec,
+    *,
+    hindsight: bool,
 ) -> tuple[Floats, Floats]:
     """Return edges and records by group, signal and side.
 
+    `spans` are the windows from a group's first value to its last, with the empty ones.
     `grains` is the step between whole numbers, or 0; `sharpness` is the noise one window ahead. Both are in spreads.
     """
     if hindsight:
@@ -124,15 +132,16 @@ def fit_edges(
     least = np.maximum(least, _WHOLE_NUMBER_EDGES * grains[:, None, None])
     yardsticks = records ** (1 - _RUNNER_UP_SHARE) * peaks.of_either_side(_RUNNER_UP) ** _RUNNER_UP_SHARE
     if not hindsight:
-        rarity = min(budget / width, strictness * _RAREST_WHEN_YOUNG)
-        edges = np.maximum(edges, _young(peaks, window_counts, width, rarity))
+        # An empty window is no chance to alarm.
+        rarity = np.minimum(budget / width * (window_counts / spans), strictness * _RAREST_WHEN_YOUNG)
+        edges = np.maximum(edges, _young(peaks, window_counts, np.asarray(spans * (width / WEEK)), rarity))
     return np.maximum(edges, least), np.maximum(yardsticks, least / 2)
 
 
-def _young(peaks: Peaks, window_counts: Ints, width: int, rarity: float) -> Floats:
+def _young(peaks: Peaks, window_counts: Ints, weeks: Floats, rarity: Floats) -> Floats:
     runners_up = np.sort(peaks.highest[:, DEPARTURE, :, :2].reshape(-1, 4))[:, -2].astype(np.float64)
     usual = peaks.at(np.minimum(peaks.counts / 2, _MOST_PEAKS))[..., BELOW]
-    return young_edges(runners_up, window_counts, usual[:, FALL] / usual[:, DEPARTURE], width, rarity)[..., None]
+    return young_edges(runners_up, window_counts, usual[:, FALL] / usual[:, DEPARTURE], weeks, rarity)[..., None]
 
 
 def _tails(peaks: Peaks, allowed: Floats) -> tuple[Floats, Floats, Floats]:

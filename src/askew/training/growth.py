@@ -1,6 +1,7 @@
 """How much larger a group is now than it was, where its seasons and its noise have kept step with its level.
 
 Last year's weekend dip and last year's errors would otherwise be taken at face value by a business that has doubled.
+The size is read from weekly means, or from the group's steep course if it has one, which takes fewer weeks.
 """
 
 import numpy as np

@@ -21,6 +21,8 @@ from askew.windows import Grid, Windows
 from askew.windows.groups import Key
 
 _CELLS_AT_ONCE = 200_000
+# Fits take their stretches and lags from the time axis, so each group on it must span this share of it.
+_LEAST_OF_AXIS = 7 / 8
 
 
 def fit_groups(
@@ -73,20 +75,28 @@ def join_shares(spec: MonitorSpec, shares: Iterable[ModelVersion], until: int) -
 
 
 def histories(spec: MonitorSpec, rows: Windows, eligible: Flags) -> Iterator[tuple[Ints, History]]:
-    """Split the groups so that no table grows large, even if groups lived at different times."""
+    """Split the groups so that no table grows large, and only those that lived at much the same time share one."""
     rows = rows[eligible[rows.groups]]
-    rows = rows[np.argsort(rows.groups, kind="stable")]
+    births, deaths = (np.full(len(eligible), far) for far in (np.iinfo(np.int64).max, np.iinfo(np.int64).min))
+    np.minimum.at(births, rows.groups, rows.windows)
+    np.maximum.at(deaths, rows.groups, rows.windows)
     groups = np.flatnonzero(eligible)
-    bounds = np.append(np.searchsorted(rows.groups, groups), len(rows))
+    groups = groups[np.lexsort((deaths[groups], births[groups]))]
+    places = np.zeros(len(eligible), np.int64)
+    places[groups] = np.arange(len(groups))
+    rows = rows[np.argsort(places[rows.groups], kind="stable")]
+    bounds = np.searchsorted(places[rows.groups], np.arange(len(groups) + 1))
     pending = [(0, len(groups))] if len(groups) else []
     while pending:
         first, end = pending.pop()
-        share = rows[bounds[first] : bounds[end]]
-        cells = (end - first) * min(int(np.ptp(share.windows)) + 1, 4 * len(share))
-        if end - first > 1 and cells > min(_CELLS_AT_ONCE, 2 * len(share)):
+        members, share = np.sort(groups[first:end]), rows[bounds[first] : bounds[end]]
+        span = int(np.ptp(share.windows)) + 1
+        cells = (end - first) * min(span, 4 * len(share))
+        unlike = (deaths[members] - births[members] + 1).min() < _LEAST_OF_AXIS * span
+        if end - first > 1 and (unlike or cells > min(_CELLS_AT_ONCE, 2 * len(share))):
             pending += [((first + end) // 2, end), (first, (first + end) // 2)]
         else:
-            yield groups[first:end], tabulate(spec, share, groups[first:end])
+            yield members, tabulate(spec, share, members)
 
 
 def _fit_share(

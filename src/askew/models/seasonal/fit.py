@@ -59,7 +59,7 @@ def fit(history: History) -> Fitted:
     if course:
         # Without the seasons it can be told more exactly.
         course = fit_course(history, history.values - held_out + 0 * ordinary, course.steep, course.curves)
-    trend = fit_trend(timeline, ordinary - held_out, finest, course)
+    trend = fit_trend(timeline, ordinary - held_out, finest, history.ends()[0], course)
     found = {
         "month ends": calendar.month_end.used,
         "month starts": calendar.month_start.used,

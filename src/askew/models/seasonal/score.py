@@ -25,6 +25,7 @@ from askew.v1.seasonal_pb2 import Cycles, HolidayEffects, MonthEdge, SeasonalPar
 from askew.v1.spec_pb2 import MonitorSpec
 
 _WHAT = "seasonal parameters"
+_MOST_GROWTH = 2.0  # of a curve after its history, since it would soon outrun any level
 _KINDS = np.array([KIND_OF_DAY.get(count, KIND_OF_DAY[1]) for count in range(8)])
 # Takes members and local starts.
 _Component = Callable[[Ints, Ints], Floats]
@@ -175,10 +176,10 @@ class _Trend:
         self._origins = _column(trend.origin_days, np.float64, group_count)
         self._reaches = _column(trend.reach_days, np.float64, group_count, least=0)
         self._bends = _column(trend.bends_per_day or [0] * group_count, np.float64, group_count)
+        self._ahead = np.minimum(self._reaches, np.log(_MOST_GROWTH) / np.maximum(self._bends, 1e-30))
 
     def __call__(self, members: Ints, starts: Ints) -> Floats:
-        reaches = self._reaches[members]
-        days = np.clip(starts / DAY - self._origins[members], -reaches, reaches)
+        days = np.clip(starts / DAY - self._origins[members], -self._reaches[members], self._ahead[members])
         return rise(self._slopes[members], self._bends[members], days)
 
 

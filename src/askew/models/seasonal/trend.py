@@ -1,13 +1,14 @@
-"""A straight line, for a series that climbs or falls about as fast in each part of its history.
+"""The trend: a group's steep course, which may curve, or else a straight line.
 
-A step or an incident changes one or two of those rates, and leaves their median alone.
+The line is for a series that climbs or falls about as fast in each part of its history. A step or an incident changes
+one or two of those rates, and leaves their median alone.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from askew.data.arrays import Flags, Floats
+from askew.data.arrays import Flags, Floats, Ints
 from askew.data.time import DAY
 from askew.data.wire import fill
 from askew.models import robust
@@ -28,24 +29,24 @@ class Line:
     slopes: Floats
     bends: Floats
     origin: float
-    reach: float
+    reaches: Floats
     # The level is learned against this output and then used with the scorer's, so both must be the same line.
     held_out: Floats | float
 
     def export(self, chosen: Flags, into: Trend) -> None:
         slopes = self.slopes[chosen]
         fill(into, slopes_per_day=slopes, origin_days=np.full_like(slopes, self.origin))
-        fill(into, reach_days=np.full_like(slopes, self.reach), bends_per_day=self.bends[chosen])
+        fill(into, reach_days=self.reaches[chosen], bends_per_day=self.bends[chosen])
 
 
-def fit_trend(timeline: Timeline, values: Floats, finest: Floats, course: Course | None) -> Line:
-    """`values` have no season left in them. A group that has a course keeps it."""
+def fit_trend(timeline: Timeline, values: Floats, finest: Floats, births: Ints, course: Course | None) -> Line:
+    """`values` have no season left in them. `births` are each group's first window. One with a course keeps it."""
     origin, first = timeline.local_starts[-1] / DAY, timeline.local_starts[0] / DAY
     slopes, bends = _slopes(timeline, values, finest, origin, first), np.zeros(len(values))
     if course:
         slopes, bends = np.where(course.steep, course.slopes, slopes), course.bends
     held_out = rise(slopes[:, None], bends[:, None], timeline.local_starts / DAY - origin) if slopes.any() else 0.0
-    return Line(slopes, bends, origin, origin - first, held_out)
+    return Line(slopes, bends, origin, np.maximum(origin - timeline.local_starts[births] / DAY, 0), held_out)
 
 
 def _slopes(timeline: Timeline, values: Floats, finest: Floats, origin: float, first: float) -> Floats:
