@@ -1,3 +1,4 @@
+import zipfile
 from datetime import date, datetime, time
 
 import pytest
@@ -89,4 +90,14 @@ def test_a_stray_cell_in_the_far_corner_is_refused_before_the_sheet_is_loaded(tm
         sheet.write_row(0, 0, ["date", "load"])
         sheet.write("XFD10000", 1)
     with pytest.raises(InvalidInput, match="column XFD and row 10,000"):
+        read_table(path)
+
+
+def test_a_sheet_that_the_workbooks_own_list_names_otherwise_is_damage(tmp_path):
+    sound = workbook(tmp_path / "a.xlsx", {"a b": [["date", "load"], [NINE, 3]]})
+    with zipfile.ZipFile(sound) as old, zipfile.ZipFile(path := tmp_path / "b.xlsx", "w") as new:
+        for name in old.namelist():
+            # One XML reader takes the tab for a space, and the other does not.
+            new.writestr(name, old.read(name).replace(b'name="a b"', b'name="a\tb"'))
+    with pytest.raises(InvalidInput, match="not a whole xlsx workbook"):
         read_table(path)

@@ -29,7 +29,7 @@ _FAR_RIGHT = re.compile(rb' r="[A-Z]{2}')
 # What the readers of the archive, of its XML and of the sheets make of damage.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, LookupError, OSError),
-    *(ElementTree.ParseError, fastexcel.FastExcelError),
+    *(ElementTree.ParseError, fastexcel.FastExcelError, StopIteration),
 )
 LARGEST_UNPACKED = 2 << 30
 MOST_CELLS = 100_000_000

@@ -18,7 +18,7 @@ from askew.data.patterns import choices_of
 from askew.data.secrets import secret
 from askew.data.selector import NAME_LABEL, LabelMatcher, SeriesSelector
 from askew.errors import InvalidInput, Unavailable
-from askew.specs.documents import DEEPEST
+from askew.specs.documents import DEEPEST, STRAY_ERRORS
 
 LARGEST_REPLY = 32 << 20
 _PAUSES = (1, 2, 4, 8, 15)  # seconds before each further try
@@ -71,7 +71,7 @@ class Prometheus:
         # Every value stays text, as a label's is.
         reader = YAML(typ="base")
         reader.max_depth = DEEPEST
-        with suppress(YAMLError, ValueError, TypeError, OverflowError, AssertionError):
+        with suppress(YAMLError, TypeError, *STRAY_ERRORS):
             if _fits(settings := reader.load(data.get("yaml", "")) or {}, _SETTINGS):
                 return dict(settings)
         raise InvalidInput(f"{self.url} gave settings that are no prometheus.yml, so its external labels are unknown.")

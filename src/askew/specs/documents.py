@@ -14,6 +14,8 @@ from askew.errors import InvalidInput
 LARGEST_FILE = 16 << 20
 MOST_VALUES = 1_000_000
 DEEPEST = 32
+# What ruamel raises, in place of its own errors, for an escape beyond Unicode or a version that it does not know.
+STRAY_ERRORS = (ValueError, OverflowError, AssertionError, KeyError)
 _TOO_DEEP = f"it is nested over {DEEPEST} deep, or an alias stands inside what it names."
 
 
@@ -42,9 +44,10 @@ def compose(path: Path) -> Node | None:
         raise InvalidInput(f"{path}:{error.problem_mark.line + 1}: {_TOO_DEEP}") from None
     except MarkedYAMLError as error:
         raise InvalidInput(f"{path}:{error.problem_mark.line + 1}: this is not valid YAML: {error.problem}.") from None
-    # The last three are what an escape beyond Unicode, and a version that it does not know, come out as.
-    except (YAMLError, ValueError, OverflowError, AssertionError):
+    except YAMLError:
         raise InvalidInput(f"{path} is not YAML text. Save it as UTF-8.") from None
+    except STRAY_ERRORS:
+        raise InvalidInput(f"{path} has an escape beyond Unicode, or a %YAML version other than 1.1 or 1.2.") from None
     if root is not None:
         _measure(path, root, 1, {})
     return root
