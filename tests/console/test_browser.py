@@ -27,18 +27,12 @@ def browser():
         yield browser
 
 
-@pytest.fixture(scope="module")
-def context(browser, shop):
-    """One for all, so that plotly is compiled once."""
-    with browser.new_context(base_url=shop.url, timezone_id="Asia/Kolkata") as context:
-        yield context
-
-
 @pytest.fixture
-def page(context, shop):
+def page(browser, shop):
     """No script on it may fail, break the policy or load anything from elsewhere."""
-    context.clear_cookies()
-    with context.new_page() as page:
+    # The whole context is closed, since Chromium can ignore the closing of one tab that is navigating.
+    with browser.new_context(base_url=shop.url, timezone_id="Asia/Kolkata") as context:
+        page = context.new_page()
         faults = []
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(error))
@@ -192,7 +186,8 @@ def test_a_version_is_compared_promoted_and_rolled_back(shop, page):
     (mark,) = shop.client.feedback("cpu_vs_orders")
     assert (mark.kind, mark.labels, mark.start) == ("real", {"host": "web-02"}, shop.time(560))
     page.get_by_role("button", name="Take it back").click()
-    eventually(lambda: not shop.client.feedback("cpu_vs_orders"))
+    expect(page.get_by_role("button", name="Real", exact=True)).to_be_visible()
+    assert not shop.client.feedback("cpu_vs_orders")
 
 
 def test_an_open_page_shows_a_service_going_and_coming(shop, page):
