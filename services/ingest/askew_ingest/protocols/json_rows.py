@@ -10,7 +10,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import starmap
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.json import Decoder
 
@@ -21,8 +21,9 @@ from askew_ingest.protocols.rows import MOST_ROWS, Row
 
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
-_PLAIN = frozenset({str, int, float, bool})
-_FlatRow = dict[str, str | int | float | bool]
+_Plain = str | int | float | bool
+_PLAIN = frozenset(get_args(_Plain))
+_FlatRow = dict[str, _Plain]
 # For each kind of row, how to read JSON Lines and how to read a list.
 _FLAT = Decoder(_FlatRow).decode_lines, Decoder(list[_FlatRow]).decode
 _NESTED = Decoder(Row).decode_lines, Decoder(list[Row]).decode

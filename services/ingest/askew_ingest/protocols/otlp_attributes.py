@@ -6,7 +6,8 @@ from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
-from askew_ingest.protocols.rows import Row, leaves, text_of
+from askew.data.nested import leaves, text_of
+from askew_ingest.protocols.rows import Row
 
 
 def plain(value: AnyValue) -> Any:

@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 
 from opentelemetry.proto.metrics.v1 import metrics_pb2 as otlp
 
+from askew.data.nested import text_of
 from askew.errors import InvalidInput
-from askew_ingest.protocols.rows import text_of
 
 # What of a point a series holds: its place in `_SUFFIXES`, and then up to two numbers that become labels.
 Part = tuple[float, float, float]

@@ -9,6 +9,7 @@ from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
+from askew.data.nested import text_of
 from askew.data.samples import with_free_names
 from askew.data.time import LATEST
 from askew.errors import InvalidInput
@@ -17,7 +18,7 @@ from askew.v1.ingest_pb2 import WriteEventsRequest
 from askew_ingest.protocols.exchange import Store, require_at_most
 from askew_ingest.protocols.otlp_attributes import fields_of, flat, plain
 from askew_ingest.protocols.otlp_scopes import LARGEST_PART, Scopes
-from askew_ingest.protocols.rows import MOST_ROWS, MOST_VALUES, Row, encode_events, text_of
+from askew_ingest.protocols.rows import MOST_ROWS, MOST_VALUES, Row, encode_events
 
 MOST_STREAMS_PER_REQUEST = 100
 _DEFAULT_STREAM = "logs"

@@ -11,12 +11,13 @@ from opentelemetry.proto.metrics.v1 import metrics_pb2 as otlp
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from askew.data.arrays import Flags, Ints
+from askew.data.nested import text_of
 from askew.data.samples import Labels
 from askew.data.time import LATEST
 from askew_ingest.protocols.known_series import KnownSeries
 from askew_ingest.protocols.otlp_attributes import fields_of
 from askew_ingest.protocols.otlp_scopes import Scopes, require_small
-from askew_ingest.protocols.rows import Row, text_of
+from askew_ingest.protocols.rows import Row
 from askew_ingest.protocols.spans import FIXED64, VARINT, Spans, tag
 from askew_ingest.series_rules import MOST_LABELS
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from askew.data.arrays import Ints
 from askew.data.enums import word
+from askew.data.nested import text_of
 from askew.data.samples import Samples
 from askew.data.spellings import joined, spelling_of
 from askew.data.time import parse_time, stamp
@@ -21,7 +22,7 @@ from askew.v1 import ingest_pb2 as pb
 from askew_ingest import validation
 from askew_ingest.protocols.exchange import JSON, LARGEST_JSON, Reply, Request, Store
 from askew_ingest.protocols.json_rows import read_rows, readable_json
-from askew_ingest.protocols.rows import Row, encode_events, numbered, text_of
+from askew_ingest.protocols.rows import Row, encode_events, numbered
 
 # A series as its row gave it, marshalled. That is quicker to make than a tuple, and tells true from 1.
 Names = bytes

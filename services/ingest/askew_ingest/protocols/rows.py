@@ -11,13 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from askew.data.arrays import Ints
-from askew.data.nested import leaves, text_of
+from askew.data.nested import text_of
 from askew.data.wire import fill
 from askew.v1.events_pb2 import Events
 from askew_ingest.event_validation import LARGEST_WRITE
 from askew_ingest.protocols.exchange import require_at_most
-
-__all__ = ["MOST_ROWS", "MOST_VALUES", "Row", "encode_events", "leaves", "numbered", "text_of"]
 
 Row = dict[str, Any]
 Item = TypeVar("Item")
