@@ -184,7 +184,7 @@ class Windowing:
 
     @property
     def late(self):
-        return sum(int(source.feed.state["late"]) for source in self.windower.inputs)
+        return sum(source.feed.state.late for source in self.windower.inputs)
 
 
 class Watching:

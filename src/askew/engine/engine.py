@@ -164,7 +164,7 @@ class Engine:
         # Wall time visits every group, so it has its say only once a second.
         tick = batch.after_downtime or batch.now // SECOND > self.now // SECOND
         self.now = batch.now
-        names = self.monitors if tick else self._concerned(batch)
+        names = self._awake(batch) if tick else self._concerned(batch)
         found = [finding for name in names for finding in self.monitors[name].step(batch, keep, unheard, tick=tick)]
         if found:
             self.leads.add_to(found, {finding.name: self.monitors[finding.name].spec for finding in found})
@@ -211,6 +211,12 @@ class Engine:
             for field in ("value", "score", "anomaly_probability", "is_anomaly"):
                 judgement.ClearField(field)
         return judgement, judge.deployment.version
+
+    def _awake(self, batch: Batch) -> Collection[str]:
+        if batch.after_downtime:
+            return self.monitors
+        concerned = self._concerned(batch)
+        return [name for name, monitor in self.monitors.items() if name in concerned or not monitor.rests(batch.now)]
 
     def _concerned(self, batch: Batch) -> dict[str, None]:
         metrics = (*batch.metrics, *batch.complete_metrics)

@@ -7,6 +7,7 @@ import numpy as np
 
 from askew import models
 from askew.data.arrays import Flags, Floats, Ints, Record, Records
+from askew.data.record import with_attributes
 from askew.data.soundness import require_sound
 from askew.engine.tracks import Tracks
 from askew.engine.wording import pattern_of
@@ -57,7 +58,7 @@ class Judge:
             for one in version.feedback
             if one.kind == FEEDBACK_KIND_ACCEPT
         ]
-        self._policy, self.patience = policy_for(self.spec, count), patience_for(self.spec)
+        self._policy, self.patience = map(with_attributes, (policy_for(self.spec, count), patience_for(self.spec)))
         self.ahead = ahead_for(self.spec) if self.spec.HasField("forecast") else None
 
         self._kinds = [models.KINDS[models.kind_of(fit)] for fit in version.fits]

@@ -24,6 +24,7 @@ from askew.v1.finding_pb2 import CAUSE_FORECAST, CAUSE_LATENESS, CAUSE_SILENCE, 
 from askew.v1.spec_pb2 import MonitorSpec, Severity
 from askew.windows import Batch, Notice, Windower, Windows
 from askew.windows.groups import ByGroup, labels_of
+from askew.windows.records import LOWEST
 
 if TYPE_CHECKING:
     from askew.windows.shard import Shard
@@ -36,6 +37,8 @@ class Monitor:
         self._tables = self._court.tables | self._watches.tables
         self.shard: Shard | None = None
         self._is_own = ByGroup(np.bool_)
+        # No tick before this changes anything. LOWEST lasts until the next tick, and None is yet to be worked out.
+        self._rests_until: int | None = LOWEST
         self.accompany(companion)
 
     @property
@@ -64,14 +67,26 @@ class Monitor:
             saved, self.windower = self.windower.save(), Windower(judge.spec)
             self.windower.load(saved)
         self._court.take_over(judge, self.windower.target.keys.keys, self.windower.grid)
+        self._rests_until = LOWEST
 
     def accompany(self, companion: Companion | None) -> None:
         """Change what runs beside the live version. It starts from the incidents that are open, as if promoted."""
         self._court.accompany(companion, self.windower.target.keys.keys)
 
+    def rests(self, now: int) -> bool:
+        """Take a tick that has no rows for this monitor, if it would only move the time. Otherwise it needs `step`."""
+        if self._rests_until is None:
+            self._rests_until = self.windower.next_change() if len(self.judges) == 1 else LOWEST
+        if now >= self._rests_until:
+            return False
+        self.windower.pass_time(now)
+        return True
+
     def step(
         self, batch: Batch, keep: Callable[[Scores], object], unheard: Unheard | None = None, *, tick: bool
     ) -> Iterator[Finding]:
+        if tick or self._rests_until != LOWEST:
+            self._rests_until = None
         if shard := self.shard:
             narrowed = {name: shard.narrow(name, self.spec.by, rows) for name, rows in batch.metrics.items()}
             batch = replace(batch, metrics=narrowed)
@@ -95,7 +110,7 @@ class Monitor:
         if not keeps_counts:
             self._court.forget_counts()
             for source in self.windower.inputs:
-                source.feed.state["late"] = 0
+                source.feed.state.late = 0
                 source.places.forget_count()
 
     @property
@@ -141,8 +156,8 @@ class Monitor:
             open_incidents=len(self._court.troubled_groups) + self._watches.open_count,
             windows={name: counts[code] for code, name in words(WindowStatus.DESCRIPTOR).items()},
             timezone=self.spec.timezone,
-            waiting_groups=int(self.windower.target.feed.state["queue_length"]),
-            late_samples=sum(int(feed.state["late"]) for feed in feeds.values()),
+            waiting_groups=self.windower.target.feed.state.queue_length,
+            late_samples=sum(feed.state.late for feed in feeds.values()),
             unplaced_samples=sum(source.places.left_out for source in self.windower.inputs),
             stalled_metrics=dict.fromkeys(notice.metric for notice in troubles if notice.cause == CAUSE_STALL),
             accompanied_since=None if since is None else stamp(since),

@@ -10,6 +10,7 @@ from askew.data.arrays import Array, Ints, Record, Records
 from askew.data.cells import to_labels
 from askew.data.events import Events
 from askew.data.kernel import kernel
+from askew.data.record import with_attributes
 from askew.data.state import Table, load_tables, pack_json, record_type, save_tables, unpack_json
 from askew.data.time import DAY, MINUTE, NEVER, SECOND
 from askew.v1.rule_pb2 import RuleSpec
@@ -44,44 +45,44 @@ PRODUCER = record_type(
 class StreamClock:
     def __init__(self, stream: str, spec: RuleSpec) -> None:
         self._stream, self._spec = stream, spec
-        self._settings: Record = np.zeros(1, INPUT_SETTINGS)[0]
-        self._settings["idle"], self._settings["by_clock"] = spec.idle.ToNanoseconds(), spec.close == CLOSE_CLOCK
+        self._settings = with_attributes(np.zeros(1, INPUT_SETTINGS)[0])
+        self._settings.idle, self._settings.by_clock = spec.idle.ToNanoseconds(), spec.close == CLOSE_CLOCK
         self.feed = Feed(stream, self._settings, spec.stall_hold.ToNanoseconds())
         self._producers = Table(PRODUCER, arrived=LOWEST, newest=LOWEST)
         self._numbers: dict[str, int] = {}
 
     @property
     def heard(self) -> bool:
-        return bool(self.feed.state["arrived"] != LOWEST)
+        return bool(self.feed.state.arrived != LOWEST)
 
     def step(self, batch: Batch, late_before: int, *, tick: bool) -> Iterator[Notice]:
         feed, state, events = self.feed, self.feed.state, batch.streams.get(self._stream)
         feed.set_time(batch)
         until = batch.complete_until if self._stream in batch.complete_streams else None
-        if until is not None or (events and self._settings["by_clock"]):
+        if until is not None or (events and self._settings.by_clock):
             yield from feed.note_arrival()
         if until is not None:
-            state["completed"] = max(state["completed"], until)
+            state.completed = max(state.completed, until)
         if events:
             feed.count(len(events), int(np.searchsorted(events.times, late_before)))
-            if self._settings["by_clock"]:
+            if self._settings.by_clock:
                 self._note_events(events)
         if tick:
             if self._is_steady():
                 feed.expect()
             elif not feed.stalled:
-                state["expected_since"] = LOWEST
+                state.expected_since = LOWEST
             yield from feed.check()
             self._forget_the_silent()
 
     def reached(self) -> int:
         state = self.feed.state
         if not len(self._producers):
-            return int(state["completed"])
-        cautious = bool(self._settings["idle"] or state["expected_since"] != LOWEST)
+            return int(state.completed)
+        cautious = bool(self._settings.idle or state.expected_since != LOWEST)
         lateness, assumed = self._spec.lateness.ToNanoseconds(), ASSUMED_DELAY * (self._turns() < _TURNS_TO_TRUST)
         slowest = _slowest(self._settings, state, self._producers.rows, cautious, lateness, assumed)
-        return int(max(state["completed"], slowest - lateness))
+        return int(max(state.completed, slowest - lateness))
 
     def save(self, prefix: str) -> dict[str, Array]:
         saved = save_tables(prefix, self.feed.tables | {"producers": self._producers})
@@ -96,17 +97,17 @@ class StreamClock:
 
     def _is_steady(self) -> bool:
         """Whether the stream is so regular that silence means a broken feed."""
-        state, idle = self.feed.state, int(self._settings["idle"])
+        state, idle = self.feed.state, self._settings.idle
         if self._spec.sparse or idle >= NEVER or not self.heard:
             return False
-        if not self._settings["by_clock"]:
-            return idle > 0
+        if not self._settings.by_clock:
+            return bool(idle > 0)
         # A producer that sends its events in lots has gaps as long as their delay.
         delay = int(self._producers.rows["delay"].max(initial=0))
         usual = max(idle, SHORTEST_IDLE, 2 * _DELAYS_TO_WAIT * delay)
         # No gap is recorded as longer than `idle`, so one near it may have been of any length.
-        regular = _DELAYS_TO_WAIT * state["usual_gap"] <= usual and 2 * state["usual_gap"] <= (idle or NEVER)
-        return bool(regular and max(state["gaps_seen"], self._turns()) >= _TURNS_TO_BE_STEADY)
+        regular = _DELAYS_TO_WAIT * state.usual_gap <= usual and 2 * state.usual_gap <= (idle or NEVER)
+        return bool(regular and max(state.gaps_seen, self._turns()) >= _TURNS_TO_BE_STEADY)
 
     def _note_events(self, events: Events) -> None:
         times, column = events.times, events.frame.get_column(self._spec.clock_by, default=None)
@@ -128,7 +129,7 @@ class StreamClock:
         """A producer that lagged when it was last heard would otherwise hold the clock back for ever."""
         if len(self._producers) > 1:
             arrived = self._producers.rows["arrived"]
-            kept = arrived >= arrived.max() - max(_FORGET_AFTER, int(self._settings["idle"]))
+            kept = arrived >= arrived.max() - max(_FORGET_AFTER, self._settings.idle)
             if not kept.all():
                 self._numbers = {name: number for number, name in enumerate(compress(self._numbers, kept))}
                 self._producers.replace(self._producers.rows[kept])

@@ -3,8 +3,8 @@
 from askew.data.arrays import Ints, Record, Records
 from askew.data.kernel import kernel
 from askew.data.time import MILLISECOND, MINUTE
-from askew.windows.grid import window_at
-from askew.windows.records import LOWEST
+from askew.windows.grid import window_at, window_start
+from askew.windows.records import HIGHEST, LOWEST
 
 SHORTEST_IDLE = MINUTE
 _IDLE_GAPS = 5.0
@@ -72,6 +72,22 @@ def tick(settings: Record, edges: Ints, feed: Record, groups: Records, queue: Re
         if group.awake or group.cell_count:
             clock = min(group.newest + max(overdue_by(settings, feed, group), 0), feed.now)
             close_below(feed, groups, queue, number, window_at(edges, clock - settings.lateness))
+
+
+@kernel
+def next_close(settings: Record, edges: Ints, feed: Record, groups: Records) -> int:
+    """Return the wall time before which `tick` closes nothing, if nothing more is heard."""
+    soonest = HIGHEST
+    for number in range(len(groups)):
+        group = groups[number]
+        if group.awake or group.cell_count:
+            if group.closed == LOWEST:
+                return LOWEST
+            needed = window_start(edges, group.closed + 1) + settings.lateness
+            idle_since = feed.now - overdue_by(settings, feed, group)
+            reached = idle_since + needed - group.newest if group.newest < needed else needed
+            soonest = min(soonest, max(reached, needed))
+    return soonest
 
 
 @kernel

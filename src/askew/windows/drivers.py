@@ -46,7 +46,7 @@ class Driver:
         # Once a stream as a whole is past a window, a group with no events there is known to have had none.
         self._follows_stream = bool(spec.events) and spec.aggregate in TOTALS and not may_be_silent(spec)
         # A formula cannot do without an input, so it also waits for the writer of one that has no such group yet.
-        awaits_writer = source.settings["own"] and monitor.close != CLOSE_CLOCK and not may_be_silent(spec)
+        awaits_writer = source.settings.own and monitor.close != CLOSE_CLOCK and not may_be_silent(spec)
         self._awaits_source = self._follows_stream or awaits_writer
         self._wait = (monitor.lateness if self._follows_target else monitor.driver_wait).ToNanoseconds()
         self._missing = 0.0 if may_be_silent(spec) else np.nan
@@ -68,7 +68,7 @@ class Driver:
             if rows.counts is not None:
                 self._counts.grow(len(cells))
                 counts, values = rows.counts, np.where(np.isnan(rows.counts) & np.isnan(values), self._missing, values)
-            now = int(self.input.feed.state["now"])
+            now = self.input.feed.state.now
             _keep(self._kept.rows, cells, self._counts.rows, rows.groups, rows.windows, values, counts, now)
             if tell:
                 tell(rows)
@@ -101,7 +101,7 @@ class Driver:
 
     def trim(self) -> None:
         # A group that appears later may still want what no present one does.
-        keep_since = max(int(self.input.feed.state["now"]) - self._keep_for, LOWEST)
+        keep_since = max(self.input.feed.state.now - self._keep_for, LOWEST)
         sources, targets = self.input.groups.rows, self._target.groups.rows
         _trim(self._kept.rows, self._cells.rows, sources, targets, self._links.rows, self._lags, keep_since)
 
@@ -131,19 +131,19 @@ class Driver:
 
     def _waiting(self) -> tuple[Records, Records, Records]:
         target = self._target
-        return target.groups.rows, target.queue.rows[: target.feed.state["queue_length"]], self._links.rows
+        return target.groups.rows, target.queue.rows[: target.feed.state.queue_length], self._links.rows
 
     def _passed(self) -> int:
         """Return the first window that the metric or stream as a whole may still fill."""
         feed, settings = self.input.feed.state, self.input.settings
-        if not settings["by_clock"] or feed["newest"] == LOWEST:
-            return int(feed["completed"])
-        clock = min(feed["newest"], feed["now"]) - settings["lateness"]
-        return max(int(feed["completed"]), self._grid.window_at(clock))
+        if not settings.by_clock or feed.newest == LOWEST:
+            return int(feed.completed)
+        clock = min(feed.newest, feed.now) - settings.lateness
+        return max(int(feed.completed), self._grid.window_at(clock))
 
     def _seen_whole(self, windows: Ints) -> Flags:
-        oldest = self.input.feed.state["oldest"]
-        first = HIGHEST if oldest == HIGHEST else self._grid.window_at(oldest) + int(self.input.settings["steady"])
+        oldest = self.input.feed.state.oldest
+        first = HIGHEST if oldest == HIGHEST else self._grid.window_at(oldest) + int(self.input.settings.steady)
         distinct, places = np.unique(windows, return_inverse=True)
         seen = (distinct >= first) & (distinct < self._passed()) & ~self.input.hides(distinct)
         return np.asarray(seen[places])

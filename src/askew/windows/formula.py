@@ -54,7 +54,7 @@ class Formula(OpenWindows):
 
     def follow(self, batch: Batch) -> None:
         """Take up the groups and windows that the inputs have made of this batch."""
-        self.feed.state["now"] = batch.now
+        self.feed.state.now = batch.now
         self._adopt_groups()
         for name, operand in self.operands.items():
             operand.collect(partial(self._close_with, self._twins[name]))
@@ -125,7 +125,7 @@ class Formula(OpenWindows):
 
     def _samples(self, name: str, rows: Windows, values: Floats) -> Floats:
         operand = self.operands[name]
-        if operand.input.settings["aggregate"] == AGGREGATE_RATE:
+        if operand.input.settings.aggregate == AGGREGATE_RATE:
             # What stands behind a counter's rate is its increase, however often it was read.
             seconds = (self._grid.starts(rows.windows + 1) - self._grid.starts(rows.windows)) / SECOND
             return np.asarray(np.round(np.nan_to_num(values) * seconds))

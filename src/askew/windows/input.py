@@ -92,6 +92,13 @@ class Input(OpenWindows):
                 clocks.tick(self.settings, self._grid.edges, feed.state, self.groups.rows, self.queue.rows)
         return notices
 
+    def next_change(self) -> int:
+        """Give the wall time before which a tick changes only the time, if nothing more is heard."""
+        due = LOWEST if self._names else self.feed.next_change()
+        if self._by_clock and due > self.feed.state.now:
+            return min(due, clocks.next_close(self.settings, self._grid.edges, self.feed.state, self.groups.rows))
+        return due
+
     def expect(self) -> None:
         """From now on, silence is a stall."""
         if not self._may_be_silent:
@@ -107,12 +114,12 @@ class Input(OpenWindows):
 
     def report(self, most: int, *, with_movers: bool = False, drivers: tuple[int, int] = (0, 1)) -> Windows:
         rows = super().report(most, with_movers=with_movers, drivers=drivers)
-        if self._names and self.settings["total"]:
+        if self._names and self.settings.total:
             rows.values[self._stall_hides(rows.groups, rows.windows)] = np.nan
         return rows
 
     def piece_sizes(self) -> Iterator[int]:
-        if (self._sketches or self._histograms) and (queued := self.feed.state["queue_length"]):
+        if (self._sketches or self._histograms) and (queued := self.feed.state.queue_length):
             windows = self.groups.rows, self.queue.rows[:queued], self._series.rows, self._cells.rows
             if self._sketches:
                 self._sketches.settle(*windows)
@@ -126,7 +133,7 @@ class Input(OpenWindows):
 
     def spare(self) -> Flags:
         spare = super().spare()
-        if self.settings["own"] or self.places.is_nearly_full(len(spare)):
+        if self.settings.own or self.places.is_nearly_full(len(spare)):
             return spare
         # A driver's groups sleep after each window.
         return np.asarray(spare & (self.groups.rows["newest"] < self._horizon))
@@ -168,7 +175,7 @@ class Input(OpenWindows):
 
     @property
     def _horizon(self) -> int:
-        return max(int(min(self.feed.state["newest"], self.feed.state["now"])) - self._forget_after, LOWEST)
+        return max(int(min(self.feed.state.newest, self.feed.state.now)) - self._forget_after, LOWEST)
 
     def _forgotten(self) -> Flags:
         """Flag the series that have long been silent. Each window of their group would still have to visit them."""
@@ -215,7 +222,7 @@ class Input(OpenWindows):
     def _take_events(self, events: "Events") -> None:
         assert self.reader is not None
         state, times = self.feed.state, events.times
-        state["oldest"], state["newest"] = min(state["oldest"], times.min()), max(state["newest"], times.max())
+        state.oldest, state.newest = min(state.oldest, times.min()), max(state.newest, times.max())
         rows = self.reader.read(events, times, self.places.room(len(self.keys)))
         if self.reader.left_out:
             self.places.leave_out(self.reader.left_out)

@@ -36,7 +36,7 @@ class Names:
             self._of_series.grow(len(rows.labels))
             names = (rows.labels[position].get(NAME_LABEL, "") for position in range(known, len(rows.labels)))
             self._of_series.rows["name"][known:] = [self._number(name) for name in names]
-        if not self._windows.settings["by_clock"]:
+        if not self._windows.settings.by_clock:
             return []
         return self._note_arrivals(self._of_series.rows["name"][rows.samples.series], rows.samples.times)
 
@@ -107,7 +107,7 @@ class Names:
 
     def _resume(self, number: int, times: Ints) -> None:
         name, now = self._names.rows[number], self._windows.feed.own_now
-        back = int(times.min(initial=self._windows.feed.state["now"]))
+        back = int(times.min(initial=self._windows.feed.state.now))
         # A backlog leaves no gap.
         name["blind_end"] = back if back > name["blind_start"] + 2 * name["usual_gap"] else LOWEST
         # The stall counts against no group: each has its whole idle time in which to come back.
@@ -116,7 +116,7 @@ class Names:
         name["stalled_at"], name["paused"] = LOWEST, 0
 
     def _notice(self, number: int, *, began: bool) -> Notice:
-        since, now = self._names.rows["silent_since"][number], self._windows.feed.state["now"]
+        since, now = self._names.rows["silent_since"][number], self._windows.feed.state.now
         return Notice(CAUSE_STALL, self._keys.keys[number][0], began, int(since), int(now))
 
 

@@ -48,8 +48,8 @@ class OpenWindows:
 
     def piece_sizes(self) -> Iterator[int]:
         """Suggest sizes for successive calls of `report`: small for the usual few windows, then growing."""
-        size = 2 * int(self.feed.state["queue_length"])
-        while self.feed.state["queue_length"]:
+        size = 2 * self.feed.state.queue_length
+        while self.feed.state.queue_length:
             yield min(size, _MOST_WINDOWS)
             size = min(8 * size, _MOST_WINDOWS)
 
@@ -87,7 +87,7 @@ class OpenWindows:
         """Drop the others, which must be spare. Return the new number of each, or -1."""
         numbers = np.full(len(self.groups), -1)
         numbers[kept] = np.arange(len(kept))
-        queued = self.queue.rows["group"][: self.feed.state["queue_length"]]
+        queued = self.queue.rows["group"][: self.feed.state.queue_length]
         queued[:] = numbers[queued]
         self.queue.keep(np.arange(len(kept)))
         self.groups.keep(kept)
@@ -119,8 +119,8 @@ class OpenWindows:
         self.groups.grow(count)
         self.queue.grow(count)
         new, feed = self.groups.rows[known:], self.feed.state
-        new["closed"] = new["ready"] = feed["completed"]
-        new["born"], new["oldest"] = feed["now"], feed["oldest"]
+        new["closed"] = new["ready"] = feed.completed
+        new["born"], new["oldest"] = feed.now, feed.oldest
         if pooled:
             self._series.grow(count)
             new["first_series"] = self._series.rows["group"][known:] = np.arange(known, count)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from askew.data.arrays import Record
+from askew.data.record import with_attributes
 from askew.data.state import record_type
 from askew.specs.inputs import TOTALS, InputSpec, may_be_silent
 from askew.v1.spec_pb2 import CLOSE_CLOCK, MonitorSpec
@@ -117,4 +118,4 @@ def settings_for(monitor: MonitorSpec, grid: Grid, spec: InputSpec, *, own: bool
         "steady": by_clock and not may_be_silent(spec),
     }.items():
         settings[field] = value
-    return settings
+    return with_attributes(settings)

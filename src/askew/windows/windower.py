@@ -15,6 +15,7 @@ from askew.windows.drivers import Driver
 from askew.windows.grid import Grid
 from askew.windows.input import Input
 from askew.windows.places import FEWEST_WORTH_DROPPING
+from askew.windows.records import LOWEST
 
 if TYPE_CHECKING:
     from askew.windows.formula import Formula
@@ -61,6 +62,18 @@ class Windower:
         # Inputs that read the same stream notice the same stall.
         return notices and list(dict.fromkeys(notices))
 
+    def next_change(self) -> int:
+        """Give the wall time before which `pass_time` does all that an empty tick and `prune` would."""
+        if self.target.feed.state.queue_length:
+            return LOWEST
+        return min(self.inputs[0].places.next_due, *map(Input.next_change, self.inputs))
+
+    def pass_time(self, now: int) -> None:
+        self.target.feed.state.now = now
+        for joined in self._joined:
+            joined.input.feed.state.now = now
+            joined.trim()
+
     def closed(self, *, with_movers: bool = True) -> Iterator[Windows]:
         """Take the windows that are closed and have nothing left to wait for."""
         for size in self.target.piece_sizes():
@@ -81,7 +94,7 @@ class Windower:
             return None
         if all(one.size < FEWEST_WORTH_DROPPING and not one.places.is_nearly_full(len(one.keys)) for one in inputs):
             return None
-        if excess := max(one.places.review(len(one.keys)) for one in inputs if one.settings["own"]):
+        if excess := max(one.places.review(len(one.keys)) for one in inputs if one.settings.own):
             target.retire_early(excess)
         kept = np.flatnonzero(~(spare := target.spare()))
         spares = [joined.spare(kept) for joined in self._joined]
