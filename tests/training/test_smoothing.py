@@ -40,5 +40,5 @@ def test_predictions_equal_those_of_visiting_every_window(setting):
     origins, steps = np.array([1, 20, 105, 250]), np.array([1, 2, 7, 8, 30])
     paths, _, trials = smooth(series, np.array([setting], float), origins, steps, 40)
     assert paths[0] == pytest.approx(stepped(series, setting, len(series) - 1, 40))
-    for origin, found in zip(origins, trials[0], strict=True):
+    for origin, found in zip(origins, trials[0].T, strict=True):
         assert found == pytest.approx(np.array(stepped(series, setting, origin, 30))[steps - 1])

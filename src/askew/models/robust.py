@@ -38,6 +38,17 @@ def median(values: Array) -> Floats:
     return quantile(values, 0.5)
 
 
+def moving_median(values: Floats, half: int) -> Floats:
+    """Give the median of each value of a series and the `half` on either side of it.
+
+    >>> moving_median(np.array([1.0, 9.0, 2.0, np.nan, np.nan, np.nan]), 1)
+    array([5. , 2. , 5.5, 2. , nan, nan])
+    """
+    found = np.empty(len(values))
+    _moving_median(values, half, np.empty(2 * half + 1), found)
+    return found
+
+
 def mean(values: Floats) -> Floats:
     counts = np.count_nonzero(~np.isnan(values), axis=-1)
     return np.asarray(np.nansum(values, axis=-1) / np.where(counts > 0, counts, np.nan))
@@ -64,6 +75,27 @@ def _quantiles(rows: Array, shares: Floats, known: Array, found: Floats) -> None
                 for at in range(rank + 2, count):
                     above = min(above, known[at])
             found[place, row] = below + (above - below) * (position - rank)
+
+
+@kernel
+def _moving_median(values: Floats, half: int, ordered: Floats, found: Floats) -> None:
+    count = 0
+    for end in range(len(values) + half):
+        leaving = values[end - len(ordered)] if end >= len(ordered) else np.nan
+        entering = values[end] if end < len(values) else np.nan
+        if not math.isnan(leaving):
+            count -= 1
+            for at in range(count):
+                ordered[at] = ordered[at] if ordered[at] < leaving else ordered[at + 1]
+        if not math.isnan(entering):
+            ordered[count], below = math.inf, -math.inf
+            count += 1
+            # No branch depends on the data.
+            for at in range(count):
+                below, ordered[at] = ordered[at], max(below, min(ordered[at], entering))
+        if end >= half:
+            low, high = ordered[(count - 1) // 2], ordered[count // 2]
+            found[end - half] = low + (high - low) / 2 if count else np.nan
 
 
 @kernel

@@ -60,11 +60,7 @@ def autoregression(errors: Floats, count: int, scratch: Floats) -> int:
     """
     best, weights, products = scratch[0], scratch[1], scratch[2]
     highest = min(len(best) - 1, count // 8)
-    for lag in range(highest + 1):
-        total = 0.0
-        for window in range(lag, len(errors)):
-            total += errors[window] * errors[window - lag]
-        products[lag] = total
+    _lag_products(errors, products[: highest + 1])
     variance, criterion, least, chosen = products[0], 0.0, 0.0, 0
     for order in range(1, highest + 1):
         partial = products[order]
@@ -84,3 +80,15 @@ def autoregression(errors: Floats, count: int, scratch: Floats) -> int:
             for lag in range(1, order + 1):
                 best[lag] = weights[lag]
     return chosen
+
+
+@kernel
+def _lag_products(errors: Floats, products: Floats) -> None:
+    """Each addition waits for the one before, so four lags are summed side by side."""
+    for first in range(0, len(products), 4):
+        later, sums, past = errors[first:], (0.0, 0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0)
+        for window in range(len(later)):
+            now, past = later[window], (errors[window], past[0], past[1], past[2])
+            sums = sums[0] + now * past[0], sums[1] + now * past[1], sums[2] + now * past[2], sums[3] + now * past[3]
+        for lag in range(first, min(first + 4, len(products))):
+            products[lag] = sums[lag - first]

@@ -5,16 +5,16 @@ their logarithms. Intervals take their shape from the response to one error, and
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 from statistics import NormalDist
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from askew import models
-from askew.data.arrays import Floats, Ints
+from askew.data.arrays import Flags, Floats, Ints
 from askew.data.time import DAY, LATEST, MONTH, WEEK
 from askew.errors import InvalidInput
 from askew.models import robust
@@ -49,11 +49,30 @@ class Forecast:
     descriptions: list[str]
 
 
-@dataclass(frozen=True)
-class _Outlook:
-    band: Floats  # expected, lower and upper, by window
-    tried: Ints  # the windows with a value that were predicted in trials
-    predicted: Floats  # likewise
+class _Trials:
+    """Where forecasts are tried. It serves any series that has values in the same windows."""
+
+    def __init__(self, history: History, filled: Flags) -> None:
+        known = history.windows[filled]
+        known = known[known > known[-1] - _WINDOWS_SMOOTHED]
+        self.filled, self.last_window = filled, int(known[-1])
+        self._columns, self._known = np.searchsorted(history.windows, known), known - known[0]
+        self.count, self._span = len(known), int(self._known[-1]) + 1
+        self.reach = min(max(2 * DAY // history.width, 14), 96, self.count // 5)
+        self.steps = _spaced(1, self.reach, _STEPS_TRIED, np.round)
+        origins = self._known[self.count // 4 : -self.reach]
+        self.origins = origins[_spaced(0, len(origins) - 1, _ORIGINS, np.floor)]
+        self.settings = _settings(tuple(period for period in _periods(history.width) if 3 * period <= self._span))
+        targets = (self.steps[:, None] + self.origins).reshape(-1)
+        # The predictions for windows that have a value; those windows; and how far ahead each lies.
+        self.told = np.isin(targets, self._known) if self.count < self._span else slice(None)
+        self.tried, self.tried_steps = targets[self.told], self.steps.repeat(len(self.origins))[self.told]
+
+    def series(self, row: Floats) -> Floats:
+        """Lay a row of the history out with no window left out, so that it starts and ends with a value."""
+        series = np.full(self._span, np.nan)
+        series[self._known] = row[self._columns]
+        return series
 
 
 def forecast(
@@ -116,28 +135,30 @@ def _forecast(history: History, grid: Grid, windows: Ints, probability: float) -
     scales = np.vstack([values, np.log((values + shifts[:, None]) / units[:, None])[logged]])
     fitted = models.fitter("seasonal")(replace(history, values=scales, drivers=np.empty((len(scales), 0, 0))))
     scorer = Scorer(fitted.export(np.ones(len(scales), np.bool_)).seasonal, len(scales), history.spec)
-    ahead = Circumstances(starts, np.empty((len(starts), 0, 1)))
+    ahead = Circumstances(np.tile(starts, len(scales)), np.empty((len(scales) * len(starts), 0, 1)))
+    seasons_ahead = scorer.output(np.arange(len(scales)).repeat(len(starts)), ahead).reshape(len(scales), -1)
 
-    def outlook(row: int) -> tuple[Floats, Floats, Floats]:
+    def outlook(row: int, trials: _Trials) -> tuple[Floats, Floats, Floats]:
         """Return the band, and the predictions made in trials with the values that came."""
-        known = history.windows[~np.isnan(scales[row])]
-        known = known[known > known[-1] - _WINDOWS_SMOOTHED]
-        columns = np.searchsorted(history.windows, known)
-        series, seasons = np.full((2, known[-1] + 1 - known[0]), np.nan)
-        series[known - known[0]], seasons[known - known[0]] = scales[row, columns], fitted.held_out[row, columns]
-        flat = not np.nanmax(np.abs(seasons))
-        found = _extrapolate(series - seasons, int(windows[-1] - known[-1]), history.width, probability, flat=flat)
-        band = found.band[:, -len(windows) :] + scorer.output(np.full(len(windows), row), ahead)
-        return band, found.predicted + seasons[found.tried], series[found.tried]
+        series, seasons = trials.series(scales[row]), trials.series(fitted.held_out[row])
+        horizon, flat = int(windows[-1]) - trials.last_window, not np.fmax.reduce(np.abs(seasons))
+        band, predicted = _extrapolate(series - seasons, trials, horizon, history.width, probability, flat=flat)
+        return band[:, -len(windows) :] + seasons_ahead[row], predicted + seasons[trials.tried], series[trials.tried]
 
     bands, descriptions = np.empty((3, len(values), len(windows))), list(fitted.descriptions[: len(values)])
+    filled, highest = ~np.isnan(values), np.fmax.reduce(values, axis=1)
+    trials = _Trials(history, filled[0])
     for group, log_row in enumerate(len(values) - 1 + np.cumsum(logged)):
-        band, predicted, actual = outlook(group)
+        if (filled[group] != trials.filled).any():
+            trials = _Trials(history, filled[group])
+        band, predicted, actual = outlook(group, trials)
         if logged[group]:
-            log_band, log_predicted = (np.exp(logs) * units[group] - shifts[group] for logs in outlook(log_row)[:2])
+            log_band, log_predicted = (
+                np.exp(logs) * units[group] - shifts[group] for logs in outlook(log_row, trials)[:2]
+            )
             weight = _weights(np.abs(np.array([predicted, log_predicted]) - actual))[1]
             # Far ahead, a slope in logarithms compounds beyond anything that the trials could vouch for.
-            band += weight * (np.minimum(log_band, 10 * np.fmax(band[2], np.nanmax(values[group]))) - band)
+            band += weight * (np.minimum(log_band, 10 * np.fmax(band[2], highest[group])) - band)
             descriptions[group] = fitted.descriptions[log_row if weight > 0.5 else group]
         bands[:, group] = np.maximum(band, 0) if unsigned[group] else band
     return bands, descriptions
@@ -152,34 +173,32 @@ def _weights(misses: Floats) -> Floats:
     return np.asarray(weights / weights.sum())
 
 
-def _extrapolate(series: Floats, horizon: int, width: int, probability: float, *, flat: bool) -> _Outlook:
-    """Continue a series that has no season left in it, and starts and ends with a value."""
-    count, known = len(series), np.flatnonzero(~np.isnan(series))
-    reach = min(max(2 * DAY // width, 14), 96, len(known) // 5)
-    steps = np.unique(np.linspace(1, reach, _STEPS_TRIED).round().astype(np.int64))
-    origins = known[len(known) // 4 : -reach]
-    origins = origins[np.unique(np.linspace(0, len(origins) - 1, _ORIGINS).astype(np.int64))]
-    length = max(horizon, reach)
-    settings = _settings(tuple(period for period in _periods(width) if 3 * period <= count))
+def _extrapolate(
+    series: Floats, trials: _Trials, horizon: int, width: int, probability: float, *, flat: bool
+) -> tuple[Floats, Floats]:
+    """Continue a series that has no season left in it. Give the band, and the predictions made in the trials."""
+    length, settings, actual = max(horizon, trials.reach), trials.settings, series[trials.tried]
     cleaned = _cleaned(series, min(max(DAY // width, 7), 24))
-    paths, responses, trials = smooth(cleaned, settings, origins, steps, length)
+    paths, responses, predictions = smooth(cleaned, settings, trials.origins, trials.steps, length)
 
-    tried, trials = (origins[:, None] + steps).reshape(-1), trials.reshape(len(settings), -1)
-    trial_steps = np.tile(steps, len(origins))
-    if len(known) < count:
-        told = ~np.isnan(series[tried])
-        tried, trials, trial_steps = tried[told], trials[:, told], trial_steps[told]
-    misses = np.abs(trials - series[tried])
-    weights, drifting = _weights(misses), settings[:, 2] > 0
+    predictions = predictions.reshape(len(settings), -1)[:, trials.told]
+    misses = predictions - actual
+    weights, drifting = _weights(np.abs(misses, out=misses)), settings[:, 2] > 0
     # Most candidates let the season drift. Where none was found, their number must not outvote the others.
     if flat and not drifting[np.argmax(weights)]:
         weights = weights * np.where(drifting, _DRIFT_DISCOUNT, 1)
         weights /= weights.sum()
-    predicted, path = (np.einsum("s,sw->w", weights, one) for one in (trials, paths))
+    predicted, path = (np.einsum("s,sw->w", weights, one) for one in (predictions, paths))
     # The last factor stands for what the history was too short to show, such as a slow drift.
-    spreads = np.sqrt(np.cumsum(np.einsum("s,sw->w", weights, responses**2)) * (1 + np.arange(length) / len(known)))
-    margin = spreads * _reach_of(np.abs(predicted - series[tried]) / spreads[trial_steps - 1], len(known), probability)
-    return _Outlook(np.array([path, path - margin, path + margin])[:, :horizon], tried, predicted)
+    spreads = np.sqrt(np.cumsum(np.einsum("s,sw->w", weights, responses**2)) * (1 + np.arange(length) / trials.count))
+    margin = spreads * _reach_of(
+        np.abs(predicted - actual) / spreads[trials.tried_steps - 1], trials.count, probability
+    )
+    return np.array([path, path - margin, path + margin])[:, :horizon], predicted
+
+
+def _spaced(first: int, last: int, most: int, to_whole: Callable[[Floats], Floats]) -> Ints:
+    return np.unique(to_whole(np.linspace(first, last, most)).astype(np.int64))
 
 
 @cache
@@ -201,7 +220,7 @@ def _periods(width: int) -> list[int]:
 
 def _cleaned(series: Floats, half: int) -> Floats:
     """Pull spikes and dips in toward the median around them, which follows a step."""
-    usual = robust.median(sliding_window_view(np.pad(series, half, constant_values=np.nan), 2 * half + 1))
+    usual = robust.moving_median(series, half)
     # At either end the median looks one way only, and so trails a slope.
     limit = 2.5 * robust.quantile(np.abs(series - usual), 0.9) + half * np.abs(robust.median(np.diff(series)))
     return np.asarray(np.clip(series, usual - limit, usual + limit)) if np.isfinite(limit) else series

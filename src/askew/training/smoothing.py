@@ -13,17 +13,21 @@ _HIGHEST_ORDER = 8
 _DAMPING = 0.95
 # Rows of the state, which has a column for each window.
 _LEVEL, _SLOPE, _SEASON, _ERROR = range(4)
+# Each window waits for the one before, so a processor is kept busy only by several settings in turn.
+_ABREAST = 4
 
 
 def smooth(series: Floats, settings: Floats, origins: Ints, steps: Ints, length: int) -> tuple[Floats, Floats, Floats]:
-    """For each setting, give its forecast, its response to one error, and its predictions by past origin and step."""
-    paths, responses = np.empty((2, len(settings), length))
-    trials = np.empty((len(settings), len(origins), len(steps)))
+    """For each setting, give its forecast, its response to one error, and its predictions by step and past origin."""
+    paths, responses = np.empty((len(settings), length, 1)), np.empty((len(settings), length))
+    trials, all_steps = np.empty((len(settings), len(steps), len(origins))), np.arange(1, length + 1)
     # How far a slope of 1 has carried the level, by step.
-    climbs = np.cumsum(_DAMPING ** np.arange(1, length + 1))
-    scratch = np.empty((4, len(series))), np.empty((4, length)), np.empty((3, _HIGHEST_ORDER + 1))
-    _smooth(series, settings, origins, steps, np.arange(1, length + 1), climbs, *scratch, paths, responses, trials)
-    return paths, responses, trials
+    climbs = np.cumsum(_DAMPING**all_steps)
+    states, echo = np.empty((_ABREAST, 4, len(series))), np.empty((4, length))
+    scratch = np.empty((3, _HIGHEST_ORDER + 1)), np.empty((2 + 2 * _HIGHEST_ORDER, len(origins)))
+    last = np.array([len(series) - 1])
+    _smooth(series, settings, origins, steps, last, all_steps, climbs, states, echo, *scratch, paths, responses, trials)
+    return paths[:, :, 0], responses, trials
 
 
 @kernel
@@ -32,29 +36,45 @@ def _smooth(
     settings: Floats,
     origins: Ints,
     steps: Ints,
+    last: Ints,
     all_steps: Ints,
     climbs: Floats,
-    state: Floats,
+    states: Floats,
     echo: Floats,
+    weights: Floats,
     scratch: Floats,
     paths: Floats,
     responses: Floats,
     trials: Floats,
 ) -> None:
-    count, weights = len(series), scratch[0]
+    seen = 0
     for candidate in range(len(settings)):
-        setting, seen, response = settings[candidate], 1, responses[candidate]
-        state[_LEVEL, 0], state[_SLOPE, 0], state[_SEASON, 0], state[_ERROR, 0] = series[0], 0, 0, 0
-        for window in range(1, count):
-            error = series[window] - _predict(state, window, setting)
-            seen += not np.isnan(error)
-            _learn(state, window, setting, max(setting[0], 1 / seen), 0.0 if np.isnan(error) else error)
-        order = autoregression(state[_ERROR, :count], seen, scratch)
-        lags, path, period = weights[: order + 1], paths[candidate], int(setting[3])
+        if candidate % _ABREAST == 0:
+            seen = _follow(series, settings[candidate : candidate + _ABREAST], states)
+        state, setting, response = states[candidate % _ABREAST], settings[candidate], responses[candidate]
+        order = autoregression(state[_ERROR], seen, weights)
+        lags, period = weights[0, : order + 1], int(setting[3])
         _respond(echo, setting, lags, response)
-        _project(state, count - 1, all_steps, period, lags, climbs, response, path)
-        for trial in range(len(origins)):
-            _project(state, origins[trial], steps, period, lags, climbs, response, trials[candidate, trial])
+        _project(state, last, all_steps, period, lags, climbs, response, scratch, paths[candidate])
+        _project(state, origins, steps, period, lags, climbs, response, scratch, trials[candidate])
+
+
+@kernel
+def _follow(series: Floats, settings: Floats, states: Floats) -> int:
+    """Fill in each setting's state, and count the windows that have a value."""
+    for place in range(len(settings)):
+        state = states[place]
+        state[_LEVEL, 0], state[_SLOPE, 0], state[_SEASON, 0], state[_ERROR, 0] = series[0], 0, 0, 0
+    seen = 1
+    for window in range(1, len(series)):
+        value = series[window]
+        seen += not np.isnan(value)
+        least_gain = 1 / seen
+        for place in range(len(settings)):
+            state, setting = states[place], settings[place]
+            error = value - _predict(state, window, setting)
+            _learn(state, window, setting, max(setting[0], least_gain), 0.0 if np.isnan(error) else error)
+    return seen
 
 
 @kernel
@@ -90,17 +110,38 @@ def _respond(state: Floats, setting: Floats, lags: Floats, response: Floats) -> 
 
 @kernel
 def _project(
-    state: Floats, origin: int, steps: Ints, period: int, lags: Floats, climbs: Floats, response: Floats, out: Floats
+    state: Floats,
+    origins: Ints,
+    steps: Ints,
+    period: int,
+    lags: Floats,
+    climbs: Floats,
+    response: Floats,
+    scratch: Floats,
+    out: Floats,
 ) -> None:
-    """The smoothing is linear, so no window between the steps need be visited."""
-    level, slope = state[_LEVEL, origin], state[_SLOPE, origin]
-    for place, step in enumerate(steps):
-        alike = origin - (-step) % period
-        out[place] = level + slope * climbs[step - 1] + (state[_SEASON, alike] if alike >= 0 else 0.0)
+    """The smoothing is linear, so no window between the steps need be visited. Inner loops go along the origins."""
+    count, order = len(origins), len(lags) - 1
+    levels, slopes, errors, carried = scratch[0], scratch[1], scratch[2:], scratch[2 + _HIGHEST_ORDER :]
+    for at, origin in enumerate(origins):
+        levels[at], slopes[at] = state[_LEVEL, origin], state[_SLOPE, origin]
+        for back in range(order):
+            errors[back, at] = state[_ERROR, origin - back] if back <= origin else 0.0
     # What past errors add to each of the next few acts like a new error there.
-    for ahead in range(1, len(lags)):
-        carried = 0.0
-        for lag in range(ahead, min(len(lags), origin + ahead + 1)):
-            carried += lags[lag] * state[_ERROR, origin + ahead - lag]
-        for place, step in enumerate(steps):
-            out[place] += carried * response[step - ahead] if step >= ahead else 0.0
+    for ahead in range(order):
+        carried[ahead] = 0.0
+        for back in range(order - ahead):
+            _add(carried[ahead], errors[back], lags[1 + ahead + back], count)
+    for place, step in enumerate(steps):
+        row, climb, behind = out[place], climbs[step - 1], -step % period
+        for at in range(count):
+            alike = origins[at] - behind
+            row[at] = levels[at] + slopes[at] * climb + (state[_SEASON, alike] if alike >= 0 else 0.0)
+        for ahead in range(min(order, step)):
+            _add(row, carried[ahead], response[step - 1 - ahead], count)
+
+
+@kernel
+def _add(totals: Floats, values: Floats, weight: float, count: int) -> None:
+    for at in range(count):
+        totals[at] += weight * values[at]
