@@ -16,3 +16,12 @@ def test_quantiles_agree_with_numpy_whatever_the_order_and_the_ties(length, shar
     before = rows.copy()
     assert robust.quantile(rows, share) == pytest.approx(np.nanquantile(rows, share, axis=-1), abs=1e-12)
     np.testing.assert_array_equal(rows, before)
+
+
+@pytest.mark.parametrize(("length", "half"), [(1, 7), (5, 7), (300, 1), (300, 24)])
+def test_the_moving_median_is_that_of_each_window_taken_alone(length, half):
+    random = np.random.default_rng(length)
+    values = random.normal(size=length).round(1)
+    values[random.random(length) < 0.3], values[100:160] = np.nan, np.nan
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(values, half, constant_values=np.nan), 2 * half + 1)
+    np.testing.assert_array_equal(robust.moving_median(values, half), robust.median(windows))
