@@ -22,7 +22,7 @@ def number_rows(table: pl.DataFrame) -> tuple[Ints, Ints]:
 
 
 def time_column(times: Ints, timezone: str = "UTC") -> pl.Series:
-    return pl.Series("timestamp", times, pl.Int64).cast(pl.Datetime("ns", "UTC")).dt.convert_time_zone(timezone)
+    return pl.Series("timestamp", times, pl.Int64).cast(pl.Datetime("ns", timezone))
 
 
 def score_table(columns: Mapping[str, Array], timezone: str = "UTC") -> pl.DataFrame:
@@ -31,7 +31,7 @@ def score_table(columns: Mapping[str, Array], timezone: str = "UTC") -> pl.DataF
     def named(column: str, names: Mapping[int, str]) -> pl.Series:
         # The last place is for numbers that only a later release knows.
         known = pl.Series(column, [names.get(number) for number in range(max(names) + 2)], pl.String)
-        return known.gather(np.clip(columns[column], 0, len(known) - 1).astype(np.uint32))
+        return known[np.clip(columns[column], 0, len(known) - 1).astype(np.uint32)]
 
     numbers = ("value", "expected", "lower_bound", "upper_bound", "anomaly_probability", "score")
     return pl.DataFrame(

@@ -12,8 +12,8 @@ MEDIAN_DEVIATION = 0.6745  # of the standard normal
 
 def pick(ordered: Floats, positions: Array) -> Floats:
     """Take one element from each row; positions beyond a row's ends take the nearest."""
-    clipped = np.clip(positions, 0, ordered.shape[-1] - 1)
-    return np.take_along_axis(ordered, clipped[..., None], axis=-1)[..., 0]
+    clipped = np.minimum(np.maximum(positions, 0), ordered.shape[-1] - 1)
+    return np.asarray(ordered[*np.indices(ordered.shape[:-1], sparse=True), clipped])
 
 
 def quantile(values: Array, share: float) -> Floats:
@@ -68,7 +68,7 @@ def _quantiles(rows: Array, shares: Floats, known: Array, found: Floats) -> None
                 continue
             position = (count - 1) * share
             low, rank = rank, int(position)
-            _select(known, low, count, rank)
+            select(known, low, count, rank)
             below = above = known[rank]
             if position > rank:
                 above = known[rank + 1]
@@ -99,7 +99,7 @@ def _moving_median(values: Floats, half: int, ordered: Floats, found: Floats) ->
 
 
 @kernel
-def _select(values: Array, low: int, high: int, rank: int) -> None:
+def select(values: Array, low: int, high: int, rank: int) -> None:
     """Put the value of this rank in its place, and no smaller one after it. No inner loop branches on the data."""
     turn = 0
     while high - low > 1:

@@ -1,18 +1,19 @@
 """`askew detect` and `askew.detect`: a table in, a table of judged windows out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from askew.data.arrays import Flags, Floats
+from askew.data.arrays import Array, Flags, Floats, Ints
 from askew.data.frames import like, to_polars
 from askew.data.samples import MetricSamples, Samples
 from askew.data.tables import beside, score_table
 from askew.data.time import EARLIEST, parse_time
 from askew.engine import Scores
+from askew.engine.scores import INPUT
 from askew.errors import InvalidInput
 from askew.offline.layout import Layout, lay_out, windows_by_series
 from askew.offline.monitor_run import MonitorRun, add_leads
@@ -79,7 +80,8 @@ def run_detection(table: pl.DataFrame, options: Options, progress: Callable[[flo
 
 
 def samples_of(layout: Layout, rows: Flags, values: Floats) -> MetricSamples:
-    return MetricSamples(layout.labels, Samples(layout.series, layout.times, values)[rows & np.isfinite(values)])
+    samples, wanted = Samples(layout.series, layout.times, values), rows & np.isfinite(values)
+    return MetricSamples(layout.labels, samples if wanted.all() else samples[wanted])
 
 
 def end_of_data(spec: MonitorSpec, layout: Layout, options: Options) -> int:
@@ -113,6 +115,15 @@ def _play(run: MonitorRun, spec: MonitorSpec, end: int, options: Options) -> Ite
     yield 1.0
 
 
+def _by_series(pieces: Sequence[Scores], numbers: Ints) -> tuple[Ints, dict[str, Array]]:
+    """Join the pieces in order of series. `numbers` gives each group's series."""
+    series = numbers[np.concatenate([piece.groups for piece in pieces])]
+    order = np.argsort(series, kind="stable")
+    # One column at a time, so that each is still in the processor's cache when it is ordered.
+    names = (name for name in pieces[0].columns if not name.startswith(INPUT))
+    return series[order], {name: np.concatenate([one.columns[name] for one in pieces]).take(order) for name in names}
+
+
 def _tabulate(
     detection: Detection, run: MonitorRun, spec: MonitorSpec, layout: Layout, series_count: int, end: int
 ) -> Iterator[pl.DataFrame]:
@@ -123,14 +134,11 @@ def _tabulate(
     if not run.scores:
         return
     numbers = {key_of(spec.by, labels): number for number, labels in enumerate(layout.labels)}
-    scores = Scores.join(run.scores)
     # The last part knows the most groups.
-    series = np.array([numbers[key] for key in run.scores[-1].keys])[scores.groups]
-    order = np.argsort(series, kind="stable")
-    series, columns = series[order], scores[order].columns
+    series, columns = _by_series(run.scores, np.array([numbers[key] for key in run.scores[-1].keys]))
 
     grid = Grid(spec)
-    judged = np.isin(columns["status"], (WINDOW_STATUS_SCORED, WINDOW_STATUS_DRIVER_MISSING))
+    judged = (columns["status"] == WINDOW_STATUS_SCORED) | (columns["status"] == WINDOW_STATUS_DRIVER_MISSING)
     latest = columns["start_unix_nano"] == grid.start(grid.window_at(end) - 1)
     detection.never_judged -= int(np.count_nonzero(np.bincount(series[judged])))
     detection.latest_unjudged -= int(np.count_nonzero(judged & latest))
@@ -145,7 +153,8 @@ def _tabulate(
         }
         alerts = np.flatnonzero(columns["alert"])
         words = [contributors[series[row], columns["start_unix_nano"][row]] for row in alerts]
-        table = table.with_columns(pl.Series("contributors", [None] * len(table), pl.String).scatter(alerts, words))
+        places = np.cumsum(columns["alert"]) * columns["alert"]
+        table = table.with_columns(pl.Series("contributors", [None, *words], pl.String)[places])
     elif len(layout.values) > 1:
         table = table.select(pl.lit(spec.metric).alias("metric"), pl.all())
     yield beside(layout.ids[series], table) if spec.by else table

@@ -14,6 +14,7 @@ from askew.data.tables import number_rows
 from askew.data.time import DAY, HOUR, MILLISECOND, MINUTE, MONTH, SECOND, WEEK, format_duration, parse_time
 from askew.errors import InvalidInput
 from askew.offline.options import Options
+from askew.offline.paces import paces_of
 from askew.windows.hashing import codes_of
 
 _ROUND_INTERVALS = np.array(
@@ -64,8 +65,11 @@ def lay_out(table: pl.DataFrame, options: Options) -> Layout:
     rows = np.flatnonzero(kept.to_numpy())
     if not len(rows):
         raise InvalidInput(f"No row has a time{' before --until' if options.until else ''} in the column {time[0]!r}.")
-    rows = rows[np.argsort(all_times.gather(rows).to_numpy(), kind="stable")]
-    series, id_rows, labels = _number_series(table.select(ids)[rows] if ids else pl.DataFrame(), len(rows))
+    named = pl.DataFrame([table[name] for name in ids])
+    series, id_rows, labels = _number_series(named[rows] if ids and len(rows) < len(table) else named, len(rows))
+    times = all_times[rows].to_numpy()
+    order = np.argsort(times, kind="stable")
+    rows = rows[order]
 
     def numbers(names: list[str]) -> dict[str, Floats]:
         return {name: to_numbers(table[name], options.decimal).to_numpy()[rows] for name in names}
@@ -75,9 +79,7 @@ def lay_out(table: pl.DataFrame, options: Options) -> Layout:
         measured = {name: codes_of(to_text(table[name]))[rows] for name in values}
     else:
         measured = numbers(values) or {"count": np.ones(len(rows))}
-    return Layout(
-        id_rows, labels, series, all_times.gather(rows).to_numpy(), measured, numbers(drivers), all_times.null_count()
-    )
+    return Layout(id_rows, labels, series[order], times[order], measured, numbers(drivers), all_times.null_count())
 
 
 def windows_by_series(layout: Layout, options: Options) -> Ints:
@@ -85,15 +87,8 @@ def windows_by_series(layout: Layout, options: Options) -> Ints:
     window = options.given_window()
     if window is not None and options.aggregate:
         return np.full(len(layout.labels), window)
-    gap, usual = pl.col("gap"), pl.col("gap").quantile(0.5, "lower")
-    paces = (
-        pl.DataFrame({"series": layout.series, "time": layout.times})
-        .select("series", gap=pl.col("time").diff().over("series"))
-        .filter(gap > 0)
-        .group_by("series")
-        .agg(usual=usual, steady=((gap - usual).abs() <= usual / 5).mean(), count=pl.len())
-    )
-    telling = paces.filter(pl.col("count") >= _GAPS_TO_TELL)
+    paces = paces_of(layout.series, layout.times, len(layout.labels))
+    telling = paces[paces["count"] >= _GAPS_TO_TELL]
     if len(telling) and (telling["steady"] < _STEADY_SHARE).all():
         raise InvalidInput(
             "The rows come at no steady interval, as raw events do. Say how to sum them up, for example "
@@ -101,16 +96,16 @@ def windows_by_series(layout: Layout, options: Options) -> Ints:
         )
     if window is not None:
         return np.full(len(layout.labels), window)
-    if paces.is_empty():
+    if not len(paced := np.flatnonzero(paces["count"])):
         raise InvalidInput(
             "No series has two different times, so there is nothing to learn from. Check --time and --id."
         )
-    intervals = _round_intervals(paces["usual"].to_numpy())
+    intervals = _round_intervals(paces["usual"][paced])
     lengths, counts = np.unique(intervals, return_counts=True)
     windows: Ints = np.full(len(layout.labels), lengths[np.argmax(counts)])
     # A series of a few rows goes with the rest.
-    sure = (paces["count"] >= 3).to_numpy()
-    windows[paces["series"].to_numpy()[sure]] = intervals[sure]
+    sure = paces["count"][paced] >= 3
+    windows[paced[sure]] = intervals[sure]
     if windows.min() < 100 * MILLISECOND or windows.max() > 12 * MONTH - DAY:
         odd = windows.min() if windows.min() < SECOND else windows.max()
         raise InvalidInput(f"Rows are {format_duration(int(odd))} apart. Set --window, from 100ms to 1y.")

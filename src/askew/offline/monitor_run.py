@@ -59,9 +59,13 @@ class MonitorRun:
 
     @cached_property
     def _stored(self) -> tuple[list[Key], Windows]:
-        """The groups and their windows in order of time, which only training needs."""
-        keys, rows = stored_windows(self._spec, [Batch(0, self._metrics, streams=self._streams)], self._end)
-        return keys, rows[np.argsort(rows.windows, kind="stable")]
+        """The groups and their windows, which only training needs."""
+        return stored_windows(self._spec, [Batch(0, self._metrics, streams=self._streams)], self._end)
+
+    @cached_property
+    def _by_time(self) -> Windows:
+        _, rows = self._stored
+        return rows[np.argsort(rows.windows, kind="stable")]
 
     def play(self, until: int) -> None:
         due = {}
@@ -89,11 +93,12 @@ class MonitorRun:
 
     def train(self, start: int, until: int, *, hindsight: bool = False) -> None:
         """Put in force a version of the windows in [start, until), if any group has enough of them."""
-        keys, stored = self._stored
-        first, end = np.searchsorted(stored.windows, [self._grid.window_at(start), self._grid.window_at(until)])
+        keys, rows = self._stored
+        if start > EARLIEST or until < self._end:
+            span = [self._grid.window_at(start), self._grid.window_at(until)]
+            rows = self._by_time[slice(*np.searchsorted(self._by_time.windows, span))]
         monitor = self._engine.monitor(self._spec.name)
         incidents = {key_of(self._spec.by, labels): since for labels, since, _ in monitor.open_incidents()}
-        rows = stored[first:end]
         version = fit_groups(self._spec, keys, rows, until=until, open_incidents=incidents, hindsight=hindsight)
         if hindsight:
             version.trained_until.CopyFrom(stamp(EARLIEST))
@@ -103,7 +108,7 @@ class MonitorRun:
 
     def play_online(self) -> Iterator[float]:
         """Train whenever a running monitor would have, and report the share of the windows played so far."""
-        _, stored = self._stored
+        stored = self._by_time
         filled_ends = self._grid.starts(stored.windows[~np.isnan(stored.values)] + 1)
         if not len(filled_ends):
             return

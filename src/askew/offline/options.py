@@ -13,7 +13,7 @@ from askew.specs.load import assign
 from askew.specs.monitors import MULTIVARIATE
 from askew.specs.problems import inside
 from askew.training.history import at_rest
-from askew.v1.spec_pb2 import DriverSpec, ModelKind, MonitorSpec
+from askew.v1.spec_pb2 import MODEL_KIND_EXTERNAL, DriverSpec, ModelKind, MonitorSpec
 
 _REPEATABLE = ("value", "id", "driver", "holidays")
 _NOT_TEXT = ("wide", "min_samples", "probability", "online", "fail_on_latest", "train_until", "until")
@@ -105,6 +105,9 @@ class Options:
                         assign(spec, key, str(given))
             for driver in drivers:
                 spec.drivers.add(metric=driver)
+            if spec.model == MODEL_KIND_EXTERNAL and len(drivers) == 1:
+                # It reads no earlier window, and looking those up takes time.
+                spec.max_lag.FromNanoseconds(0)
             return at_rest(complete_monitor(spec))
         except SpecError as error:
             option = {"drivers": "driver", "by": "id", "metrics": "value"}.get(str(error.where[0]), str(error.where[0]))

@@ -76,7 +76,7 @@ def join_shares(spec: MonitorSpec, shares: Iterable[ModelVersion], until: int) -
 
 def histories(spec: MonitorSpec, rows: Windows, eligible: Flags) -> Iterator[tuple[Ints, History]]:
     """Split the groups so that no table grows large, and only those that lived at much the same time share one."""
-    rows = rows[eligible[rows.groups]]
+    rows = rows if eligible.all() else rows[eligible[rows.groups]]
     births, deaths = (np.full(len(eligible), far) for far in (np.iinfo(np.int64).max, np.iinfo(np.int64).min))
     np.minimum.at(births, rows.groups, rows.windows)
     np.maximum.at(deaths, rows.groups, rows.windows)
