@@ -10,13 +10,15 @@ from nats.js import JetStreamContext
 
 from askew.cli.status import report
 from askew.client import Client, RefusedRowsWarning
-from askew.data.time import HOUR
+from askew.data.time import HOUR, to_datetime
 from askew.errors import InvalidInput, Unavailable
 from askew.runtime.ports import LOOPBACK, free_ports
 from askew.runtime.settings import SERVICES
 from askew.v1.detector_pb2 import DrawGroupsRequest, GroupLabels, RankGroupsRequest
+from askew.v1.ingest_pb2 import ListSeriesRequest
 from tests.cluster import workload
 from tests.cluster.workload import Workload, assert_alike, judged, stored, told
+from tests.support.leaps import pass_hours_until
 from tests.support.processes import askew, environment
 from tests.support.replicas import ClusterStack, await_partitions
 from tests.support.stack import Stack, Story, eventually
@@ -188,3 +190,28 @@ def test_a_replica_that_cannot_reach_postgresql_loses_its_work_to_one_that_can(p
     await_partitions(pair, [0, 3])
     samples = Workload().samples(450)
     assert other.client.write_samples(samples).stored == len(samples)
+
+
+def test_a_series_that_its_partition_has_deleted_comes_back_through_any_replica(pair):
+    def write(stack):
+        frame = pl.DataFrame({"metric": [f"metric_{number}" for number in range(12)], "value": 1.0})
+        result = stack.client.write_samples(frame.with_columns(timestamp=to_datetime(stack.clock())))
+        assert result.stored + result.repeated == 12
+
+    def handles():
+        return [
+            handle
+            for reply in one.servicers["ingest"].router.ListSeries(ListSeriesRequest(), None)
+            for handle in reply.table.handles
+        ]
+
+    pair[1].clock = pair[0].clock
+    one, other = (stack.start("ingest", sample_retention=4 * HOUR) for stack in pair)
+    await_partitions(pair, [1, 2])
+    write(one)
+    pass_hours_until(one, lambda: not handles())
+    # The first has never had a handle, and the second holds the old ones.
+    for stack in (other, one):
+        write(stack)
+    assert other.samples("metric_*").group_by("metric").len()["len"].to_list() == [2] * 12
+    assert handles() == list(range(13, 25))

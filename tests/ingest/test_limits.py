@@ -75,7 +75,7 @@ def test_handles_are_given_as_by_a_dictionary_also_after_a_restart(database, mon
         registry = SeriesRegistry(database) if turn % 10 == 9 else registry
         handles = [expected.setdefault(number, len(expected) + 1) for number in numbers]
         assert registry.register(pods(*numbers, empty=""), NOW)[0].tolist() == handles
-    assert list(registry.catalog.labels["cpu"]) == [{"pod": str(number)} for number in expected]
+    assert list(registry.roster.catalog.labels["cpu"]) == [{"pod": str(number)} for number in expected]
 
 
 def test_the_list_of_series_outlives_damage_to_one_copy_and_never_shifts(database):
@@ -88,7 +88,7 @@ def test_the_list_of_series_outlives_damage_to_one_copy_and_never_shifts(databas
             connection.execute(statement.filter_by(first_handle=4))
 
     change(SERIES.update().values(data=b"damaged"))
-    assert list(SeriesRegistry(database).catalog.labels["cpu"]) == [{"pod": str(number)} for number in range(9)]
+    assert list(SeriesRegistry(database).roster.catalog.labels["cpu"]) == [{"pod": str(number)} for number in range(9)]
     for statement in (SERIES.update().values(spare=b"damaged"), SERIES.delete()):
         change(statement)
         with pytest.raises(DamagedStore, match="from number 4 cannot be read"):
@@ -100,8 +100,8 @@ def test_selectors_that_callers_send_are_kept_only_up_to_a_number_of_handles(dat
     registry = SeriesRegistry(database)
     registry.register(pods(*range(500)), NOW)
     for number in range(10):
-        assert len(registry.catalog.handles_of(f"c*|a{number}")) == 500
-    assert sum(map(len, registry.catalog._asked_for.values())) <= 1000
+        assert len(registry.roster.catalog.handles_of(f"c*|a{number}")) == 500
+    assert sum(map(len, registry.roster.catalog._asked_for.values())) <= 1000
 
 
 def test_long_labels_are_listed_in_replies_that_any_client_takes(database):

@@ -1,12 +1,15 @@
 """Groups and series that come and go."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from askew.data.catalog import Catalog
+from askew.data.samples import Samples
 from askew.windows import places, windower
-from tests.support.timeline import SelectingLog, Windowing
+from tests.support.timeline import SelectingLog, Windowing, at
 
 SPECS = {
     "mean": {"by": ["service"]},
@@ -25,6 +28,28 @@ class Pruning(Windowing):
         closed = super().write(rows, **options)
         self.windower.prune()
         return closed
+
+
+class ForgetfulLog(SelectingLog):
+    """Like the detector, it holds only the series that have lately sent, and in an order of its own."""
+
+    def __init__(self, *wanted):
+        super().__init__(*wanted)
+        self.forget()
+
+    def forget(self):
+        self._held, self._numbers = Catalog(), {}
+
+    def batch(self, rows=(), **options):
+        batch, rows = super().batch(rows, **options), [row for row in rows if row[0] in self._handles]
+        handles = [self._handles[row[0]] for row in rows]
+        new = sorted(set(handles) - set(self._numbers), reverse=True)
+        self._numbers |= {handle: len(self._numbers) + place for place, handle in enumerate(new, 1)}
+        self._held.extend_spelt(list(self._catalog.spellings(np.array(new, int))), new)
+        times, values = np.array([at(row[1]) for row in rows]), np.array([row[2] for row in rows], float)
+        samples = Samples(np.array([self._numbers[handle] for handle in handles]), times, values)
+        metrics = self._held.split(samples[np.argsort(handles, kind="stable")], self._wanted)
+        return replace(batch, metrics=metrics)
 
 
 def rows_of(minute, pods):
@@ -56,6 +81,27 @@ def test_dropping_what_has_ended_changes_no_window_and_holds_the_state_down(keys
     assert np.count_nonzero(list(whole.values.values())) > 100
     assert (pruned.drivers, sorted(pruned.retired)) == (whole.drivers, sorted(whole.retired))
     assert max(sizes) < max(one.size for one in whole.windower.inputs) / 3
+
+
+@pytest.mark.parametrize("keys", [*SPECS.values(), {"aggregate": "p95"}], ids=[*SPECS, "one_pool"])
+def test_the_state_stays_flat_and_does_not_depend_on_how_the_series_are_listed(keys, monkeypatch):
+    for module in (places, windower):
+        monkeypatch.setattr(module, "FEWEST_WORTH_DROPPING", 2)
+    steady, forgetful = (Pruning(**keys, forget_after="3m", idle="1m") for _ in range(2))
+    for one in (steady, forgetful):
+        one.log = ForgetfulLog(*(source.source.name for source in one.windower.inputs))
+    chance, sizes = random.Random(2), []
+    for minute in range(100):
+        for one in (steady, forgetful):
+            one.write(rows_of(minute, [1, *range(minute + 2, minute + 6)]))
+        if chance.random() < 0.3:
+            forgetful.log.forget()
+        if chance.random() < 0.2:
+            forgetful.restart()
+        sizes.append(sum(column.nbytes for column in forgetful.windower.save().values()))
+    assert (forgetful.rows, forgetful.drivers) == (steady.rows, steady.drivers)
+    assert np.count_nonzero(list(steady.values.values())) > 90
+    assert max(sizes[70:]) < 1.1 * max(sizes[10:40])
 
 
 @pytest.mark.parametrize("name", ["by_pod", "percentile", "events", "formula"])

@@ -1,55 +1,24 @@
 """Entries of the log, made into what an engine takes."""
 
-import threading
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from askew.data.catalog import Catalog
-from askew.data.samples import MetricSamples, Samples
-from askew.data.spellings import separated
+from askew.data.samples import Samples
 from askew.engine import Engine
 from askew.runtime import telemetry
-from askew.runtime.rpc import CALL_SECONDS, Peer
-from askew.v1.ingest_pb2 import ListSeriesRequest, LogEntry
-from askew.v1.ingest_pb2_grpc import IngestServiceStub
+from askew.v1.ingest_pb2 import LogEntry
 from askew.windows import Batch
+from askew_detector.known_series import KnownSeries, Split
 
 if TYPE_CHECKING:
     from askew.data.events import Events
 
-# By metric or selector: its samples, and the names under it that are complete.
-Split = tuple[dict[str, MetricSamples], dict[str, list[str]]]
-
-
-class KnownSeries:
-    """Ingest's series, fetched as the log comes to speak of them."""
-
-    def __init__(self, ingest: Peer) -> None:
-        self._ingest, self._stub = ingest, IngestServiceStub(ingest.channel)
-        self._catalog, self._lock = Catalog(), threading.Lock()
-
-    def learn(self, samples: Samples) -> None:
-        if (highest := samples.series.max(initial=0)) <= self._catalog.last_handle:
-            return
-        with self._lock, self._ingest.errors():
-            request = ListSeriesRequest(after_handle=self._catalog.last_handle, as_spellings=True)
-            for reply in (
-                self._stub.ListSeries(request, timeout=10 * CALL_SECONDS) if highest > request.after_handle else ()
-            ):
-                self._catalog.extend_spelt(separated(reply.table.spellings))
-
-    def split(self, samples: Samples, completed: Collection[str], wanted: Collection[str]) -> Split:
-        with self._lock:
-            metrics = self._catalog.split(samples, wanted) if len(samples) else {}
-            return metrics, self._catalog.names_under(completed, wanted)
-
 
 class Arrival:
     def __init__(self, entry: LogEntry, series: KnownSeries) -> None:
-        self.entry, self._series, self._samples = entry, series, Samples.decode(entry.samples)
-        series.learn(self._samples)
+        self.entry, (self._series, self._samples) = entry, series.look_up(Samples.decode(entry.samples))
 
     def judging(self) -> AbstractContextManager[object]:
         """Ticks, and writes that were not traced, get no span."""

@@ -8,7 +8,8 @@ from askew.errors import LostPlace, Unavailable
 from askew.runtime.rpc import CALL_SECONDS, Peer
 from askew.v1.ingest_pb2 import FollowLogRequest, ReleaseLogRequest
 from askew.v1.ingest_pb2_grpc import IngestServiceStub
-from askew_detector.arrivals import Arrival, KnownSeries
+from askew_detector.arrivals import Arrival
+from askew_detector.known_series import KnownSeries
 from askew_detector.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class Follower:
                 pipeline.log_store_id = next(replies).store_id
                 self._report("", set_ready)
                 for reply in replies:
+                    self._series.look_ahead(reply.entries)
                     for entry in reply.entries:
                         if pipeline.replayed.is_set():
                             self._may_advance.wait()

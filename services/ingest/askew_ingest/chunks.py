@@ -5,18 +5,17 @@ one series alone would take hours.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from askew.data.arrays import Array, Floats, Ints
-from askew.data.catalog import Catalog
 from askew.data.kernel import kernel
 from askew.data.samples import Samples
 from askew.data.wire import pack_columns, unpack_columns
 from askew.v1.storage_pb2 import Columns
+from askew_ingest.roster import SERIES_PER_BLOCK, Roster
 
-SERIES_PER_BLOCK = 128
 _MOST_ROWS = 1 << 18
 
 
@@ -27,25 +26,24 @@ class Chunk:
     oldest: int
     newest: int
     row_count: int
+    seats: bytes
     data: bytes
 
 
-def make_chunks(parts: Sequence[Samples], catalog: Catalog) -> Iterator[Chunk]:
-    numbers, positions = catalog.places(np.arange(catalog.last_handle + 1))
-    blocks, block_by_handle = np.unique(
-        numbers.astype(np.int64) << 32 | positions // SERIES_PER_BLOCK, return_inverse=True
-    )
-    place_by_handle = positions % SERIES_PER_BLOCK
+def make_chunks(parts: Sequence[Samples], roster: Roster) -> Iterator[Chunk]:
+    parts = [replace(part, series=roster.rows_of(part.series)) for part in parts]
+    blocks, block_by_row = np.unique(roster.block_keys(), return_inverse=True)
+    seat_by_row = roster.seats.values.astype(np.int64) % SERIES_PER_BLOCK
     # By block and then by series: each pass writes to few enough places at once to stay in the cache.
-    by_block, ends = _sort(parts, block_by_handle, len(blocks))
+    by_block, ends = _sort(parts, block_by_row, len(blocks))
     for index in np.flatnonzero(np.diff(ends, prepend=0)).tolist():
-        samples, _ = _sort([by_block[ends[index - 1] if index else 0 : ends[index]]], place_by_handle, SERIES_PER_BLOCK)
+        samples, _ = _sort([by_block[ends[index - 1] if index else 0 : ends[index]]], seat_by_row, SERIES_PER_BLOCK)
         number, block = divmod(int(blocks[index]), 1 << 32)
-        yield from block_chunks(catalog.metrics[number], block, samples)
+        yield from block_chunks(roster.catalog.metrics[number], block, samples, roster)
 
 
-def block_chunks(metric: str, block: int, samples: Samples) -> Iterator[Chunk]:
-    """Compress one block's samples. It is quickest if they are in order of series and then time."""
+def block_chunks(metric: str, block: int, samples: Samples, roster: Roster) -> Iterator[Chunk]:
+    """Compress one block's samples, whose `series` are rows. It is quickest in order of series and then time."""
     if (samples.series[1:] < samples.series[:-1]).any():
         samples = samples[np.argsort(samples.series, kind="stable")]
     series, times = samples.series, samples.times
@@ -53,18 +51,18 @@ def block_chunks(metric: str, block: int, samples: Samples) -> Iterator[Chunk]:
         samples = samples[np.lexsort((times, series))]
     for row in range(0, len(samples), _MOST_ROWS):
         part = samples[row : row + _MOST_ROWS]
-        yield Chunk(metric, block, int(part.times.min()), int(part.times.max()), len(part), _encode(part))
+        yield Chunk(metric, block, int(part.times.min()), int(part.times.max()), len(part), *_encode(part, roster))
 
 
-def _sort(parts: Sequence[Samples], key_by_handle: Ints, key_count: int) -> tuple[Samples, Ints]:
+def _sort(parts: Sequence[Samples], keys: Ints, key_count: int) -> tuple[Samples, Ints]:
     """Join and sort by counting, which keeps ties in order. Also return where each key's rows end."""
     counts = np.zeros(key_count, np.int64)
     for part in parts:
-        _count_keys(key_by_handle, part.series, counts)
+        _count_keys(keys, part.series, counts)
     places, total = np.cumsum(counts) - counts, counts.sum()
     out = Samples(np.empty(total, np.int64), np.empty(total, np.int64), np.empty(total))
     for part in parts:
-        _deal(key_by_handle, places, part.series, part.times, part.values, out.series, out.times, out.values)
+        _deal(keys, places, part.series, part.times, part.values, out.series, out.times, out.values)
     return out, places
 
 
@@ -96,17 +94,19 @@ def _deal(
         )
 
 
-def _encode(samples: Samples) -> bytes:
+def _encode(samples: Samples, roster: Roster) -> tuple[bytes, bytes]:
     follows = samples.series[1:] == samples.series[:-1]
     starts = np.append(0, np.flatnonzero(~follows) + 1)
+    rows, seats = samples.series[starts], np.zeros(SERIES_PER_BLOCK, np.bool_)
+    seats[roster.seats.values[rows] % SERIES_PER_BLOCK] = True
     columns: dict[str, Array] = {
-        "series": samples.series[starts],
+        "series": roster.handles_at(rows),
         "counts": np.diff(starts, append=len(samples)),
         "first_times": samples.times[starts],
         "gaps": np.diff(samples.times)[follows],
         "values": samples.values,
     }
-    return pack_columns(columns).SerializeToString()
+    return np.packbits(seats).tobytes(), pack_columns(columns).SerializeToString()
 
 
 def decode(data: bytes) -> Samples:

@@ -4,14 +4,13 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
 
-from askew.data.arrays import Ints
-from askew.data.catalog import Catalog
+from askew.data.arrays import Flags, Ints
 from askew.data.samples import Samples
 from askew.data.time import EARLIEST, LATEST, MINUTE
 from askew.data.words import counted
@@ -19,7 +18,9 @@ from askew.runtime.checksums import checksummed
 from askew.runtime.damage import CheckedChunks, DamageReports, span_of
 from askew.runtime.database import Database
 from askew_ingest import chunks
+from askew_ingest.roster import SERIES_PER_BLOCK, Roster
 from askew_ingest.schema import CHUNKS, COMPACTED
+from askew_ingest.series import SeriesRegistry
 
 # Chunks below this size are merged, eight of a size at a time, so that a sample is rewritten only a few times.
 _SMALL_CHUNK = 1 << 14
@@ -44,11 +45,16 @@ class Recent:
         return cls(offset, samples, int(samples.times.min()), int(samples.times.max()))
 
 
+class _Block(NamedTuple):
+    metric: str
+    block: int
+
+
 class History:
     """Any thread may read. One at a time adds, and one compacts, merges and expires."""
 
-    def __init__(self, database: Database, catalog: Catalog, damage: DamageReports | None = None) -> None:
-        self._database, self._catalog = database, catalog
+    def __init__(self, database: Database, registry: SeriesRegistry, damage: DamageReports | None = None) -> None:
+        self._database, self._registry = database, registry
         self.chunks = CheckedChunks(database, CHUNKS, damage or DamageReports(database), _contents)
         self._lock = threading.Lock()
         self._recent: list[Recent] = []
@@ -74,19 +80,19 @@ class History:
 
     def read(self, handles: Ints, start: int, end: int, also: Sequence[Recent] = ()) -> Iterator[Samples]:
         """Give these series' samples in [start, end), each once, even while compaction moves them."""
-        wanted = np.zeros(self._catalog.last_handle + 2, np.bool_)
-        wanted[handles] = True
+        roster = self._registry.roster
+        rows, wanted = roster.rows_of(handles), np.zeros(len(roster.handles) + 1, np.bool_)
+        wanted[rows] = rows > 0
 
         def matching(samples: Samples) -> Samples:
-            return samples[wanted.take(samples.series, mode="clip") & (samples.times >= start) & (samples.times < end)]
+            are_wanted = wanted.take(roster.rows_of(samples.series), mode="clip")
+            return samples[are_wanted & (samples.times >= start) & (samples.times < end)]
 
         # Taken first: whatever leaves this list meanwhile is in the chunks below.
         recent = [entry for entry in (*self.recent, *also) if entry.newest >= start and entry.oldest < end]
-        numbers, positions = self._catalog.places(handles)
         with self._database.read() as connection:
             compacted = connection.execute(COMPACTED.select()).scalar_one()
-            for number in np.unique(numbers).tolist():
-                query = self._chunks_of(number, positions[numbers == number])
+            for query in _chunks_of(roster, rows):
                 query = query.where(CHUNKS.c.newest >= start, CHUNKS.c.oldest < end)
                 for chunk in connection.scalars(query.order_by(CHUNKS.c.block, CHUNKS.c.oldest)).all():
                     yield matching(self._load(connection, chunk))
@@ -94,11 +100,11 @@ class History:
 
     def extent(self, handles: Ints) -> tuple[int, int] | None:
         """Find these series' oldest and newest time, reading inwards from both ends only as far as it must."""
-        recent, (numbers, positions) = self.recent, self._catalog.places(handles)
+        recent, roster = self.recent, self._registry.roster
         with self._database.read() as connection:
             parts: list[Any] = list(recent)
-            for number in np.unique(numbers).tolist():
-                parts += connection.execute(self._chunks_of(number, positions[numbers == number]))
+            for query in _chunks_of(roster, roster.rows_of(handles)):
+                parts += connection.execute(query)
 
             def times_in(part: Any) -> Ints:
                 samples = part.samples if isinstance(part, Recent) else self._load(connection, part.id)
@@ -117,17 +123,24 @@ class History:
                 newest = int(times_in(part).max(initial=newest))
         return oldest, newest
 
-    def _chunks_of(self, number: int, positions: Ints) -> sa.Select[Any]:
-        return sa.select(CHUNKS.c.id, CHUNKS.c.oldest, CHUNKS.c.newest).where(
-            CHUNKS.c.metric == self._catalog.metrics[number],
-            CHUNKS.c.block.in_(np.unique(positions // chunks.SERIES_PER_BLOCK).tolist()),
-        )
+    def has_chunks(self, roster: Roster) -> Flags:
+        """Flag the rows whose series have compacted samples."""
+        with self._database.read() as connection:
+            found = connection.execute(sa.select(CHUNKS.c.metric, CHUNKS.c.block, CHUNKS.c.seats).distinct())
+            by_block: defaultdict[_Block, int] = defaultdict(int)
+            for metric, block, seats in found:
+                by_block[_Block(metric, block)] |= int.from_bytes(seats)
+        # The last is for the rows whose block has no chunk.
+        packed = b"".join(seats.to_bytes(SERIES_PER_BLOCK // 8) for seats in (*by_block.values(), 0))
+        taken = np.unpackbits(np.frombuffer(packed, np.uint8)).reshape(-1, SERIES_PER_BLOCK)
+        places = roster.places_among(list(by_block))
+        return np.asarray(taken[places, roster.seats.values[: len(places)] % SERIES_PER_BLOCK] > 0)
 
     def compact(self, now: int) -> None:
         with self._lock:
             entries, through = list(self._recent), self._added_offset
         parts = [entry.samples for entry in entries]
-        rows = [_row_of(chunk, now) for chunk in chunks.make_chunks(parts, self._catalog)]
+        rows = [_row_of(chunk, now) for chunk in chunks.make_chunks(parts, self._registry.roster)]
         with self._database.write() as connection:
             if rows:
                 connection.execute(CHUNKS.insert(), rows)
@@ -155,7 +168,9 @@ class History:
                     samples = Samples.join([self._load(connection, chunk) for chunk in ids])
                     if self.chunks.damaged.intersection(ids):
                         return False
-                    rows = [_row_of(chunk, now) for chunk in chunks.block_chunks(metric, block, samples)]
+                    roster = self._registry.roster
+                    samples = replace(samples, series=roster.rows_of(samples.series))
+                    rows = [_row_of(chunk, now) for chunk in chunks.block_chunks(metric, block, samples, roster)]
                     connection.execute(CHUNKS.delete().where(CHUNKS.c.id.in_(ids)))
                     connection.execute(CHUNKS.insert(), rows)
         return any(len(ids) >= _MERGED_AT_ONCE for ids in alike.values())
@@ -180,6 +195,15 @@ class History:
     def _load(self, connection: sa.Connection, id: int) -> Samples:
         chunk = self.chunks.load(connection, id)
         return Samples.join([]) if chunk is None else chunks.decode(chunk.data)
+
+
+def _chunks_of(roster: Roster, rows: Ints) -> Iterator[sa.Select[Any]]:
+    numbers, blocks = roster.catalog.metric_by_handle[rows], roster.seats.values[rows] // SERIES_PER_BLOCK
+    for number in np.unique(numbers[rows > 0]).tolist():
+        yield sa.select(CHUNKS.c.id, CHUNKS.c.oldest, CHUNKS.c.newest).where(
+            CHUNKS.c.metric == roster.catalog.metrics[number],
+            CHUNKS.c.block.in_(np.unique(blocks[numbers == number]).tolist()),
+        )
 
 
 def _row_of(chunk: chunks.Chunk, now: int) -> dict[str, Any]:

@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from askew.data.arrays import Floats, Ints, Records
-from askew.data.catalog import Catalog
 from askew.data.samples import Labels, Samples
 from askew.data.selector import is_selector, selector_for, sole_name
 from askew.data.time import LATEST, stamp
@@ -30,19 +30,22 @@ _STEPS_PER_RESTART = 20
 
 class _Metric(NamedTuple):
     number: int
-    handles: Ints
+    rows: Ints
 
 
 class Inventory:
-    def __init__(self, catalog: Catalog, history: History, extents: Callable[[], Extents]) -> None:
-        self._catalog, self._history, self._extents = catalog, history, extents
+    """It serves one call."""
+
+    def __init__(self, history: History, extents: Extents) -> None:
+        self._history, self._extents = history, extents
+        self._roster, self._catalog = extents.roster, extents.roster.catalog
 
     def describe(self, selector: str) -> pb.DescribeMetricResponse:
-        extents, catalog = self._extents().of_metrics(), self._catalog
+        extents, catalog = self._extents.of_metrics(), self._catalog
         if is_selector(selector):
             stored = self._stored(extents, self._selected(extents, selector))
         elif (number := catalog.metric_numbers.get(selector, len(extents))) < len(extents):
-            stored = _summed(extents[number : number + 1], len(catalog.labels[selector]))
+            stored = _summed(extents[number : number + 1], self._roster.count_of(number))
         else:
             stored = None
         if stored is None:
@@ -50,7 +53,7 @@ class Inventory:
         return stored
 
     def pages(self, selector: str, *, detailed: bool) -> Iterator[list[pb.MetricInfo]]:
-        extents, names = self._extents().of_metrics(), self._catalog.metrics
+        extents, names = self._extents.of_metrics(), self._catalog.metrics
         metrics = sorted(self._selected(extents, selector or None), key=lambda one: names[one.number])
         page: list[pb.MetricInfo] = []
         size = 0
@@ -70,18 +73,19 @@ class Inventory:
         yield page
 
     def _selected(self, extents: Records, selector: str | None) -> list[_Metric]:
-        handles = self._catalog.handles_of(selector)
-        numbers = self._catalog.metric_by_handle[handles]
+        rows = self._roster.selected(selector)
+        numbers = self._catalog.metric_by_handle[rows]
         order = np.argsort(numbers, kind="stable")
         distinct, starts = np.unique(numbers[order], return_index=True)
-        metrics = map(_Metric, distinct.tolist(), np.split(handles[order], starts[1:]))
+        metrics = map(_Metric, distinct.tolist(), np.split(rows[order], starts[1:]))
         return [one for one in metrics if one.number < len(extents) and extents["count"][one.number]]
 
     def _stored(self, extents: Records, metrics: Sequence[_Metric]) -> pb.DescribeMetricResponse | None:
-        own, counts = extents[[one.number for one in metrics]], np.array([len(one.handles) for one in metrics])
-        shares = counts / [len(self._catalog.labels[self._catalog.metrics[one.number]]) for one in metrics]
+        own, counts = extents[[one.number for one in metrics]], np.array([len(one.rows) for one in metrics])
+        shares = counts / [max(self._roster.count_of(one.number), 1) for one in metrics]
         if (shares < 1).any():
-            if not (extent := self._history.extent(np.concatenate([one.handles for one in metrics]))):
+            handles = self._roster.handles_at(np.concatenate([one.rows for one in metrics]))
+            if not (extent := self._history.extent(handles)):
                 return None
             (own["oldest"], own["newest"]), own["count"] = extent, np.ceil(own["count"] * shares)
         return _summed(own, int(counts.sum()))
@@ -96,7 +100,7 @@ class Inventory:
 
     def _add_details(self, metrics: Sequence[tuple[_Metric, pb.MetricInfo]]) -> None:
         for metric, info in metrics:
-            labels, (_, positions) = self._catalog.labels[info.name], self._catalog.places(metric.handles)
+            labels, (_, positions) = self._catalog.labels[info.name], self._catalog.places(metric.rows)
             info.labels.extend(_label_infos(map(labels.__getitem__, positions.tolist())))
         for info, samples in self._probes(metrics, lambda _: _PROBE_SAMPLES):
             _characterise(info, samples)
@@ -114,11 +118,13 @@ class Inventory:
         alike = defaultdict(list)
         for metric, info in metrics:
             start = _probe_start(info.stored, count(info.stored))
-            alike[(latest - start).bit_length()].append((start, self._probed(metric.handles), metric.number, info))
+            alike[(latest - start).bit_length()].append((start, self._probed(metric.rows), metric.number, info))
         for group in alike.values():
             starts = np.full(len(self._catalog.metrics), LATEST)
             starts[[number for _, _, number, _ in group]] = [start for start, *_ in group]
-            parts = self._history.read(np.concatenate([probed for _, probed, *_ in group]), int(starts.min()), LATEST)
+            handles = self._roster.handles_at(np.concatenate([probed for _, probed, *_ in group]))
+            stored = self._history.read(handles, int(starts.min()), LATEST)
+            parts = (replace(part, series=self._roster.rows_of(part.series)) for part in stored)
             numbers = self._catalog.metric_by_handle
             samples = Samples.join([part[part.times >= starts[numbers[part.series]]] for part in parts])
             samples = samples[np.lexsort((samples.times, samples.series, numbers[samples.series]))]
@@ -126,12 +132,12 @@ class Inventory:
             for _, _, number, info in group:
                 yield info, samples[slice(*np.searchsorted(owners, [number, number + 1]).tolist())]
 
-    def _probed(self, handles: Ints) -> Ints:
+    def _probed(self, rows: Ints) -> Ints:
         """Choose series that are still sending, from few enough blocks that reading them is quick."""
-        newest = self._extents().newest_of(handles)
-        alive = handles[newest >= np.sort(newest)[len(newest) // 2]]
+        newest = self._extents.newest_of(rows)
+        alive = rows[newest >= np.sort(newest)[len(newest) // 2]]
         few = alive[-16 * _PROBE_SERIES :]
-        return np.union1d(few[:: -(-len(few) // _PROBE_SERIES)], handles[[newest.argmax()]])
+        return np.union1d(few[:: -(-len(few) // _PROBE_SERIES)], rows[[newest.argmax()]])
 
 
 def _summed(extents: Records, series_count: int) -> pb.DescribeMetricResponse | None:

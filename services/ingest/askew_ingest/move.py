@@ -42,10 +42,10 @@ def _compacted(service: Service) -> Database:
     log, database = SqliteLog(service.own_folder() / "log.db"), Database(service.store("history"), MIGRATIONS)
     service.on_close(log.close)
     service.on_close(database.close)
-    catalog = SeriesRegistry(database).catalog
-    history, events = History(database, catalog), EventHistory(database)
+    registry = SeriesRegistry(database)
+    history, events = History(database, registry), EventHistory(database)
     # It reads back what is only in the log.
-    Writer(log, history, events, catalog, time.time_ns)
+    Writer(log, history, events, registry, time.time_ns)
     history.compact(time.time_ns())
     events.compact(time.time_ns(), service.settings.sample_retention)
     return database

@@ -9,12 +9,15 @@ from askew.runtime.retention import CLOCK
 
 _TABLES = sa.MetaData()
 
-# The spellings of consecutive handles, compressed by zlib, which has its own checksum. All later samples would be put
-# down to the wrong series if one row were lost, so each holds them twice.
+# Ranges of handles that follow each other without a gap, and the series that are left of each, compressed by zlib,
+# which has its own checksum. History could not be read if a row were lost, so each holds them twice.
 SERIES = sa.Table(
     "series",
     _TABLES,
-    sa.Column("first_handle", Serial, primary_key=True, autoincrement=False),
+    sa.Column("last_handle", Serial, primary_key=True, autoincrement=False),
+    sa.Column("first_handle", sa.BigInteger, nullable=False),
+    # The number of the deletion that wrote the row, or 0.
+    sa.Column("revision", sa.BigInteger, nullable=False, index=True),
     sa.Column("data", sa.LargeBinary, nullable=False),
     sa.Column("spare", sa.LargeBinary, nullable=False),
 )
@@ -29,6 +32,8 @@ CHUNKS = sa.Table(
     sa.Column("newest", sa.BigInteger, nullable=False),
     sa.Column("written", sa.BigInteger, nullable=False, index=True),
     sa.Column("row_count", sa.Integer, nullable=False),
+    # A bit for each seat of the block, set if its series has samples here.
+    sa.Column("seats", sa.LargeBinary, nullable=False),
     sa.Column(CHECKSUM, sa.BigInteger, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
     sa.Index("chunks_by_block", "metric", "block", "newest"),

@@ -12,6 +12,7 @@ from askew.runtime.settings import http_address
 from askew.runtime.web import WebServer
 from askew.v1.ingest_pb2 import GetIngestStatusRequest
 from askew.v1.ingest_pb2_grpc import add_IngestServiceServicer_to_server
+from askew_ingest.ended_series import Charge
 from askew_ingest.kafka import read_kafka
 from askew_ingest.log import SqliteLog
 from askew_ingest.protocols.routes import Routes
@@ -52,4 +53,6 @@ def _embedded(service: Service, clock: Callable[[], int]) -> Ingest:
     service.on_close(log.close)
     database = Database(service.store("history"), MIGRATIONS, bulky=True)
     service.on_close(database.close)
-    return Ingest(service, log, database, SeriesRegistry(database), clock)
+    registry = SeriesRegistry(database)
+    service.repeat(registry.shrink, pause=1)
+    return Ingest(service, log, database, registry, clock, Charge(database))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import grpc
 import numpy as np
@@ -19,6 +20,7 @@ from askew.runtime.streams import unless_stalled
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.ingest_pb2_grpc import IngestServiceServicer
 from askew.v1.kafka_pb2 import KafkaStatus
+from askew_ingest.ended_series import Charge, delete_ended
 from askew_ingest.event_history import EventHistory
 from askew_ingest.event_inventory import list_streams
 from askew_ingest.event_validation import validate_events
@@ -27,7 +29,7 @@ from askew_ingest.inventory import Inventory
 from askew_ingest.log import Log
 from askew_ingest.series import SeriesRegistry
 from askew_ingest.upkeep import Upkeep
-from askew_ingest.validation import validate
+from askew_ingest.validation import despite_deletions, validate
 from askew_ingest.writer import Writer
 
 # Replies stay under the 4 MiB that gRPC clients accept by default, unless one log entry alone is larger.
@@ -46,7 +48,13 @@ def _kept_by_the_sender() -> Iterator[None]:
 
 class Ingest(IngestServiceServicer):
     def __init__(
-        self, service: Service, log: Log, database: Database, registry: SeriesRegistry, clock: Callable[[], int]
+        self,
+        service: Service,
+        log: Log,
+        database: Database,
+        registry: SeriesRegistry,
+        clock: Callable[[], int],
+        charge: Charge,
     ) -> None:
         """Its ticks and upkeep last as long as `service`."""
         self._log, self._registry, self.clock = log, registry, clock
@@ -54,10 +62,9 @@ class Ingest(IngestServiceServicer):
         self._store_id = registry.store_id.partition(".")[0]
         self._folder = None if service.settings.cluster else service.settings.folder
         damage = DamageReports(database)
-        self.history = History(database, self._registry.catalog, damage)
+        self.history = History(database, registry, damage)
         self.events = EventHistory(database, damage)
-        self.writer = Writer(log, self.history, self.events, self._registry.catalog, clock)
-        self._inventory = Inventory(self._registry.catalog, self.history, lambda: self.writer.extents)
+        self.writer = Writer(log, self.history, self.events, registry, clock)
         self.upkeep = Upkeep(
             log,
             self.history,
@@ -65,6 +72,7 @@ class Ingest(IngestServiceServicer):
             self.writer,
             damage=damage,
             clock=RetentionClock(database),
+            delete_series=partial(delete_ended, registry, self.history, self.writer, charge),
             retention=service.settings.sample_retention,
             now=clock(),
         )
@@ -74,9 +82,12 @@ class Ingest(IngestServiceServicer):
 
     @_kept_by_the_sender()
     def write_samples(self, request: pb.WriteSamplesRequest) -> pb.WriteSamplesResponse:
-        write = validate(request, self._registry, self.clock())
-        self.writer.write(write)
-        return write.reply
+        def store() -> pb.WriteSamplesResponse:
+            write = validate(request, self._registry, self.clock())
+            self.writer.write(write)
+            return write.reply
+
+        return despite_deletions(store, self._registry)
 
     @_kept_by_the_sender()
     def write_events(self, request: pb.WriteEventsRequest) -> pb.WriteEventsResponse:
@@ -95,18 +106,19 @@ class Ingest(IngestServiceServicer):
     def DescribeMetric(
         self, request: pb.DescribeMetricRequest, context: grpc.ServicerContext
     ) -> pb.DescribeMetricResponse:
-        return self._inventory.describe(request.metric)
+        return Inventory(self.history, self.writer.extents).describe(request.metric)
 
     def ListMetrics(
         self, request: pb.ListMetricsRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.ListMetricsResponse]:
-        for metrics in self._inventory.pages(request.metric, detailed=request.detailed):
+        for metrics in Inventory(self.history, self.writer.extents).pages(request.metric, detailed=request.detailed):
             yield pb.ListMetricsResponse(metrics=metrics)
 
     def ReadSamples(
         self, request: pb.ReadSamplesRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.ReadSamplesResponse]:
-        handles = self._registry.catalog.handles_of(request.metric)
+        roster = self._registry.roster
+        handles = roster.handles_at(roster.selected(request.metric))
         if request.handles:
             handles = np.intersect1d(handles, np.asarray(request.handles))
         parts = self.history.read(handles, time_or(request, "start", EARLIEST), time_or(request, "end", LATEST))
@@ -170,7 +182,7 @@ class Ingest(IngestServiceServicer):
     def own_status(self, request: pb.GetIngestStatusRequest, context: object = None) -> pb.GetIngestStatusResponse:
         blocks = self.history.blocks()
         return pb.GetIngestStatusResponse(
-            series_count=self._registry.catalog.last_handle,
+            series_count=len(self._registry.roster),
             last_offset=self._log.last_offset,
             compacted_samples=sum(block.row_count for block in blocks),
             compacted_bytes=sum(block.size for block in blocks),

@@ -1,8 +1,10 @@
 """Compaction, retention and trimming of the log."""
 
 import threading
+from collections.abc import Callable
 
-from askew.data.time import HOUR, MINUTE, SECOND, format_time
+from askew.data.time import DAY, HOUR, MINUTE, SECOND, format_time
+from askew.errors import LostPlace
 from askew.runtime.damage import DamageReports
 from askew.runtime.retention import RetentionClock
 from askew.v1.ingest_pb2 import LogEntry
@@ -28,6 +30,7 @@ class Upkeep:
         *,
         damage: DamageReports,
         clock: RetentionClock,
+        delete_series: Callable[[int], None],
         retention: int,
         now: int,
     ) -> None:
@@ -35,6 +38,7 @@ class Upkeep:
         self._log, self._history, self._writer, self._retention = log, history, writer, retention
         self._trimming = threading.Lock()
         self._compacted_at, self._expired_at, self._trimmed = now, 0, 0
+        self._delete_series, self._deleted_at, self._between_deletions = delete_series, now, HOUR
         # Not stored: until the detector speaks again after a restart, the log is simply kept.
         self._released, self._released_at = 0, now
         for _, oldest in log.read(0, 1) if log.size() else ():
@@ -89,6 +93,19 @@ class Upkeep:
             with self._damage.passed_over():
                 self._events.expire(written_before)
             self._expired_at = now
+            is_due = abs(now - self._deleted_at) >= min(self._between_deletions, self._retention // 4)
+            # A detector that is behind still needs the series of the samples that wait for it.
+            if is_due and self._log_is_newer_than(written_before):
+                self._deleted_at, self._between_deletions = now, DAY
+                with self._damage.passed_over():
+                    self._delete_series(written_before)
+
+    def _log_is_newer_than(self, time: int) -> bool:
+        try:
+            oldest = self._log.read(self._trimmed, 1)[:1]
+        except LostPlace:
+            return False
+        return all(LogEntry.FromString(data).arrival_time.ToNanoseconds() >= time for _, data in oldest)
 
     def _trim(self) -> None:
         with self._trimming, self._damage.passed_over():

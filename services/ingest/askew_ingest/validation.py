@@ -1,5 +1,6 @@
 """Checks a write. A fault in the request refuses all of it; a fault in a row refuses that row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -105,10 +106,12 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, now: int) -
 
     entry = LogEntry(backfill=request.backfill, traceparent=telemetry.traceparent())
     if request.HasField("complete_until"):
-        numbers = np.unique(registry.catalog.metric_by_handle[samples.series[samples.series > 0]])
+        roster = registry.roster
+        own = roster.rows_of(samples.series)
+        numbers = np.unique(roster.catalog.metric_by_handle[own[own > 0]])
         entry.complete_until.CopyFrom(request.complete_until)
         entry.complete_metrics.extend(
-            sorted({*request.complete_metrics, *(registry.catalog.metrics[n] for n in numbers)})
+            sorted({*request.complete_metrics, *(roster.catalog.metrics[n] for n in numbers)})
         )
     rows = np.arange(len(samples))
     if reply.refusals:
@@ -116,6 +119,15 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, now: int) -
     # The detector's clocks move row by row, so the order within one write must not make a row late.
     order = slice(None) if request.backfill else samples.time_order()
     return Write(samples[order], rows[order], entry, reply)
+
+
+def despite_deletions(store: Callable[[], WriteSamplesResponse], registry: SeriesRegistry) -> WriteSamplesResponse:
+    """A series that a write spells out may have been deleted before its commit, and then gets a new handle."""
+    try:
+        return store()
+    except LostPlace:
+        registry.catch_up()
+        return store()
 
 
 def _require_few(count: int) -> None:
@@ -142,9 +154,9 @@ def _check_request(
         raise LostPlace(
             "The handles came without this store's `store_id`. Send the series in `new_series` or `new_spellings`."
         )
-    if highest > registry.catalog.last_handle:
+    if highest > registry.roster.last_handle:
         registry.catch_up()
-    if lowest < -new_count or highest > registry.catalog.last_handle or not samples.series.all():
+    if lowest < -new_count or highest > registry.roster.last_handle or not samples.series.all():
         raise InvalidInput(
             "`series` holds a number that is neither a handle nor -1, -2, … for one of `new_series` or `new_spellings`."
         )

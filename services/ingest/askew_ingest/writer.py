@@ -4,11 +4,11 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import partial
 
 import numpy as np
 
-from askew.data.catalog import Catalog
 from askew.data.enums import word
 from askew.data.samples import Samples
 from askew.data.time import SECOND
@@ -21,6 +21,7 @@ from askew_ingest.event_validation import EventWrite
 from askew_ingest.extents import Extents
 from askew_ingest.history import History, Recent
 from askew_ingest.log import Log
+from askew_ingest.series import SeriesRegistry
 from askew_ingest.validation import Write, refuse
 
 MOST_WAITING_ROWS = 4_000_000
@@ -34,15 +35,15 @@ _DOWNTIME = 10 * SECOND
 
 class Writer:
     def __init__(
-        self, log: Log, history: History, events: EventHistory, catalog: Catalog, clock: Callable[[], int]
+        self, log: Log, history: History, events: EventHistory, registry: SeriesRegistry, clock: Callable[[], int]
     ) -> None:
-        self._log, self._history, self._events, self._catalog, self._clock = log, history, events, catalog, clock
+        self._log, self._history, self._events, self._registry, self._clock = log, history, events, registry, clock
         self._queue: list[tuple[Write | EventWrite, Future[None]]] = []
         self._queue_lock, self._commit_lock = threading.Lock(), threading.Lock()
         self._last_arrival, self._was_down = 0, True
         self.outcomes: Counter[str] = Counter()
         self._recover()
-        self.extents = Extents(catalog, history.blocks(), history.recent)
+        self.extents = Extents(registry.roster, history.blocks(), history.recent)
 
     def write(self, write: Write | EventWrite) -> None:
         """Return once the write is durable and its reply is complete."""
@@ -63,6 +64,7 @@ class Writer:
     def tick(self) -> None:
         """Tell the log the time, unless a write has done so in this second."""
         with self._commit_lock:
+            self.extents = self.extents.by(self._registry.roster)
             if self._was_down or self._clock() // SECOND != self._last_arrival // SECOND:
                 self._append([LogEntry(offset=self._log.offset_after(self._log.last_offset))], [], [])
 
@@ -71,11 +73,15 @@ class Writer:
         with self._commit_lock:
             pass
 
+    def paused(self) -> AbstractContextManager[object]:
+        """No write is committed meanwhile."""
+        return self._commit_lock
+
     def recount(self) -> None:
         """Take stock again after retention has removed samples. Only the thread that compacts may call this."""
         blocks = self._history.blocks()
         with self._commit_lock:
-            self.extents = Extents(self._catalog, blocks, self._history.recent)
+            self.extents = Extents(self._registry.roster, blocks, self._history.recent)
 
     def _recover(self) -> None:
         compacted = self._history.compacted_offset, self._events.compacted_offset
@@ -96,7 +102,9 @@ class Writer:
     def _commit_queue(self) -> None:
         with self._queue_lock:
             group, self._queue = self._queue, []
+        group = [(write, done) for write, done in group if self._admits(write, done)]
         try:
+            self.extents = self.extents.by(self._registry.roster)
             self._commit([write for write, _ in group])
         except Exception as error:
             for _, done in group:
@@ -104,6 +112,14 @@ class Writer:
         else:
             for _, done in group:
                 done.set_result(None)
+
+    def _admits(self, write: Write | EventWrite, done: Future[None]) -> bool:
+        try:
+            if isinstance(write, Write):
+                self._registry.require(write.samples.series)
+        except Exception as error:
+            done.set_exception(error)
+        return not done.done()
 
     def _commit(self, writes: Sequence[Write | EventWrite]) -> None:
         entries: list[LogEntry] = []

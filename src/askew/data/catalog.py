@@ -1,9 +1,11 @@
 """Series by handle, and the selections among them."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -19,17 +21,24 @@ _SELECTIONS_KEPT, _HANDLES_KEPT = 4096, 1 << 24
 
 
 class Catalog:
-    """Series by handle. Within its metric, each has a position that follows the order of the handles."""
+    """Series by handle. Within its metric, each has a position that follows the order of the handles.
+
+    Its handles count from 1 without a gap. So one that holds only some of ingest's series has handles of its own.
+    """
 
     def __init__(self) -> None:
         self.labels: dict[str, LabelList] = {}
         self.metrics: list[str] = []
         self.metric_numbers: dict[str, int] = {}
         self._numbers, self._positions = Growing(np.int32, [0]), Growing(np.int64, [0])
+        # By handle, and by metric and position.
+        self.ids, self._ids_in = Growing(np.int32, [0]), defaultdict[str, Growing](lambda: Growing(np.int32))
         self._asked_for: dict[str, Selection] = {}
         self._handles_kept = 0
         self._wanted: Collection[str] = ()
         self._selections: dict[str | None, dict[str, Selection]] = {}
+        # Readers that want different selectors may take turns.
+        self._in_use = WeakValueDictionary[str, Selection]()
 
     @property
     def last_handle(self) -> int:
@@ -39,7 +48,8 @@ class Catalog:
         """Give the next handles to these metrics and labels."""
         self.extend_spelt([spelling_of(*one) for one in series])
 
-    def extend_spelt(self, spellings: Sequence[bytes]) -> None:
+    def extend_spelt(self, spellings: Sequence[bytes], ids: Sequence[int] = ()) -> None:
+        """Give `ids` for all series of a catalog, or for none. `split` passes them on."""
         metrics = list(map(metric_in, spellings))
         for metric in dict.fromkeys(metrics):
             if metric not in self.labels:
@@ -48,6 +58,12 @@ class Catalog:
                 self.metrics.append(metric)
         numbers = list(map(self.metric_numbers.__getitem__, metrics))
         positions = list(map(LabelList.append, map(self.labels.__getitem__, metrics), spellings))
+        by_metric = defaultdict(list)
+        for metric, id in zip(metrics, ids, strict=False):
+            by_metric[metric].append(id)
+        for metric, own in by_metric.items():
+            self._ids_in[metric].extend(own)
+        self.ids.extend(ids)
         # Readers take no lock, so what tells them of the new handles comes last.
         self._positions.extend(positions)
         self._numbers.extend(numbers)
@@ -93,7 +109,8 @@ class Catalog:
             if (metric := self.metrics[number]) in wanted or metric in selections:
                 own = slice(end - counts[number], end)
                 if metric in wanted and not (selections and is_selector(metric)):
-                    found[metric] = MetricSamples(self.labels[metric], placed[own])
+                    ids = self._ids_in[metric].values if self._ids_in else None
+                    found[metric] = MetricSamples(self.labels[metric], placed[own], ids)
                 if metric in selections:
                     found |= _picked(selections[metric], replace(placed[own], series=handles[own]))
         return found | _picked(selections[None], samples) if None in selections else found
@@ -109,6 +126,10 @@ class Catalog:
         }
         return {text: own for text, own in under.items() if own}
 
+    def forget_selections(self) -> None:
+        """They refer back to it, which would keep its memory from being freed."""
+        self._asked_for, self._handles_kept, self._wanted, self._selections = {}, 0, (), {}
+
     def _selected(self, text: str) -> Ints:
         if len(self._asked_for) >= _SELECTIONS_KEPT or self._handles_kept >= _HANDLES_KEPT:
             self._asked_for, self._handles_kept = {}, 0
@@ -121,12 +142,12 @@ class Catalog:
     def _selections_among(self, wanted: Collection[str]) -> Mapping[str | None, Mapping[str, "Selection"]]:
         """Give them by the name that they are confined to, and then by their text."""
         if wanted is not self._wanted:
-            known = {text: one for own in self._selections.values() for text, one in own.items()}
-            self._wanted, self._selections = wanted, {}
+            selections: dict[str | None, dict[str, Selection]] = {}
             for text in filter(is_selector, wanted):
-                self._selections.setdefault(sole_name(text), {})[text] = (
-                    known[text] if text in known else Selection(self, text)
-                )
+                if (selection := self._in_use.get(text)) is None:
+                    selection = self._in_use[text] = Selection(self, text)
+                selections.setdefault(sole_name(text), {})[text] = selection
+            self._wanted, self._selections = wanted, selections
         return self._selections
 
 
@@ -136,7 +157,7 @@ class Selection(Sequence[Labels]):
     def __init__(self, catalog: Catalog, text: str) -> None:
         self.selector = SeriesSelector.parse(text)
         self._catalog, self._names_them, self._lock = catalog, sole_name(text) is None, threading.Lock()
-        self._handles = Growing(np.int64)
+        self._handles, self._ids = Growing(np.int64), Growing(np.int32)
         self._last_handle = 0
 
     def __len__(self) -> int:
@@ -148,11 +169,17 @@ class Selection(Sequence[Labels]):
         labels = self._catalog.labels[name][place]
         return {**labels, NAME_LABEL: name} if self._names_them else labels
 
+    @property
+    def ids(self) -> Array | None:
+        return self._ids.values if len(self._ids) else None
+
     def refresh(self) -> Ints:
         """Look at the series that are new since last time, and return all handles."""
         with self._lock:
             if self._last_handle < (last := self._catalog.last_handle):
-                self._handles.extend(self._taken(np.arange(self._last_handle + 1, last + 1)))
+                self._handles.extend(taken := self._taken(np.arange(self._last_handle + 1, last + 1)))
+                if len(ids := self._catalog.ids.values) > 1:
+                    self._ids.extend(ids[taken])
                 self._last_handle = last
             return self._handles.values
 
@@ -175,7 +202,9 @@ class Selection(Sequence[Labels]):
 
 
 def _picked(selections: Mapping[str, Selection], samples: Samples) -> dict[str, MetricSamples]:
-    return {text: MetricSamples(one, rows) for text, one in selections.items() if len(rows := one.pick(samples))}
+    return {
+        text: MetricSamples(one, rows, one.ids) for text, one in selections.items() if len(rows := one.pick(samples))
+    }
 
 
 def select_samples(metrics: Mapping[str, MetricSamples], wanted: Collection[str]) -> dict[str, MetricSamples]:

@@ -89,3 +89,5 @@ class MetricSamples:
 
     labels: Sequence[Labels]
     samples: Samples
+    # By position: what the series is known by for good, if another list may come to hold it at another position.
+    ids: Array | None = None

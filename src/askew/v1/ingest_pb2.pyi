@@ -306,22 +306,30 @@ class ListSeriesRequest(_message.Message):
     METRIC_FIELD_NUMBER: _builtins.int
     AFTER_HANDLE_FIELD_NUMBER: _builtins.int
     AS_SPELLINGS_FIELD_NUMBER: _builtins.int
+    HANDLES_FIELD_NUMBER: _builtins.int
     metric: _builtins.str
     """Empty: every metric."""
     after_handle: _builtins.int
     """Only series with a higher handle."""
     as_spellings: _builtins.bool
     """Asks for `spellings` in place of `series`."""
+    @_builtins.property
+    def handles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """In place of `metric`: those of these series that exist, and the first series of each metric that began after
+        `after_handle`. So a reader that holds only some series still learns of every metric.
+        """
+
     def __init__(
         self,
         *,
         metric: _builtins.str = ...,
         after_handle: _builtins.int = ...,
         as_spellings: _builtins.bool = ...,
+        handles: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_handle", b"after_handle", "as_spellings", b"as_spellings", "metric", b"metric"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_handle", b"after_handle", "as_spellings", b"as_spellings", "handles", b"handles", "metric", b"metric"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

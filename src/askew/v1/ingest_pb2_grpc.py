@@ -110,7 +110,7 @@ class IngestServiceServicer:
     def WriteSamples(self, request, context):
         """Returns once the rows are durable. A sample is known by its series and time and the first one stays, so sending
         a request again changes nothing. UNAVAILABLE means wait and resend. OUT_OF_RANGE means that the handles
-        came from another store: resend with the series spelt out.
+        came from another store, or that retention has deleted one's series: resend with the series spelt out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

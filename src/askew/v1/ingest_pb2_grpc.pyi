@@ -40,7 +40,7 @@ class IngestServiceStub:
     WriteSamples: _grpc.UnaryUnaryMultiCallable[_ingest_pb2.WriteSamplesRequest, _ingest_pb2.WriteSamplesResponse]
     """Returns once the rows are durable. A sample is known by its series and time and the first one stays, so sending
     a request again changes nothing. UNAVAILABLE means wait and resend. OUT_OF_RANGE means that the handles
-    came from another store: resend with the series spelt out.
+    came from another store, or that retention has deleted one's series: resend with the series spelt out.
     """
     ListSeries: _grpc.UnaryStreamMultiCallable[_ingest_pb2.ListSeriesRequest, _ingest_pb2.ListSeriesResponse]
     """Streams series in the order of their handles."""
@@ -77,7 +77,7 @@ class IngestServiceAsyncStub(IngestServiceStub):
     WriteSamples: _aio.UnaryUnaryMultiCallable[_ingest_pb2.WriteSamplesRequest, _ingest_pb2.WriteSamplesResponse]  # type: ignore[assignment]
     """Returns once the rows are durable. A sample is known by its series and time and the first one stays, so sending
     a request again changes nothing. UNAVAILABLE means wait and resend. OUT_OF_RANGE means that the handles
-    came from another store: resend with the series spelt out.
+    came from another store, or that retention has deleted one's series: resend with the series spelt out.
     """
     ListSeries: _aio.UnaryStreamMultiCallable[_ingest_pb2.ListSeriesRequest, _ingest_pb2.ListSeriesResponse]  # type: ignore[assignment]
     """Streams series in the order of their handles."""
@@ -117,7 +117,7 @@ class IngestServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_ingest_pb2.WriteSamplesResponse, _abc.Awaitable[_ingest_pb2.WriteSamplesResponse]]:
         """Returns once the rows are durable. A sample is known by its series and time and the first one stays, so sending
         a request again changes nothing. UNAVAILABLE means wait and resend. OUT_OF_RANGE means that the handles
-        came from another store: resend with the series spelt out.
+        came from another store, or that retention has deleted one's series: resend with the series spelt out.
         """
 
     @_abc_1.abstractmethod

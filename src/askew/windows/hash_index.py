@@ -1,4 +1,4 @@
-"""Finds groups by the hashes of their keys."""
+"""Finds groups by the hashes of their keys, and series by their handles."""
 
 import numpy as np
 
@@ -52,5 +52,11 @@ def _place(slots: Array, salt: np.uint64, known: Array, first: int) -> None:
 
 @kernel
 def _find(slots: Array, salt: np.uint64, known: Array, wanted: Array, numbers: Ints) -> None:
+    number = before = np.int64(0)
     for row in range(len(wanted)):
-        numbers[row] = slots[_slot_for(slots, salt, known, wanted[row])]
+        # Handles serve as hashes too. They mostly come in the order in which they were added, or were added in runs.
+        is_next = number + 1 < len(known) and known[number + 1] == wanted[row]
+        number += 1 if is_next else np.int64(wanted[row]) - before
+        if not (0 <= number < len(known) and known[number] == wanted[row]):
+            number = slots[_slot_for(slots, salt, known, wanted[row])]
+        numbers[row], before = number, np.int64(wanted[row])

@@ -23,7 +23,7 @@ from askew.windows.lanes import LANE_FIELDS, NONE, Pool, drop_first, insert, see
 from askew.windows.records import LOWEST
 
 _END = -1
-# By position in the metric. A group's buckets are linked histogram by histogram, from the highest bound down.
+# By slot. A group's buckets are linked histogram by histogram, from the highest bound down.
 _BUCKET = record_type(
     **LANE_FIELDS,
     histogram=np.int64,
@@ -46,33 +46,32 @@ class Histograms:
         self._tables = {"buckets": self._buckets, "groups": self._groups, "readings": self._readings}
         self._shares = Table(_SHARE)
 
-    def place(self, positions: Sequence[int], labels: Mapping[int, Labels], group_by_position: Array) -> None:
+    def place(self, slots: Ints, labels: Sequence[Labels], group_by_slot: Array) -> None:
         """Take in new series."""
-        changed = np.unique(group_by_position[positions]).astype(np.int64)
-        self._buckets.grow(len(group_by_position))
+        changed = np.unique(group_by_slot[slots]).astype(np.int64)
+        self._buckets.grow(len(group_by_slot))
         self._groups.grow(int(changed[-1]) + 1)
         buckets, linked = self._buckets.rows, np.empty(len(self._buckets), np.int64)
-        buckets[["histogram", "low", "high"]][positions] = [_describe(labels[position]) for position in positions]
+        buckets[["histogram", "low", "high"]][slots] = list(map(_describe, labels))
         count = _list_buckets(self._groups.rows, buckets, changed, linked)
-        self._link(np.sort(np.concatenate([linked[:count], positions])), group_by_position)
+        self._link(np.sort(np.concatenate([linked[:count], slots])), group_by_slot)
 
-    def silent_since(self, time: int, series_count: int) -> Flags:
-        self._buckets.grow(series_count)
+    def silent_since(self, time: int) -> Flags:
         buckets = self._buckets.rows
-        return np.asarray(~np.isnan(buckets["high"]) & (buckets["head"] == NONE) & (buckets["counter_time"] < time))
+        return np.asarray((buckets["head"] == NONE) & (buckets["counter_time"] < time))
 
-    def keep(self, groups: Ints, gone: Flags, group_by_position: Array) -> None:
-        """Keep these groups, and the series that are not gone."""
-        self._buckets.reset(gone)
+    def keep(self, groups: Ints, slots: Ints, group_by_slot: Array) -> None:
+        """Keep these groups and series. `group_by_slot` has the new numbers of both."""
+        self._buckets.keep(slots)
         self._groups.keep(groups)
         self._groups.rows["first"] = _END
-        self._link(np.arange(len(self._buckets)), group_by_position)
+        self._link(np.arange(len(self._buckets)), group_by_slot)
 
-    def _link(self, members: Ints, group_by_position: Array) -> None:
+    def _link(self, members: Ints, group_by_slot: Array) -> None:
         """The members are all the series of their groups."""
         buckets = self._buckets.rows
         members = members[~np.isnan(buckets["high"][members])]
-        groups, own = group_by_position[members], buckets[members]
+        groups, own = group_by_slot[members], buckets[members]
         order = np.lexsort((own["low"], -own["high"], own["histogram"], groups))
         members, groups = members[order], groups[order]
         leads = np.diff(groups, prepend=_END) != 0
@@ -116,9 +115,9 @@ def _list_buckets(own_groups: Records, buckets: Records, groups: Ints, out: Ints
 
 
 @kernel
-def _add(buckets: Records, readings: Records, positions: Ints, times: Ints, values: Floats) -> None:
-    for row in range(len(positions)):
-        bucket = buckets[positions[row]]
+def _add(buckets: Records, readings: Records, slots: Ints, times: Ints, values: Floats) -> None:
+    for row in range(len(slots)):
+        bucket = buckets[slots[row]]
         if not np.isnan(bucket.high) and values[row] >= 0:
             insert(readings, bucket, seek(readings, bucket, times[row]), times[row], values[row], 0)
 

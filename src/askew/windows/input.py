@@ -1,6 +1,7 @@
 """The open windows and clocks of one metric or stream, as one monitor groups it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,14 +25,13 @@ from askew.windows.open import OpenWindows
 from askew.windows.places import Places, is_worth_dropping
 from askew.windows.records import LOWEST, settings_for
 from askew.windows.sketches import Sketches
+from askew.windows.slots import UNPLACED, Slots
 
 if TYPE_CHECKING:
     from askew.data.events import Events
     from askew.windows.events import EventReader
 
 _NO_CELLS = np.zeros(0, np.int64)
-# In place of a series' group.
-_UNGROUPED, _TURNED_AWAY = -1, -2
 
 
 class Input(OpenWindows):
@@ -44,11 +44,12 @@ class Input(OpenWindows):
         self._by_clock, self._may_be_silent = monitor.close == CLOSE_CLOCK, may_be_silent(spec)
         self._pooled, self._forget_after = is_pooled(spec), monitor.forget_after.ToNanoseconds()
         self.places = Places(monitor, feed.state)
-        self._tables["places"] = self.places.table
-        # By position in the metric: the series' group. A series with a lane of its own has it there.
-        self._placed, self._placed_count = self._series, 0
+        self._slots = Slots()
+        self._tables |= {"places": self.places.table, "slots": self._slots.table}
+        # By slot: the series' group. A series with a lane of its own has it there.
+        self._placed = self._series
         if self._pooled:
-            self._placed = self._tables["placed"] = Table(record_type(group=np.int32), group=-1)
+            self._placed = self._tables["placed"] = Table(record_type(group=np.int32, last_time=np.int64))
         self._sketches = Sketches(PERCENTILES.get(spec.aggregate)) if is_sketched(spec) else None
         self._histograms = Histograms(PERCENTILES[spec.aggregate]) if is_bucketed(spec) else None
         self._names: Names | None = None
@@ -129,7 +130,7 @@ class Input(OpenWindows):
 
     @property
     def size(self) -> int:
-        return max(len(self.keys), self._placed_count)
+        return max(len(self.keys), len(self._slots))
 
     def spare(self) -> Flags:
         spare = super().spare()
@@ -140,20 +141,20 @@ class Input(OpenWindows):
 
     def is_worth_pruning(self, spare: Flags) -> bool:
         forgotten = int(np.count_nonzero(self._forgotten()))
-        return self.places.is_worth_dropping(spare) or is_worth_dropping(forgotten, self._placed_count)
+        return self.places.is_worth_dropping(spare) or is_worth_dropping(forgotten, len(self._slots))
 
     def keep(self, kept: Ints) -> None:
         """Drop the other groups, and the series that are forgotten. Either starts afresh if it sends again."""
         gone, group = self._forgotten(), self._placed.rows["group"]
-        numbers, placed = self._keep_groups(kept, pooled=self._pooled), group >= 0
-        group[placed] = numbers[group[placed]]
-        gone |= placed & (group < 0)
+        group[:] = self._keep_groups(kept, pooled=self._pooled)[group]
+        gone |= group < 0
+        slots = np.flatnonzero(~gone)
         if not self._pooled:
             self._unlink(gone)
-        self._placed.reset(gone)
-        self._recount_placed()
+        self._placed.keep(slots)
+        self._slots.keep(slots)
         if self._histograms:
-            self._histograms.keep(kept, gone, group)
+            self._histograms.keep(kept, slots, self._placed.rows["group"])
         if not self._pooled:
             self._series.rows["name"] = self.members.keep(self._series.rows["name"])
         for part in (self._names, self.reader):
@@ -168,7 +169,7 @@ class Input(OpenWindows):
 
     def load(self, prefix: str, saved: Mapping[str, Array]) -> None:
         super().load(prefix, saved)
-        self._recount_placed()
+        self._slots.start_over()
         for part in (self._sketches, self._histograms, self._names, self.reader):
             if part:
                 part.load(prefix, saved)
@@ -179,26 +180,22 @@ class Input(OpenWindows):
 
     def _forgotten(self) -> Flags:
         """Flag the series that have long been silent. Each window of their group would still have to visit them."""
-        if self._histograms:
-            return self._histograms.silent_since(self._horizon, len(self._placed))
         if self._pooled:
-            return np.zeros(len(self._placed), np.bool_)
+            silent = np.asarray(self._placed.rows["last_time"] < self._horizon)
+            return silent & self._histograms.silent_since(self._horizon) if self._histograms else silent
         series = self._series.rows
-        return np.asarray((series["group"] >= 0) & (series["head"] == NONE) & (series["counter_time"] < self._horizon))
+        return np.asarray((series["head"] == NONE) & (series["counter_time"] < self._horizon))
 
     def _unlink(self, gone: Flags) -> None:
+        """Take these series out of their groups' lists, and have the lists name the slots that the others will get."""
         following, first = self._series.rows["next_in_group"], self.groups.rows["first_series"]
         # The -1 that ends a list finds the extra flag.
         gone = np.append(gone, False)
         while (skips := gone[following]).any():
             following[skips] = following[following[skips]]
         first[gone[first]] = following[first[gone[first]]]
-
-    def _recount_placed(self) -> None:
-        """Those that were turned away get another try."""
-        group = self._placed.rows["group"]
-        group[group == _TURNED_AWAY] = _UNGROUPED
-        self._placed_count = int(np.count_nonzero(group >= 0))
+        numbers = np.append(np.cumsum(~gone[:-1]) - 1, -1)
+        following[:], first[:] = numbers[following], numbers[first]
 
     def _stall_hides(self, groups: Ints, windows: Ints) -> Flags:
         assert self._names is not None
@@ -206,17 +203,20 @@ class Input(OpenWindows):
 
     def _take_samples(self, rows: MetricSamples) -> None:
         samples = rows.samples
-        if self._placed_count < len(rows.labels):
-            self._placed.grow(len(rows.labels))
-            group = self._placed.rows["group"]
-            if (groups := group[samples.series]).min(initial=0) < 0:
-                self._group(rows, samples.series[groups == _UNGROUPED])
-                samples = samples[group[samples.series] >= 0]
-                self.places.leave_out(len(rows.samples) - len(samples))
-        lanes = self._placed.rows["group"][samples.series].astype(np.int64) if self._pooled else samples.series
+        lanes = slots = self._slots.of(rows)
+        if len(slots) and slots.min() < 0:
+            self._group(rows, samples.series[slots == UNPLACED])
+            lanes = slots = self._slots.of(rows)
+            if not (placed := slots >= 0).all():
+                samples = samples[placed]
+                lanes = slots = slots[placed]
+                self.places.leave_out(len(placed) - len(slots))
+        if self._pooled:
+            self._placed.rows["last_time"][slots] = samples.times
+            lanes = self._placed.rows["group"][slots].astype(np.int64)
         late, taken_by = self._accept(lanes, samples.times, samples.values)
         if self._histograms:
-            self._histograms.add(samples[taken_by != NONE])
+            self._histograms.add(replace(samples, series=slots)[taken_by != NONE])
         self.feed.count(len(samples), late)
 
     def _take_events(self, events: "Events") -> None:
@@ -248,20 +248,21 @@ class Input(OpenWindows):
             if (key := key_of(self._by, labels[position])) in self.keys.numbers or len(self.keys) < most:
                 new.append(position)
                 numbers.append(self.keys.number(key))
-        self._placed.rows["group"][distinct] = _TURNED_AWAY
+        self._slots.turn_away(rows, distinct)
         if not new:
             return
         self._start_groups(pooled=self._pooled)
         if self._names:
             self._names.adopt_groups()
-        self._placed.rows["group"][new] = numbers
-        self._placed_count += len(new)
+        slots = self._slots.give(rows, np.array(new))
+        self._placed.grow(len(self._slots))
+        self._placed.rows["group"][slots] = numbers
         if self._histograms:
-            self._histograms.place(new, labels, self._placed.rows["group"])
+            self._histograms.place(slots, [labels[position] for position in new], self._placed.rows["group"])
         if self._pooled:
             return
         series = self._series.rows
-        series["name"][new] = [self.members.add(labels[position]) for position in new]
+        series["name"][slots] = [self.members.add(labels[position]) for position in new]
         first_series, next_in_group = self.groups.rows["first_series"], series["next_in_group"]
-        for position, number in zip(new, numbers, strict=True):
-            next_in_group[position], first_series[number] = first_series[number], position
+        for slot, number in zip(slots.tolist(), numbers, strict=True):
+            next_in_group[slot], first_series[number] = first_series[number], slot

@@ -16,6 +16,7 @@ from askew.windows.closed import Notice
 from askew.windows.groups import GroupKeys
 from askew.windows.open import OpenWindows
 from askew.windows.records import LOWEST, NAME
+from askew.windows.slots import BySeries
 
 _OWNER = record_type(name=np.int32)
 _NO_TIMES = np.zeros(0, np.int64)
@@ -27,18 +28,15 @@ class Names:
         self._windows, self._place, self._stall_hold = windows, place_in_key, stall_hold
         self._keys = GroupKeys()
         lowest = dict.fromkeys(["arrived", "newest", "completed", "stalled_at", "blind_start", "blind_end"], LOWEST)
-        self._names, self._of_series, self._of_group = Table(NAME, **lowest), Table(_OWNER), Table(_OWNER)
-        self._tables = {"names": self._names, "series_names": self._of_series, "group_names": self._of_group}
+        self._names, self._of_series, self._of_group = Table(NAME, **lowest), BySeries(np.int32), Table(_OWNER)
+        self._tables = {"names": self._names, "group_names": self._of_group}
 
     def hear(self, rows: MetricSamples) -> list[Notice]:
         """Call this before the rows are taken."""
-        if (known := len(self._of_series)) < len(rows.labels):
-            self._of_series.grow(len(rows.labels))
-            names = (rows.labels[position].get(NAME_LABEL, "") for position in range(known, len(rows.labels)))
-            self._of_series.rows["name"][known:] = [self._number(name) for name in names]
+        owners = self._of_series.of(rows, lambda new: [self._number(rows.labels[at].get(NAME_LABEL, "")) for at in new])
         if not self._windows.settings.by_clock:
             return []
-        return self._note_arrivals(self._of_series.rows["name"][rows.samples.series], rows.samples.times)
+        return self._note_arrivals(owners[rows.samples.series], rows.samples.times)
 
     def adopt_groups(self) -> None:
         """A new group starts where its metric's writer has got to."""

@@ -14,7 +14,8 @@ from askew.specs import inputs, rules
 from askew.v1.ingest_pb2 import LogEntry
 from askew.v1.rule_pb2 import RuleSpec
 from askew.v1.spec_pb2 import MonitorSpec
-from askew_detector.arrivals import Arrival, KnownSeries, Split
+from askew_detector.arrivals import Arrival
+from askew_detector.known_series import KnownSeries, Split
 
 log = logging.getLogger(__name__)
 

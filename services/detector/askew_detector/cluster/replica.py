@@ -24,7 +24,6 @@ from askew.v1 import detector_pb2 as pb
 from askew.v1 import ingest_pb2
 from askew.v1.cluster_pb2 import ReplicaStatus, UnitRecord
 from askew_detector import findings, scores
-from askew_detector.arrivals import KnownSeries
 from askew_detector.cluster import merging
 from askew_detector.cluster.checkpoints import objects_of
 from askew_detector.cluster.findings import SharedFindings, SharedLeads
@@ -34,6 +33,7 @@ from askew_detector.cluster.planner import Planner, Reports
 from askew_detector.cluster.router import Router
 from askew_detector.cluster.unit import Commons, Unit
 from askew_detector.expiry import Expiry
+from askew_detector.known_series import KnownSeries
 from askew_detector.tidying import tidy
 
 STORES = {"findings": findings.MIGRATIONS, "shadow": findings.MIGRATIONS, "scores": scores.MIGRATIONS}
@@ -116,7 +116,8 @@ class DetectorReplica(Replica[Unit]):
             store.tell_of_damage = self._damage.tell
         self.router = Router(self, *self._findings)
         self._planner = Planner(self._commons, lambda: self.sharing.held, self._others_reports)
-        self._lanes = Lanes(service, self._follow, KnownSeries(self._ingest), lambda: self.sharing.held.values())
+        self._series = KnownSeries(self._ingest)
+        self._lanes = Lanes(service, self._follow, self._series, lambda: self.sharing.held.values())
 
     def _take_part(self, member: Service, set_ready: Callable[[bool], None]) -> None:
         def for_each(work: Callable[[Unit], object]) -> Callable[[], object]:
@@ -171,6 +172,7 @@ class DetectorReplica(Replica[Unit]):
         for reply in self._owner_of_partition(partition).FollowLog(
             ingest_pb2.FollowLogRequest(after_offset=after), None
         ):
+            self._series.look_ahead(reply.entries)
             yield from reply.entries
         raise Unavailable(f"Partition {partition} of the log is changing hands.")
 

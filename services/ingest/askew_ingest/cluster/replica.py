@@ -10,6 +10,7 @@ import grpc
 
 from askew.cluster.homes import Kind
 from askew.cluster.leadership import Term
+from askew.cluster.partitions import partition_of
 from askew.cluster.replica import Replica
 from askew.cluster.sharing import Tenure
 from askew.cluster.streams import Stream
@@ -22,13 +23,14 @@ from askew.v1.kafka_pb2 import KafkaStatus
 from askew_ingest.cluster.log import JetStreamLog
 from askew_ingest.cluster.router import Router
 from askew_ingest.cluster.status import summed
+from askew_ingest.ended_series import Charge
 from askew_ingest.schema import COMPACTED, EVENTS_COMPACTED, MIGRATIONS
 from askew_ingest.series import SeriesRegistry
 from askew_ingest.servicer import Ingest
 
 logger = logging.getLogger(__name__)
 
-_CLOCK_SECONDS = 10
+_CLOCK_SECONDS = _CATCH_UP_SECONDS = 10
 _CALLS = pb.DESCRIPTOR.services_by_name["IngestService"]
 
 
@@ -65,12 +67,18 @@ class IngestReplica(Replica[Partition]):
         return summed([shared, *(one.calls.own_status(request) for one in held.values())])
 
     def _prepare(self) -> None:
-        self._registry = SeriesRegistry(Database(self.postgres.store("series"), MIGRATIONS))
+        self._series = Database(self.postgres.store("series"), MIGRATIONS)
+        self._registry = SeriesRegistry(self._series)
         self._streams = {str(one): Stream(self.jetstream, f"log-{one}") for one in range(self.partition_count())}
         self.router = Router(
             self._registry, len(self._streams), lambda one: self.owner_of(str(one)), self._statuses, self.clock
         )
         self.service.on_close(self.router.close)
+
+    def _take_part(self, member: Service, set_ready: Callable[[bool], None]) -> None:
+        super()._take_part(member, set_ready)
+        member.repeat(self._registry.catch_up, pause=_CATCH_UP_SECONDS)
+        member.repeat(self._registry.shrink, pause=1)
 
     def _pools(self) -> dict[str, Kind]:
         return dict.fromkeys(self._streams, Kind())
@@ -87,7 +95,11 @@ class IngestReplica(Replica[Partition]):
             history = Database(term.store("history"), MIGRATIONS)
             if not log.last_offset:
                 _begin_afresh(history, tenure.key)
-            ingest = Ingest(term, log, history, self._registry, self.clock)
+            charge = Charge(
+                self._series.through(self.postgres.store("series", tenure.claim)),
+                lambda metric: partition_of(metric, len(self._streams)) == int(tenure.key),
+            )
+            ingest = Ingest(term, log, history, self._registry, self.clock, charge)
             ingest.writer.tick()
             on_failure.pop_all()
         return Partition(term, ingest)

@@ -20,9 +20,10 @@ from askew.data.selector import sole_name
 from askew.errors import InvalidInput, NotFound, Unavailable
 from askew.v1 import ingest_pb2 as pb
 from askew_ingest.cluster.status import spanned, summed
-from askew_ingest.series import SeriesRegistry
+from askew_ingest.roster import Roster
+from askew_ingest.series import SeriesRegistry, existing_rows
 from askew_ingest.servicer import Ingest
-from askew_ingest.validation import Write, refuse, validate
+from askew_ingest.validation import Write, despite_deletions, refuse, validate
 
 Context = grpc.ServicerContext | None
 
@@ -41,7 +42,7 @@ class Router:
     ) -> None:
         self._registry, self._count, self._clock = registry, count, clock
         self._owner_of, self._statuses = owner_of, statuses
-        self._partition_by_metric: Array = np.zeros(0, np.uint8)
+        self._partition_by_metric: tuple[Roster | None, Array] = None, np.zeros(0, np.uint8)
         self._threads = ThreadPoolExecutor(_THREADS)
         # The rows that reached no partition, by reason.
         self.refused: Counter[str] = Counter()
@@ -51,6 +52,9 @@ class Router:
 
     def WriteSamples(self, request: pb.WriteSamplesRequest, context: Context) -> pb.WriteSamplesResponse:
         """If one partition fails the others may have stored their rows, which a retry then counts as repeated."""
+        return despite_deletions(partial(self._write_samples, request, context), self._registry)
+
+    def _write_samples(self, request: pb.WriteSamplesRequest, context: Context) -> pb.WriteSamplesResponse:
         write = validate(request, self._registry, self._clock())
         reply, parts = write.reply, list(self._parts(write))
         for refusal in reply.refusals:
@@ -148,11 +152,12 @@ class Router:
         return reply
 
     def _parts(self, write: Write) -> Iterator[tuple[int, Write]]:
-        catalog, entry, by_metric = self._registry.catalog, write.entry, self._partition_by_metric
-        if new := catalog.metrics[len(by_metric) :]:
-            added = np.array([partition_of(name, self._count) for name in new], np.uint8)
-            self._partition_by_metric = by_metric = np.concatenate([by_metric, added])
-        homes = by_metric[catalog.metric_by_handle[write.samples.series]]
+        roster, entry, (numbered_by, by_metric) = self._registry.roster, write.entry, self._partition_by_metric
+        by_metric = by_metric if numbered_by is roster else by_metric[:0]
+        if new := roster.catalog.metrics[len(by_metric) :]:
+            by_metric = np.append(by_metric, np.array([partition_of(name, self._count) for name in new], np.uint8))
+            self._partition_by_metric = roster, by_metric
+        homes = by_metric[roster.catalog.metric_by_handle[existing_rows(roster, write.samples.series)]]
         completed = defaultdict(list)
         for name in entry.complete_metrics:
             completed[partition_of(name, self._count)].append(name)

@@ -10,6 +10,7 @@ from askew.data.arrays import Ints, Records
 from askew.data.samples import Labels, Samples, with_free_names
 from askew.data.spellings import joined, spelling_of
 from askew.data.state import Table, record_type
+from askew.errors import LostPlace
 from askew.v1.ingest_pb2 import WriteSamplesRequest, WriteSamplesResponse
 from askew_ingest.protocols.exchange import Store, require_at_most
 from askew_ingest.protocols.keys import Keys
@@ -53,6 +54,14 @@ class KnownSeries:
     def write(self, rows: Samples, spell: Callable[[Ints], Iterable[bytes]]) -> WriteSamplesResponse:
         """Store rows whose `series` are keys. `spell` gives the spellings of the rows at some positions."""
         require_at_most(MOST_ROWS, len(rows), "samples")
+        try:
+            return self._write(rows, spell)
+        except LostPlace:
+            # One of the series was deleted.
+            self.note(rows.series, handle=np.zeros_like(rows.series))
+            return self._write(rows, spell)
+
+    def _write(self, rows: Samples, spell: Callable[[Ints], Iterable[bytes]]) -> WriteSamplesResponse:
         series, request = self.notes(rows.series)["handle"], WriteSamplesRequest()
         # Read after the handles, so that it is set if any of them is.
         request.store_id = self._store_id
