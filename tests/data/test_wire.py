@@ -75,3 +75,12 @@ def test_anything_else_is_no_duration(text):
 def test_the_systems_other_files_are_no_time_zones(name):
     with pytest.raises(InvalidInput, match="There is no time zone"):
         zone_named(name)
+
+
+@pytest.mark.parametrize("odd_one", [12.34, -0.0, np.nan, np.inf, 1e300, 0.1 + 0.2, 2.0**63, 1e-320])
+def test_decimals_are_stored_as_whole_numbers_only_if_every_bit_is_kept(odd_one):
+    column = np.random.default_rng(1).normal(50, 2, 1000).round(2)
+    column[1] = odd_one
+    packed = pack_columns({"a": column})
+    assert packed.columns[0].scale == (100 if odd_one == 12.34 else 0)
+    assert unpack_columns(packed)["a"].tobytes() == column.tobytes()

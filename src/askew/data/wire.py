@@ -27,7 +27,11 @@ _PACKED_TYPES = {
 _LENGTH_DELIMITED = 2
 # The default, 8, takes twice as long on small chunks to save a twentieth of their size.
 _COMPRESSION = ChunkConfig(compression_level=4)
+# Bits are only packed, which takes a third of the time and up to twice the room.
+_HASTY_COMPRESSION = ChunkConfig(compression_level=0)
 _MOST_RAW, _MOST_RAW_IF_SHORT_LIVED = 4, 64
+_SCALES = 10.0 ** np.arange(10)
+_LEAST_SCALED, _VALUES_TRIED = 256, 32
 _NUMBERS = re.compile(r"\|[biu]1|<[iuf][248]")
 # Of pcodec's standalone format: "pco!", its version and a type; then six bits for the width of a count, and the count.
 _PCO_COUNT = slice(6, 15)
@@ -60,19 +64,37 @@ def varint(number: int) -> bytes:
 
 
 def pack_columns(
-    arrays: Mapping[str, Array] | Iterable[tuple[str, Array]], into: Columns | None = None, *, short_lived: bool = False
+    arrays: Mapping[str, Array] | Iterable[tuple[str, Array]],
+    into: Columns | None = None,
+    *,
+    short_lived: bool = False,
+    hasty: bool = False,
 ) -> Columns:
     """Compressing takes some time however short the column, which is not worth it for what is soon replaced."""
     most_raw = _MOST_RAW_IF_SHORT_LIVED if short_lived else _MOST_RAW
+    compression = _HASTY_COMPRESSION if hasty else _COMPRESSION
     columns = Columns() if into is None else into
     for name, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
         column = columns.columns.add()
         column.name, column.dtype = name, array.dtype.str
         if len(array) > most_raw and array.itemsize > 1:
-            column.pco = standalone.simple_compress(np.ascontiguousarray(array), _COMPRESSION)
+            if array.dtype == np.float64 and len(array) >= _LEAST_SCALED and not hasty:
+                array, column.scale = _as_whole_numbers(array)
+            column.pco = standalone.simple_compress(np.ascontiguousarray(array), compression)
         else:
             column.raw = array.tobytes()
     return columns
+
+
+def _as_whole_numbers(values: Array) -> tuple[Array, int]:
+    """Values of few decimals compress faster and better so. The scale is 0, and they stay, unless every bit is kept."""
+    tried = values[:: len(values) // _VALUES_TRIED, None]
+    with np.errstate(over="ignore", invalid="ignore"):
+        for scale in _SCALES[(np.rint(tried * _SCALES) / _SCALES == tried).all(axis=0)][:1]:
+            whole = np.rint(values * scale).astype(np.int64)
+            if np.array_equal((whole / scale).view(np.int64), values.view(np.int64)):
+                return whole, int(scale)
+    return values, 0
 
 
 def unpack_columns(columns: Columns) -> dict[str, Array]:
@@ -81,7 +103,10 @@ def unpack_columns(columns: Columns) -> dict[str, Array]:
 
 def _unpack(column: Column) -> Array:
     with suppress(ValueError, RuntimeError, TypeError):
-        if _NUMBERS.fullmatch(column.dtype):
+        if column.scale:
+            if column.dtype == "<f8":
+                return _decompress(column.pco, "<i8") / column.scale
+        elif _NUMBERS.fullmatch(column.dtype):
             return (
                 _decompress(column.pco, column.dtype)
                 if column.HasField("pco")

@@ -26,7 +26,7 @@ from askew.v1 import modeler_pb2 as askew_dot_v1_dot_modeler__pb2
 from askew.v1 import rule_pb2 as askew_dot_v1_dot_rule__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/storage.proto\x12\x08\x61skew.v1\x1a\x16\x61skew/v1/modeler.proto\x1a\x13\x61skew/v1/rule.proto\",\n\x07\x43olumns\x12!\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x10.askew.v1.Column\"K\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x03raw\x18\x03 \x01(\x0cH\x00\x12\r\n\x03pco\x18\x04 \x01(\x0cH\x00\x42\x06\n\x04\x64\x61ta\"\xf6\x01\n\nCheckpoint\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x14\n\x0clog_store_id\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x12\n\nactivation\x18\x04 \x01(\x04\x12\x15\n\rnow_unix_nano\x18\x05 \x01(\x10\x12-\n\x08monitors\x18\x06 \x03(\x0b\x32\x1b.askew.v1.MonitorCheckpoint\x12\'\n\x05rules\x18\x07 \x03(\x0b\x32\x18.askew.v1.RuleCheckpoint\x12\r\n\x05leads\x18\x08 \x01(\t\x12\x10\n\x08position\x18\t \x01(\x04\x12\x0e\n\x06shards\x18\n \x01(\r\"\x96\x01\n\x0eRuleCheckpoint\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.askew.v1.RuleDeployment\x12 \n\x05state\x18\x02 \x01(\x0b\x32\x11.askew.v1.Columns\x12\x34\n\tcompanion\x18\x03 \x01(\x0b\x32!.askew.v1.RuleCompanionDeployment\"\x92\x01\n\x11MonitorCheckpoint\x12)\n\x0b\x64\x65ployments\x18\x01 \x03(\x0b\x32\x14.askew.v1.Deployment\x12 \n\x05state\x18\x02 \x01(\x0b\x32\x11.askew.v1.Columns\x12\x30\n\tcompanion\x18\x03 \x01(\x0b\x32\x1d.askew.v1.CompanionDeployment\"\xfb\x02\n\nActivation\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x14\n\x0c\x61\x66ter_offset\x18\x02 \x01(\x04\x12)\n\x0b\x64\x65ployments\x18\x03 \x03(\x0b\x32\x14.askew.v1.Deployment\x12\x0f\n\x07removed\x18\x04 \x03(\t\x12\'\n\x05rules\x18\x05 \x03(\x0b\x32\x18.askew.v1.RuleDeployment\x12\x15\n\rremoved_rules\x18\x06 \x03(\t\x12(\n\x06warmed\x18\x07 \x03(\x0b\x32\x18.askew.v1.RuleCheckpoint\x12\x31\n\ncompanions\x18\x08 \x03(\x0b\x32\x1d.askew.v1.CompanionDeployment\x12\x15\n\runaccompanied\x18\t \x03(\t\x12:\n\x0frule_companions\x18\n \x03(\x0b\x32!.askew.v1.RuleCompanionDeployment\x12\x1b\n\x13unaccompanied_rules\x18\x0b \x03(\t\"m\n\nMatchBlock\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.askew.v1.RuleDeployment\x12\r\n\x05stats\x18\x02 \x03(\t\x12\"\n\x07\x63olumns\x18\x03 \x01(\x0b\x32\x11.askew.v1.Columnsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61skew/v1/storage.proto\x12\x08\x61skew.v1\x1a\x16\x61skew/v1/modeler.proto\x1a\x13\x61skew/v1/rule.proto\",\n\x07\x43olumns\x12!\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x10.askew.v1.Column\"Z\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x03raw\x18\x03 \x01(\x0cH\x00\x12\r\n\x03pco\x18\x04 \x01(\x0cH\x00\x12\r\n\x05scale\x18\x05 \x01(\rB\x06\n\x04\x64\x61ta\"\xf6\x01\n\nCheckpoint\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x14\n\x0clog_store_id\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x12\n\nactivation\x18\x04 \x01(\x04\x12\x15\n\rnow_unix_nano\x18\x05 \x01(\x10\x12-\n\x08monitors\x18\x06 \x03(\x0b\x32\x1b.askew.v1.MonitorCheckpoint\x12\'\n\x05rules\x18\x07 \x03(\x0b\x32\x18.askew.v1.RuleCheckpoint\x12\r\n\x05leads\x18\x08 \x01(\t\x12\x10\n\x08position\x18\t \x01(\x04\x12\x0e\n\x06shards\x18\n \x01(\r\"\x96\x01\n\x0eRuleCheckpoint\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.askew.v1.RuleDeployment\x12 \n\x05state\x18\x02 \x01(\x0b\x32\x11.askew.v1.Columns\x12\x34\n\tcompanion\x18\x03 \x01(\x0b\x32!.askew.v1.RuleCompanionDeployment\"\x92\x01\n\x11MonitorCheckpoint\x12)\n\x0b\x64\x65ployments\x18\x01 \x03(\x0b\x32\x14.askew.v1.Deployment\x12 \n\x05state\x18\x02 \x01(\x0b\x32\x11.askew.v1.Columns\x12\x30\n\tcompanion\x18\x03 \x01(\x0b\x32\x1d.askew.v1.CompanionDeployment\"\xfb\x02\n\nActivation\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x14\n\x0c\x61\x66ter_offset\x18\x02 \x01(\x04\x12)\n\x0b\x64\x65ployments\x18\x03 \x03(\x0b\x32\x14.askew.v1.Deployment\x12\x0f\n\x07removed\x18\x04 \x03(\t\x12\'\n\x05rules\x18\x05 \x03(\x0b\x32\x18.askew.v1.RuleDeployment\x12\x15\n\rremoved_rules\x18\x06 \x03(\t\x12(\n\x06warmed\x18\x07 \x03(\x0b\x32\x18.askew.v1.RuleCheckpoint\x12\x31\n\ncompanions\x18\x08 \x03(\x0b\x32\x1d.askew.v1.CompanionDeployment\x12\x15\n\runaccompanied\x18\t \x03(\t\x12:\n\x0frule_companions\x18\n \x03(\x0b\x32!.askew.v1.RuleCompanionDeployment\x12\x1b\n\x13unaccompanied_rules\x18\x0b \x03(\t\"m\n\nMatchBlock\x12,\n\ndeployment\x18\x01 \x01(\x0b\x32\x18.askew.v1.RuleDeployment\x12\r\n\x05stats\x18\x02 \x03(\t\x12\"\n\x07\x63olumns\x18\x03 \x01(\x0b\x32\x11.askew.v1.Columnsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,15 +36,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COLUMNS']._serialized_start=81
   _globals['_COLUMNS']._serialized_end=125
   _globals['_COLUMN']._serialized_start=127
-  _globals['_COLUMN']._serialized_end=202
-  _globals['_CHECKPOINT']._serialized_start=205
-  _globals['_CHECKPOINT']._serialized_end=451
-  _globals['_RULECHECKPOINT']._serialized_start=454
-  _globals['_RULECHECKPOINT']._serialized_end=604
-  _globals['_MONITORCHECKPOINT']._serialized_start=607
-  _globals['_MONITORCHECKPOINT']._serialized_end=753
-  _globals['_ACTIVATION']._serialized_start=756
-  _globals['_ACTIVATION']._serialized_end=1135
-  _globals['_MATCHBLOCK']._serialized_start=1137
-  _globals['_MATCHBLOCK']._serialized_end=1246
+  _globals['_COLUMN']._serialized_end=217
+  _globals['_CHECKPOINT']._serialized_start=220
+  _globals['_CHECKPOINT']._serialized_end=466
+  _globals['_RULECHECKPOINT']._serialized_start=469
+  _globals['_RULECHECKPOINT']._serialized_end=619
+  _globals['_MONITORCHECKPOINT']._serialized_start=622
+  _globals['_MONITORCHECKPOINT']._serialized_end=768
+  _globals['_ACTIVATION']._serialized_start=771
+  _globals['_ACTIVATION']._serialized_end=1150
+  _globals['_MATCHBLOCK']._serialized_start=1152
+  _globals['_MATCHBLOCK']._serialized_end=1261
 # @@protoc_insertion_point(module_scope)

@@ -50,12 +50,15 @@ class Column(_message.Message):
     DTYPE_FIELD_NUMBER: _builtins.int
     RAW_FIELD_NUMBER: _builtins.int
     PCO_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     dtype: _builtins.str
     """NumPy's name for the element type, such as "<f8"."""
     raw: _builtins.bytes
     pco: _builtins.bytes
     """In pcodec's standalone format."""
+    scale: _builtins.int
+    """If set, `pco` holds 64-bit integers, and the values are the doubles that dividing them by this gives."""
     def __init__(
         self,
         *,
@@ -63,10 +66,11 @@ class Column(_message.Message):
         dtype: _builtins.str = ...,
         raw: _builtins.bytes = ...,
         pco: _builtins.bytes = ...,
+        scale: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "pco", b"pco", "raw", b"raw"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "dtype", b"dtype", "name", b"name", "pco", b"pco", "raw", b"raw"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "dtype", b"dtype", "name", b"name", "pco", b"pco", "raw", b"raw", "scale", b"scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_data: _TypeAlias = _typing.Literal["raw", "pco"]  # noqa: Y015
     _WhichOneofArgType_data: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
