@@ -110,7 +110,7 @@ def test_a_backlog_leaves_the_root_first_and_its_ranking_is_saved_once(tmp_path,
         busy.setattr(writer.store, "tidy", lambda: False)
         writer.write(12, share=1)
     monkeypatch.setattr(chunks, "rearrange", lambda *given: nodes.append(given[2].node) or rearrange(*given))
-    monkeypatch.setattr(Sheet, "encode", lambda sheet: sizes.append(len(sheet.hashes)) or encode(sheet))
+    monkeypatch.setattr(Sheet, "encode", lambda sheet, **how: sizes.append(len(sheet.hashes)) or encode(sheet, **how))
     while writer.store.tidy():
         pass
     assert nodes[:12] == [chunks.ROOT] * 12

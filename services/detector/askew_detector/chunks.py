@@ -25,6 +25,8 @@ _FULL_NODE_ROWS = 1 << 17
 _MOST_ROWS_MOVED = 1 << 17
 # So few groups stay together, since reading all of them is quick enough.
 _FEW_GROUPS = 4
+# A node of so many groups is full within a few hundred windows.
+_MANY_GROUPS = 256
 # This many small chunks of one tier become one of the next. A chunk that is settled is never touched again.
 _CHUNKS_PER_TIER, _SETTLED = 16, -1
 
@@ -98,7 +100,8 @@ def chunk_of(sheet: Sheet, node: Node, first_place: int, place: int, tier: int =
         first_place,
         place,
     )
-    return node._asdict() | sheet.encode() | dict(zip(_NUMBERS, map(int, numbers), strict=True))
+    short_lived = tier != _SETTLED and (len(sheet.hashes) >= _MANY_GROUPS or (node.node, tier) == (ROOT, 0))
+    return node._asdict() | sheet.encode(short_lived=short_lived) | dict(zip(_NUMBERS, map(int, numbers), strict=True))
 
 
 def contents(chunk: Any) -> str:
@@ -129,13 +132,13 @@ def rearrange(database: Database, checked: CheckedChunks, node: Node, ids: Seque
     depth, places = node.node.bit_length() // _BITS, (old[0].first_place, max(chunk.place for chunk in old))
     tier = max(chunk.tier for chunk in old) + 1 if len(sheet) < _FULL_NODE_ROWS else _SETTLED
     # Within a group each value is much like the one before, which compresses well.
-    order = np.argsort(sheet.groups, kind="stable")
     if tier != _SETTLED or len(sheet.hashes) <= _FEW_GROUPS or depth == _DEEPEST:
-        new = {node: chunk_of(sheet[order], node, *places, tier)}
+        new = {node: chunk_of(sheet.in_order_of(np.arange(len(sheet.hashes))), node, *places, tier)}
     else:
-        branches, new = _branch(sheet.hashes, depth).astype(np.uint8)[sheet.groups[order]], {}
+        branches, new = _branch(sheet.hashes, depth), {}
         # In one pass, while each column is in the processor's cache.
-        sheet, ends = sheet[order[np.argsort(branches, kind="stable")]], np.bincount(branches).cumsum().tolist()
+        sheet = sheet.in_order_of(branches.argsort(kind="stable").argsort())
+        ends = branches.take(sheet.groups).searchsorted(np.arange(1 << _BITS), "right").tolist()
         for branch, (first, end) in enumerate(pairwise([0, *ends])):
             if end > first:
                 child = node._replace(node=node.node << _BITS | branch)

@@ -31,6 +31,8 @@ class LatestWindows:
         self._waiting, self._lock = waiting, threading.Lock()
         # Only for the monitors that somebody has looked at.
         self._known: dict[str, _Known] = {}
+        # How far the rankings reach that were saved since the start.
+        self._saved_places: dict[str, int] = {}
         self._written_before = 0
 
     def of(self, monitor: str) -> Sheet | None:
@@ -39,21 +41,20 @@ class LatestWindows:
 
     def save(self, monitor: str, through_place: int) -> None:
         """Call it before the chunks up to this place leave the root."""
-        own = {"shard": self._shard, "monitor": monitor}
-        with self._database.read() as connection:
-            saved = connection.execute(LATEST.select().filter_by(**own).where(LATEST.c.place >= through_place)).first()
-        if saved and is_intact(saved._mapping):
+        if through_place <= self._saved_places.get(monitor, -1):
             return
         if known := self._fold(monitor, is_read=False):
+            own = {"shard": self._shard, "monitor": monitor}
             written = int(known.sheet.columns[WRITTEN].max())
-            row = own | known.sheet.encode() | {"place": known.place, "written": written}
+            row = own | known.sheet.narrowed().encode() | {"place": known.place, "written": written}
             with self._database.write() as connection:
                 connection.execute(LATEST.delete().filter_by(**own))
                 connection.execute(LATEST.insert(), row)
+            self._saved_places[monitor] = known.place
 
     def expire(self, written_before: int) -> None:
         with self._lock:
-            self._written_before = written_before
+            self._written_before, self._saved_places = written_before, {}
             for monitor, known in list(self._known.items()):
                 if known.sheet.columns[WRITTEN].max() < written_before:
                     del self._known[monitor]
@@ -70,7 +71,8 @@ class LatestWindows:
                 newer = sa.select(CHUNKS.c.id).filter_by(shard=self._shard, monitor=monitor, node=ROOT)
                 for id in connection.scalars(newer.where(CHUNKS.c.place > place).order_by(CHUNKS.c.place)).all():
                     if (chunk := self._checked.load(connection, id)) is not None:
-                        place, sheets = chunk.place, [_last_of_each([*sheets, Sheet.decode(chunk).last_of_each()])]
+                        last = Sheet.decode(chunk).last_of_each().widened()
+                        place, sheets = chunk.place, [_last_of_each([*sheets, last])]
             for run in runs([piece for piece in waiting if piece.place > place]):
                 place, sheets = run[-1].place, [_last_of_each([*sheets, self._waiting.sheet_of(run).last_of_each()])]
             if not sheets or not len(sheet := self._still_wanted(monitor, sheets[0])):
@@ -83,7 +85,7 @@ class LatestWindows:
         if (saved := connection.execute(LATEST.select().filter_by(shard=self._shard, monitor=monitor)).first()) is None:
             return None
         if is_intact(saved._mapping):
-            return _Known(saved.place, Sheet.decode(saved))
+            return _Known(saved.place, Sheet.decode(saved).widened())
         self._damage.tell(f"The latest scores of {monitor} were damaged. Groups rank as they are judged.")
         return None
 

@@ -86,7 +86,7 @@ class ScoreStore:
                 return
             roots, new = [], []
             for run in runs(due):
-                sheet = self._waiting.sheet_of(run).compacted()
+                sheet = self._waiting.sheet_of(run).compacted().narrowed()
                 roots.append(root := Node(self._shard, run[0].scores.monitor, sheet.by))
                 new.append(chunks.chunk_of(sheet, root, run[0].place, run[-1].place))
             with self._writing() as connection:
@@ -201,7 +201,7 @@ class ScoreStore:
         listed = query.with_only_columns(_ROW.id).order_by(_ROW.first_place, _ROW.node)
         for id in connection.scalars(listed).all():
             if (chunk := self._checked.load(connection, id)) is not None:
-                yield Sheet.decode(chunk, only, without=[WRITTEN]).between(start, end)
+                yield Sheet.decode(chunk, only, without=[WRITTEN]).between(start, end).widened()
         for run in runs([one for one in waiting if one.place > flushed and list(one.scores.by) == list(by)]):
             sheet = self._waiting.sheet_of(run)
             yield (sheet if only is None else sheet.of_groups(np.isin(sheet.hashes, list(only)))).between(start, end)

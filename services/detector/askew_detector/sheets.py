@@ -47,6 +47,13 @@ class Sheet:
         columns = {name: column[rows] for name, column in self.columns.items()}
         return replace(self, groups=self.groups[rows], columns=columns)
 
+    def in_order_of(self, ranks: Ints) -> Self:
+        """Sort the rows by their groups' ranks, keeping ties in order."""
+        # NumPy sorts numbers of up to 16 bits by counting.
+        order = np.argsort(ranks.astype(np.min_scalar_type(len(ranks))).take(self.groups), kind="stable")
+        columns = {name: column.take(order) for name, column in self.columns.items()}
+        return replace(self, groups=self.groups.take(order), columns=columns)
+
     @classmethod
     def join(cls, sheets: Sequence[Self]) -> Self:
         """Join sheets of one `by`. The groups come out in the order of their hashes."""
@@ -54,7 +61,7 @@ class Sheet:
             np.concatenate([sheet.hashes for sheet in sheets]), return_index=True, return_inverse=True
         )
         firsts = np.cumsum([0, *(len(sheet.hashes) for sheet in sheets[:-1])])
-        groups = numbers[np.concatenate([sheet.groups + first for sheet, first in zip(sheets, firsts, strict=True)])]
+        groups = np.concatenate([numbers[first:].take(one.groups) for one, first in zip(sheets, firsts, strict=True)])
         # A monitor's drivers may have changed between them.
         names = dict.fromkeys(name for sheet in sheets for name in sheet.columns)
         columns = {name: np.concatenate([sheet.column(name) for sheet in sheets]) for name in names}
@@ -65,8 +72,12 @@ class Sheet:
 
     def compacted(self) -> Self:
         """Keep only the groups that have rows."""
-        used = np.bincount(self.groups, minlength=len(self.hashes)) > 0
-        return replace(self, texts=self.texts[used], hashes=self.hashes[used], groups=(used.cumsum() - 1)[self.groups])
+        used = np.zeros(len(self.hashes), np.bool_)
+        used[self.groups] = True
+        if used.all():
+            return self
+        groups = (used.cumsum() - 1).take(self.groups)
+        return replace(self, texts=self.texts[used], hashes=self.hashes[used], groups=groups)
 
     def of_groups(self, wanted: Flags) -> Self:
         return self[np.flatnonzero(wanted[self.groups])].compacted()
@@ -100,24 +111,33 @@ class Sheet:
         fields = reply.DESCRIPTOR.fields_by_name
         return fill(reply, group=own.groups, **{name: one for name, one in own.columns.items() if name in fields})
 
-    def encode(self) -> dict[str, object]:
-        columns: dict[str, Array] = {"group": self.groups, **self.columns}
+    def narrowed(self) -> Self:
+        """Give the form in which rows are stored and moved, where a bound is a distance from what was expected."""
+        columns = dict(self.columns)
         # Seven digits are plenty for a score and for the width of a band, though not for where the band lies.
         columns |= {name: (columns[name] - columns["expected"]).astype(np.float32) for name in _BOUNDS}
         columns |= {name: columns[name].astype(np.float32) for name in ("score", "anomaly_probability")}
         columns |= {name: column.astype(np.int16) for name, column in columns.items() if column.itemsize == 1}
+        return replace(self, columns=columns)
+
+    def widened(self) -> Self:
+        bounds = {name: _bound(self.columns["expected"], self.columns[name]) for name in _BOUNDS}
+        return replace(self, columns={**self.columns, **bounds})
+
+    def encode(self, *, short_lived: bool = False) -> dict[str, object]:
+        """It must be narrowed."""
+        columns = {"group": self.groups, **self.columns}
         row = {
             "label_names": self.by,
             "hashes": self.hashes.astype("<i8").tobytes(),
             "labels": zlib.compress("\n".join(self.texts.tolist()).encode(), 1),
-            # Small chunks are soon joined.
-            "data": pack_columns(columns, short_lived=True).SerializeToString(),
+            "data": pack_columns(columns, short_lived=short_lived, hasty=short_lived).SerializeToString(),
         }
         return checksummed(row)
 
     @classmethod
     def decode(cls, row: Any, only: Mapping[int, str] | None = None, without: Collection[str] = ()) -> Self:
-        """`only` gives the texts of the groups that are wanted, by hash, which saves reading those of all."""
+        """Give the narrowed rows. `only` has the wanted groups' texts, by hash, which saves reading those of all."""
         packed, hashes = Columns.FromString(row.data), np.frombuffer(row.hashes, "<i8")
         for position in reversed(range(len(packed.columns))):
             if packed.columns[position].name in without:
@@ -126,12 +146,9 @@ class Sheet:
         groups = columns.pop("group")
         if only is None:
             texts = np.array(zlib.decompress(row.labels).decode().split("\n"), object)
-            sheet = cls(row.label_names, texts, hashes, groups, columns)
-        else:
-            sheet = cls(row.label_names, hashes, hashes, groups, columns).of_groups(np.isin(hashes, list(only)))
-            sheet = replace(sheet, texts=np.array([only[one] for one in sheet.hashes.tolist()], object))
-        bounds = {name: _bound(sheet.columns["expected"], sheet.columns[name]) for name in _BOUNDS}
-        return replace(sheet, columns={**sheet.columns, **bounds})
+            return cls(row.label_names, texts, hashes, groups, columns)
+        sheet = cls(row.label_names, hashes, hashes, groups, columns).of_groups(np.isin(hashes, list(only)))
+        return replace(sheet, texts=np.array([only[one] for one in sheet.hashes.tolist()], object))
 
 
 def _bound(expected: Array, width: Array) -> Array:
