@@ -75,6 +75,32 @@ def test_history_is_read_in_order_of_time_and_then_of_arrival(ingest, monkeypatc
     assert ingest.call("ingest", "DescribeStream", DescribeStreamRequest(stream="s")).event_count == 600
 
 
+def test_large_writes_come_back_alike_from_chunks_of_their_own(ingest, monkeypatch):
+    monkeypatch.setattr("askew_ingest.event_history._SMALL_CHUNK", 300)
+    random = np.random.default_rng(0)
+    for count in (400, 5, 300, 7):
+        fields = {
+            "actor": random.choice(["ann", "", "Zoë"], count).tolist(),
+            "odd": [f"{number}\0" for number in range(count)],
+            "amount": random.normal(100, 15, count).round(2),
+            "sparse": [None, 0.1 + 0.2, *[None] * (count - 2)],
+            "big": random.integers(2**62, size=count),
+        }
+        ingest.client.write_events("s", rows(random.integers(0, 100, count), **fields), backfill=count == 300)
+    before = stored(ingest)
+    compact(ingest)
+    ingest.restart("ingest")
+    assert len(before) == 712
+    assert stored(ingest).equals(before)
+
+
+def test_keys_below_at_and_above_the_last_one_stored_count_once(ingest):
+    for keys, new in (("cm", 2), ("amx", 2), ("acmxz", 1), ("bz", 1)):
+        for expected in (new, 0):
+            assert ingest.client.write_events("s", rows(range(len(keys)), id=list(keys)), key="id").stored == expected
+            compact(ingest)
+
+
 def test_a_reader_can_stop_at_an_entry_of_the_log(ingest):
     ingest.client.write_events("s", rows([5], n=[1]), backfill=True)
     ingest.client.write_events("s", rows([6], n=[2]))

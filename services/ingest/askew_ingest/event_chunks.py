@@ -1,20 +1,23 @@
-"""Stored events: Parquet chunks in order of time, and the merging of chunks that overlap."""
+"""Stored events: compressed chunks in order of time, and the merging of chunks that overlap."""
 
-import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Final
 
+import cramjam
 import numpy as np
 import polars as pl
 
+from askew.data.arrays import Ints
 from askew.data.events import Events
 from askew.data.time import LATEST
-from askew.data.wire import fill
+from askew.data.wire import fill, pack_columns, unpack_columns
 from askew.v1.events_pb2 import Events as EventsMessage
 from askew.v1.ingest_pb2 import ReadEventsResponse
+from askew.v1.storage_pb2 import Columns
 
 # Twice the log offset of each row, plus one for a backfill. No field can have an empty name.
 _ORIGIN = ""
+_FORMS: Final = ("numbers", "integers", "codes")
 _CELLS_PER_CHUNK = 1 << 19
 # Replies stay under the 4 MiB that gRPC clients accept by default, unless one event alone is larger.
 _ROWS_PER_REPLY = 50_000
@@ -25,12 +28,23 @@ Source = tuple[int, Callable[[], Events]]
 
 
 def from_log(message: bytes, offset: int, backfill: bool) -> Events:
-    frame = Events.decode(EventsMessage.FromString(message)).frame
-    return Events(frame.hstack([pl.Series(_ORIGIN, np.full(len(frame), 2 * offset + backfill))]))
+    events = EventsMessage.FromString(message)
+    return _with_origins(events, _origins(events, offset, backfill))
 
 
 def from_chunk(data: bytes) -> Events:
-    return Events(pl.read_parquet(data))
+    columns = unpack_columns(Columns.FromString(data))
+    events = EventsMessage.FromString(bytes(cramjam.zstd.decompress(columns["rest"].tobytes())))
+    for place, field in enumerate(events.fields):
+        fill(field, **{form: columns[key] for form in _FORMS if (key := f"{form} {place}") in columns})
+    times = np.concatenate([columns["oldest"], columns["gaps"]]).cumsum()
+    return _with_origins(fill(events, times_unix_nano=times), columns["origins"])
+
+
+def entry_chunk(message: bytes, offset: int, backfill: bool) -> dict[str, Any]:
+    """Give a row for the table of chunks. An entry that has one to itself need never become a frame."""
+    events = EventsMessage.FromString(message)
+    return _chunk(events, _origins(events, offset, backfill))
 
 
 def make_chunks(parts: Iterable[Events]) -> Iterator[dict[str, Any]]:
@@ -40,24 +54,46 @@ def make_chunks(parts: Iterable[Events]) -> Iterator[dict[str, Any]]:
     count = 0
     for part in parts:
         if held and (count + len(part)) * len(names.union(part.frame.columns)) > _CELLS_PER_CHUNK:
-            yield _chunk(held)
+            yield _joint_chunk(held)
             held, names, count = [], set(), 0
         held.append(part)
         names.update(part.frame.columns)
         count += len(part)
     if held:
-        yield _chunk(held)
+        yield _joint_chunk(held)
 
 
-def _chunk(parts: Sequence[Events]) -> dict[str, Any]:
-    events, data = Events.join(parts).in_order(), io.BytesIO()
-    events.frame.write_parquet(data, compression="zstd", compression_level=1, statistics=False)
+def _origins(events: EventsMessage, offset: int, backfill: bool) -> Ints:
+    return np.full(len(events.times_unix_nano), 2 * offset + backfill)
+
+
+def _with_origins(events: EventsMessage, origins: Ints) -> Events:
+    return Events(Events.decode(events).frame.hstack([pl.Series(_ORIGIN, origins)]))
+
+
+def _joint_chunk(parts: Sequence[Events]) -> dict[str, Any]:
+    frame = Events.join(parts).in_order().frame
+    Events(frame.drop(_ORIGIN)).encode(events := EventsMessage())
+    return _chunk(events, frame[_ORIGIN].to_numpy()) | {"fields": [name for name in frame.columns[1:] if name]}
+
+
+def _chunk(events: EventsMessage, origins: Ints) -> dict[str, Any]:
+    """The message's numbers move into columns. The rest of it is names and texts."""
+    times = np.asarray(events.times_unix_nano)
+    columns = {"oldest": times[:1], "gaps": np.diff(times), "origins": origins}
+    events.ClearField("times_unix_nano")
+    for place, field in enumerate(events.fields):
+        for form in _FORMS:
+            if values := getattr(field, form):
+                columns[f"{form} {place}"] = np.asarray(values)
+                field.ClearField(form)
+    columns["rest"] = np.frombuffer(bytes(cramjam.zstd.compress(events.SerializeToString(), 1)), np.uint8)
     return {
-        "oldest": int(events.times[0]),
-        "newest": int(events.times[-1]),
-        "row_count": len(events),
-        "fields": [field.name for field in events.fields if field.name != _ORIGIN],
-        "data": data.getvalue(),
+        "oldest": int(times[0]),
+        "newest": int(times[-1]),
+        "row_count": len(times),
+        "fields": [field.name for field in events.fields],
+        "data": pack_columns(columns).SerializeToString(),
     }
 
 

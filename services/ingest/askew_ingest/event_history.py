@@ -30,11 +30,9 @@ _KEY_OVERHEAD = 150
 # A chunk below this size takes in the stream's next events, so that a quiet stream is not kept in crumbs.
 _SMALL_CHUNK = 1 << 12
 _KEYS_AT_ONCE = 10_000
-_KNOWN = sa.select(EVENT_KEYS.c.key).where(
-    EVENT_KEYS.c.stream == sa.bindparam("stream"),
-    EVENT_KEYS.c.field == sa.bindparam("field"),
-    EVENT_KEYS.c.key.in_(sa.bindparam("keys", expanding=True)),
-)
+_KEYS = sa.select(EVENT_KEYS.c.key).filter_by(stream=sa.bindparam("stream"), field=sa.bindparam("field"))
+_KNOWN = _KEYS.where(EVENT_KEYS.c.key.in_(sa.bindparam("keys", expanding=True)))
+_LAST_KEY = _KEYS.order_by(EVENT_KEYS.c.key.desc()).limit(1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +64,10 @@ class RecentEvents:
         return cls(offset, entry.stream, entry.backfill, message, *extent, fields, by_field, dict(entry.source_offsets))
 
     @property
+    def logged(self) -> tuple[bytes, int, bool]:
+        return self.message, self.offset, self.backfill
+
+    @property
     def size(self) -> int:
         return len(self.message) + _KEY_OVERHEAD * sum(map(len, self.keys.values()))
 
@@ -79,6 +81,8 @@ class EventHistory:
         self._recent: list[RecentEvents] = []
         self._recent_bytes = 0
         self._recent_keys: defaultdict[tuple[str, str], set[bytes]] = defaultdict(set)
+        # By stream and field. No key in the table sorts later, so keys that rise are never searched for there.
+        self._last_keys: dict[tuple[str, str], bytes] = {}
         self._fields: dict[str, dict[str, None]] = {}
         self.backfill_times: dict[str, int] = {}
         with database.read() as connection:
@@ -123,11 +127,15 @@ class EventHistory:
         # Memory first: whatever leaves it meanwhile is in the table.
         with self._lock:
             found = self._recent_keys.get((stream, field), set()).intersection(keys)
-        wanted = list(keys)
-        with self._database.read() as connection:
-            for first in range(0, len(wanted), _KEYS_AT_ONCE):
-                asked = {"stream": stream, "field": field, "keys": wanted[first : first + _KEYS_AT_ONCE]}
-                found.update(connection.scalars(_KNOWN, asked))
+            last_keys = self._last_keys
+        own = {"stream": stream, "field": field}
+        if (last := last_keys.get((stream, field))) is None:
+            with self._database.read() as connection:
+                last = last_keys[stream, field] = connection.scalar(_LAST_KEY, own) or b""
+        if wanted := [key for key in keys if key <= last]:
+            with self._database.read() as connection:
+                for first in range(0, len(wanted), _KEYS_AT_ONCE):
+                    found.update(connection.scalars(_KNOWN, own | {"keys": wanted[first : first + _KEYS_AT_ONCE]}))
         return found
 
     def highest_offset(self, stream: str, source: str) -> int:
@@ -166,7 +174,7 @@ class EventHistory:
                 return event_chunks.from_log(b"", 0, False) if chunk is None else event_chunks.from_chunk(chunk.data)
 
             sources: list[event_chunks.Source] = [
-                (entry.oldest, partial(event_chunks.from_log, entry.message, entry.offset, entry.backfill))
+                (entry.oldest, partial(event_chunks.from_log, *entry.logged))
                 for entry in _uncompacted(connection, recent)
                 if entry.stream == stream and entry.newest >= start and entry.oldest < end
             ]
@@ -203,7 +211,8 @@ class EventHistory:
                 self._recent_bytes -= entry.size
                 for field, values in entry.keys.items():
                     self._recent_keys[entry.stream, field].difference_update(values)
-            self.compacted_offset = through
+            # Replaced, not cleared, since a writer may be about to put in what it read before the commit.
+            self._last_keys, self.compacted_offset = {}, through
 
     def expire(self, written_before: int) -> None:
         if self.chunks.delete(EVENT_CHUNKS.c.written < written_before):
@@ -225,9 +234,10 @@ class EventHistory:
             small = [self.chunks.load(connection, chunk.id) for chunk in found.all() if chunk.row_count < _SMALL_CHUNK]
         absorbed = [chunk for chunk in small if chunk is not None]
         old = [event_chunks.from_chunk(chunk.data) for chunk in absorbed]
-        new = (event_chunks.from_log(entry.message, entry.offset, entry.backfill) for entry in entries)
-        rows = [checksummed(row | {"stream": stream}) for row in event_chunks.make_chunks(chain(old, new))]
-        return [chunk.id for chunk in absorbed], rows
+        rows = [event_chunks.entry_chunk(*entry.logged) for entry in entries if entry.row_count >= _SMALL_CHUNK]
+        new = (event_chunks.from_log(*entry.logged) for entry in entries if entry.row_count < _SMALL_CHUNK)
+        rows += event_chunks.make_chunks(chain(old, new))
+        return [chunk.id for chunk in absorbed], [checksummed(row | {"stream": stream}) for row in rows]
 
     def _extents(self) -> list[Any]:
         """List parts that have a stream, a row count, an oldest and a newest time."""

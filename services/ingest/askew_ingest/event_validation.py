@@ -24,6 +24,7 @@ LONGEST_TEXT = 16_384
 LARGEST_WRITE = 48 << 20
 _LONGEST_SOURCE = 1024
 _MOST_SOURCES = 10_000
+_NO_ROWS = np.zeros(0, np.bool_)
 
 
 class Known(Protocol):
@@ -191,6 +192,8 @@ def _check_request(
 
 def _check_field(field: Field, row_count: int) -> tuple[Flags, int]:
     """Flag the rows whose text is too long, and add up the lengths of the others."""
+    if len(field.numbers or field.integers) == row_count > 0 and len(field.ListFields()) == 2:
+        return _NO_ROWS, 0
     joined = field.joined_texts.encode()
     if len(field.texts) > MOST_ROWS or (len(joined) > MOST_ROWS and joined.count(0) > MOST_ROWS):
         raise InvalidInput(f"The field {field.name!r} may have at most {MOST_ROWS:,} texts. Split the write.")
@@ -210,9 +213,9 @@ def _check_field(field: Field, row_count: int) -> tuple[Flags, int]:
         codes = np.asarray(field.codes)
         if codes.min() < 0 or codes.max() >= len(sizes):
             raise InvalidInput(f"A code of the field {field.name!r} is not a position among its texts.")
-        sizes = sizes[codes]
+        sizes = sizes.take(codes)
     too_long = sizes > LONGEST_TEXT
-    return too_long, int(sizes.sum(where=~too_long))
+    return too_long, int((sizes[~too_long] if too_long.any() else sizes).sum())
 
 
 def _take(events: Events, rows: Ints) -> Events:
@@ -242,4 +245,6 @@ def _take_texts(field: Field, codes: Ints, into: Field) -> None:
 
 def _ended_sizes(joined: Array) -> Ints:
     """Give the bytes of each of some joined texts, with the zero that ends it."""
-    return np.diff(np.flatnonzero(joined == 0), prepend=-1)
+    ends: Ints = (joined == 0).nonzero()[0] + 1
+    ends[1:] -= ends[:-1]
+    return ends

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from askew.client.request_ids import new_request_id
 from askew.client.results import WriteResult
 from askew.data.fields import LONGEST_NAME, check_field_name
 from askew.data.nested import flattened, text_of
@@ -104,7 +105,7 @@ class Batch:
     def writes(self, backfill: bool) -> list[Write]:
         writes = [Write(len(self._times), partial(self._send_samples, backfill))] if self._times else []
         for stream, (times, _) in self._events.items():
-            writes.append(Write(len(times), partial(self._send_events, stream, uuid.uuid4().hex, backfill)))
+            writes.append(Write(len(times), partial(self._send_events, stream, new_request_id(), backfill)))
         return writes
 
     def _number(self, metric: str, labels: Mapping[str, Scalar] | None) -> int:

@@ -1,6 +1,5 @@
 """Frames into writes of events, and stored events back into frames."""
 
-import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from askew.client.connection import Connection
+from askew.client.request_ids import new_request_id
 from askew.client.results import WriteResult
 from askew.data.arrays import Ints
 from askew.data.cells import to_text, to_times
@@ -38,7 +38,7 @@ def write_events(
     events = Events.of(times, [column for column in table if column.name != time])
     key_field = column_named(events.frame, key) if key and len(events) else ""
     # Even without the caller's id, a request that is retried must count once.
-    request_id = request_id or uuid.uuid4().hex
+    request_id = request_id or new_request_id()
     result, parts = WriteResult(), _parts(events)
     for number, rows in enumerate(parts):
         request = WriteEventsRequest(
