@@ -107,7 +107,7 @@ def decode_field(field: events_pb2.Field) -> pl.Series:
     else:
         texts = pl.Series(field.name, packed.split("\0")[:-1] or field.texts[:], pl.String)
     texts = without_empty(texts)
-    return texts[np.asarray(field.codes).view(np.uint32)] if field.codes else texts
+    return texts[pl.Series(np.asarray(field.codes).view(np.uint32))] if field.codes else texts
 
 
 def _flattened(column: pl.Series) -> Iterator[pl.Series]:

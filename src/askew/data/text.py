@@ -29,8 +29,7 @@ def without_missing(text: pl.Series) -> pl.Series:
 
 
 def without_empty(texts: pl.Series) -> pl.Series:
-    empty = texts == ""
-    return texts.set(empty.fill_null(False), None) if empty.any() else texts
+    return texts.set((texts == "").fill_null(False), None) if texts.min() == "" else texts
 
 
 def no_text(length: int, name: str = "") -> pl.Series:

@@ -37,7 +37,10 @@ class Rows:
 
     def holds(self, node: Node) -> Flags:
         """Flag the rows for which a condition is true, and neither false nor null."""
-        return np.equal(self.numbers(as_kind(node, Kind.CONDITION)), 1)
+        if (node := as_kind(node, Kind.CONDITION)).op in texts.OPERATIONS:
+            flags = self._on_text(node)
+            return (flags.fill_null(False) if flags.has_nulls() else flags).to_numpy(writable=True)
+        return np.equal(self.numbers(node), 1)
 
     def column(self, node: Node) -> pl.Series:
         """Return Float64, Boolean or String by the expression's kind. A bare field keeps its type."""
@@ -84,6 +87,9 @@ class Rows:
         return self._on_text(node)
 
     def _on_text(self, node: Node) -> pl.Series:
+        if node.op == "text_equal" and node.args[0].op != "constant" and node.args[1].op == "constant":
+            # The usual condition, which is quicker if its text is not repeated for each row.
+            return self.texts(node.args[0]) == pl.Series([node.args[1].value], dtype=pl.String)
         written_from = 1 if node.op == "text_in" else FUNCTIONS[node.op].constant_from if node.op in FUNCTIONS else 2
         written = (int(arg.value) if isinstance(arg.value, float) else arg.value for arg in node.args[written_from:])
         return texts.OPERATIONS[node.op](*map(self.texts, node.args[:written_from]), *written)
@@ -98,7 +104,7 @@ class Rows:
             column = self.frame.get_column(name, default=None)
             if column is None:
                 column = no_text(len(self.frame))
-            has_nan = column.dtype.is_float() and np.isnan(column.to_numpy()).sum() > column.null_count()
+            has_nan = column.dtype.is_float() and np.count_nonzero(np.isnan(column.to_numpy())) > column.null_count()
             self._read[name, Kind.ANY] = column.fill_nan(None) if has_nan else column
         return cast(pl.Series, self._read[name, Kind.ANY])
 
@@ -109,9 +115,10 @@ class Rows:
             values = to_text(column) if node.kind == Kind.TEXT else _read_as(column, node.kind)
             self._read[name, node.kind] = values
             # A union keeps the larger count, so a field that is read in two ways is counted once.
-            self.missing |= Counter({name: column.null_count()})
-            if isinstance(values, np.ndarray):
-                self.mistyped |= Counter({name: int(np.isnan(values).sum()) - column.null_count()})
+            if nulls := column.null_count():
+                self.missing |= Counter({name: nulls})
+            if isinstance(values, np.ndarray) and (unread := int(np.count_nonzero(np.isnan(values))) - nulls):
+                self.mistyped |= Counter({name: unread})
         return self._read[name, node.kind]
 
 

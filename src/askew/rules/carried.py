@@ -20,6 +20,8 @@ from askew.rules.journal import copy_bytes
 LONGEST_TEXT = 200
 _TEXT, _DOUBLE, _INTEGER = b"\xff", b"\xfe", b"\xfd"
 _FIELD = re.compile(rb"([^\xfd-\xff]*)(?:\xff([^\xff]*)\xff|\xfe(.{8})|\xfd(.{8}))", re.DOTALL)
+# Python goes through fewer texts before polars has made its plan.
+_WORTH_A_QUERY = 1000
 
 
 class Cells(NamedTuple):
@@ -33,11 +35,16 @@ class Cells(NamedTuple):
 
 
 def text_cells(column: pl.Series, longest: int | None = None) -> Cells:
-    sizes = column.str.len_bytes()
-    counts = (sizes.fill_null(0) if sizes.has_nulls() else sizes).to_numpy().astype(np.int64)
-    if longest is not None and counts.max(initial=0) > longest:
+    if len(column) < _WORTH_A_QUERY:
+        texts = [text.encode() if text else b"" for text in column.to_list()]
+        data, sizes = b"".join(texts), np.fromiter(map(len, texts), np.int64, len(texts))
+    else:
+        counts = column.str.len_bytes()
+        sizes = (counts.fill_null(0) if counts.has_nulls() else counts).to_numpy().astype(np.int64)
+        data = column.str.join("")[0].encode()
+    if longest is not None and sizes.max(initial=0) > longest:
         return text_cells(column.str.head(longest))
-    return Cells(np.frombuffer(column.str.join("")[0].encode(), np.uint8), counts, after=_TEXT)
+    return Cells(np.frombuffer(data, np.uint8), sizes, after=_TEXT)
 
 
 def field_cells(column: pl.Series) -> Cells:
@@ -54,7 +61,7 @@ def pack(keys: Sequence[Cells], fields: Sequence[Cells], events: Array) -> Array
     """Lay the cells out row by row, and note in the events where theirs are."""
     sizes = np.zeros(len(events), np.int64)
     for position, cells in enumerate((*keys, *fields), start=1):
-        sizes += cells.sizes + (cells.sizes > 0) * len(cells.before + cells.after)
+        _add_sizes(cells.sizes, len(cells.before + cells.after), sizes)
         if position == len(keys):
             events["key_size"] = sizes
     places = np.cumsum(sizes) - sizes
@@ -77,6 +84,12 @@ def _as_text(text: bytes, double: bytes, integer: bytes) -> str:
     if double:
         return repr(struct.unpack("<d", double)[0]).removesuffix(".0")
     return str(struct.unpack("<q", integer)[0]) if integer else text.decode()
+
+
+@kernel
+def _add_sizes(sizes: Ints, marks: int, totals: Ints) -> None:
+    for row in range(len(sizes)):
+        totals[row] += sizes[row] + marks if sizes[row] else 0
 
 
 @kernel

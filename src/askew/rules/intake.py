@@ -59,10 +59,10 @@ def prepare(plan: Plan, source: Source, events: Events, voices: Array, tally: Ta
     passed = np.zeros(len(events), np.int64)
     for bit, (own_source, parts) in enumerate(plan.filters):
         if own_source == source:
-            holds = reduce(and_, map(rows.holds, parts), np.ones(len(kept), np.bool_))
-            passed[kept if len(kept) < len(events) else slice(None)] |= holds.astype(np.int64) << bit
+            holds = reduce(and_, map(rows.holds, parts), np.True_)
+            passed[kept if len(kept) < len(events) else slice(None)] |= holds * np.int64(1 << bit)
     if not plan.strict:
-        keep(passed[kept] != 0)
+        keep((passed.take(kept) if len(kept) < len(events) else passed) != 0)
     keys = _keys(plan, rows)
     if not (named := reduce(and_, (key.sizes > 0 for key in keys), np.ones(len(kept), np.bool_))).all():
         tally.counts["no_actor"] += int(np.count_nonzero(~named))
@@ -75,11 +75,12 @@ def prepare(plan: Plan, source: Source, events: Events, voices: Array, tally: Ta
 
     arrivals = _lay_out(plan, rows, keys)
     for name, column in (("time", events.times), ("passed", passed), ("voice", voices)):
-        arrivals.events[name] = column[kept]
+        arrivals.events[name] = column.take(kept) if len(kept) < len(events) else column
     arrivals.events["source"] = plan.sources.index(source)
     # A field that is read at several stages is counted at the first, which sees the most rows.
-    tally.missing += reduce(or_, (reading.missing for reading in readings))
-    tally.mistyped += reduce(or_, (reading.mistyped for reading in readings))
+    if any(reading.missing or reading.mistyped for reading in readings):
+        tally.missing += reduce(or_, (reading.missing for reading in readings))
+        tally.mistyped += reduce(or_, (reading.mistyped for reading in readings))
     return arrivals
 
 

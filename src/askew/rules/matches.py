@@ -53,7 +53,8 @@ class Matches:
 
     def encode(self) -> bytes:
         block = MatchBlock(deployment=self.deployment, stats=self.stats)
-        pack_columns(self.columns, into=block.columns)
+        # Beside the spec and the texts, compressing a few numbers would save next to nothing.
+        pack_columns(self.columns, into=block.columns, short_lived=True)
         return block.SerializeToString()
 
     @classmethod
