@@ -6,7 +6,11 @@ import pytest
 from askew.data.time import EARLIEST, LATEST, SECOND, stamp
 from askew.engine import Scores
 from askew.errors import InvalidInput
+from askew.scoring.policy import OPENED
+from askew.scoring.verdicts import VERDICT
 from askew.v1 import detector_pb2 as pb
+from askew.v1.spec_pb2 import MonitorSpec
+from askew.windows import Grid
 from askew_detector import chunks, views
 from askew_detector.scores import ScoreStore
 from askew_detector.sheets import Sheet
@@ -14,6 +18,8 @@ from tests.support.breakage import break_row
 from tests.support.stack import Story
 
 AWKWARD = ["", "a\nb", 'say "hi"', "Zürich", "back\\slash", "a,b"]
+
+SECONDS = Grid(MonitorSpec(window={"seconds": 1}, timezone="UTC"))
 
 
 class Writer:
@@ -35,10 +41,14 @@ class Writer:
     def keep(self, groups, starts, values):
         if len(groups):
             flags = np.abs(values) > 2
-            columns = {"start_unix_nano": starts, "value": values, "expected": 0 * values, "score": np.abs(values)}
+            columns = {"value": values, "expected": 0 * values, "score": np.abs(values)}
             columns |= {"lower_bound": 0 * values - 2, "upper_bound": 0 * values + 2, "anomaly_probability": 0 * values}
-            columns |= {"is_anomaly": flags, "alert": flags, "severity": (values < -2).astype(np.int8)}
-            self.store.keeper(self._turn, self._turn)(Scores("cpu", self.by, self.keys, groups, columns))
+            columns |= {"is_anomaly": flags, "change": flags * OPENED, "severity": (values < -2).astype(np.int8)}
+            verdicts = np.zeros(len(groups), VERDICT)
+            for name, column in columns.items():
+                verdicts[name] = column
+            scores = Scores("cpu", self.by, self.keys, SECONDS, groups, starts // SECOND, verdicts, {})
+            self.store.keeper(self._turn, self._turn)(scores)
             self.rows += [(self.keys[group][0], *row) for group, *row in zip(groups, starts, values, strict=True)]
 
     def restart(self):

@@ -77,10 +77,11 @@ class Run:
         pieces = []
         self.heard += self.engine.step(batch, pieces.append, unheard=self.unheard.extend)
         for piece in pieces:
+            columns = piece.columns()
             for row, group in enumerate(piece.groups):
-                key = (*piece.keys[group], seconds_of(piece.columns["start_unix_nano"][row]) // 60 - PAST)
+                key = (*piece.keys[group], seconds_of(columns["start_unix_nano"][row]) // 60 - PAST)
                 assert key not in self.scores, "a window was judged twice"
-                self.scores[key] = (piece.columns["expected"][row], piece.columns["score"][row])
+                self.scores[key] = (columns["expected"][row], columns["score"][row])
 
     def _restart(self):
         old = self.engine.monitor("watch")

@@ -212,8 +212,9 @@ class Watching:
         pieces = []
         self.findings += self.engine.step(self.log.batch(rows, **options), pieces.append)
         for scores in pieces:
+            columns = scores.columns()
             for row, group in enumerate(scores.groups):
-                window = {name: column[row] for name, column in scores.columns.items()}
+                window = {name: column[row] for name, column in columns.items()}
                 window["status"] = WindowStatus.Name(window["status"]).removeprefix("WINDOW_STATUS_").lower()
                 key = ("/".join(scores.keys[group]), seconds_of(window["start_unix_nano"]))
                 assert key not in self.scores, "a window was judged twice"

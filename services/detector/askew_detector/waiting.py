@@ -13,7 +13,6 @@ from askew.windows.groups import Key
 from askew_detector.sheets import WRITTEN, Sheet, hashes_of, text_of
 
 _ROWS_PER_RUN = 1 << 18
-_ROWS_WORTH_A_COPY = 1000
 _LEAST_WEIGHT = 10
 
 
@@ -51,7 +50,7 @@ class Waiting:
         self._key_texts: dict[str, _KeyTexts] = {}
 
     def add(self, place: int, written: int, scores: Scores) -> None:
-        piece = Piece(place, written, scores.detached() if len(scores.groups) > _ROWS_WORTH_A_COPY else scores)
+        piece = Piece(place, written, scores)
         with self._lock:
             self._pieces.append(piece)
             self.rows += piece.weight
@@ -78,7 +77,7 @@ class Waiting:
         texts, hashes = known.up_to_date()
         scores = Scores.join([piece.scores for piece in run])
         written = np.broadcast_to(run[-1].written, len(scores.groups))
-        return Sheet(text_of(first.by), texts, hashes, scores.groups, scores.columns | {WRITTEN: written})
+        return Sheet(text_of(first.by), texts, hashes, scores.groups, scores.columns() | {WRITTEN: written})
 
     def group_count(self, monitor: str) -> int | None:
         """Say how many groups the engine had when the last sheet was made, if one was."""

@@ -10,7 +10,7 @@ from askew.engine.companion import Companion
 from askew.engine.court import Court
 from askew.engine.evidence import SIGHT, Sights
 from askew.engine.judge import Judge
-from askew.engine.scores import Scores, input_columns, score_columns
+from askew.engine.scores import Scores, input_columns
 from askew.scoring.policy import RECOVERED
 from askew.v1.finding_pb2 import Finding, Mover
 from askew.windows import Windower, Windows
@@ -97,8 +97,13 @@ class Hearing:
                 verdicts["value"][unjudged] = windows.withheld[unjudged]
         counts = self._court.counts.rows["windows"]
         counts += np.bincount(verdicts["status"], minlength=len(counts))
-        columns = score_columns(self._grid, windows, verdicts) | input_columns(self._spec, windows)
-        self._keep(Scores(self._spec.name, self._spec.by, self._keys, windows.groups, columns))
+        rows = (
+            windows.groups,
+            windows.windows,
+            verdicts,
+            input_columns(self._spec, windows) if judge.has_drivers else {},
+        )
+        self._keep(Scores(self._spec.name, judge.by, self._keys, self._grid, *rows))
         return members, verdicts
 
     def _findings(self, judge: Judge, windows: Windows, members: Ints, verdicts: Records) -> Iterator[Finding]:

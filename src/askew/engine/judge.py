@@ -45,6 +45,9 @@ class Judge:
         if version.format > models.VERSION_FORMAT:
             raise TooNew("The version", version.format, models.VERSION_FORMAT)
         self.deployment, self.spec = deployment, complete_monitor(deployment.spec)
+        # Each step asks for these, and a message is slow to answer.
+        self.by, self.combines = tuple(self.spec.by), bool(self.spec.metrics)
+        self.has_drivers, self.has_checks = bool(self.spec.drivers), bool(self.spec.checks)
         self._grid, self._lags = Grid(self.spec), lag_count(self.spec)
         # The first window that this version may judge.
         self.first_window = self._grid.window_at(version.trained_until.ToNanoseconds())
@@ -213,16 +216,16 @@ class Judge:
         """`slots` say where each row's member lies in `state`."""
         outputs, scales, lacks_driver = self._predict(members, windows)
         values = windows.values
-        if self.spec.metrics:
+        if self.combines:
             values, outputs, lacks_driver[:] = _distances(windows, outputs), 0 * outputs, False
-        elif self.spec.drivers and (len(outputs) < 2 or np.isnan(outputs[0]).any()):
+        elif self.has_drivers and (len(outputs) < 2 or np.isnan(outputs[0]).any()):
             # A driver that has never been seen is in no fit, and is missing all the same.
             only_baseline = np.count_nonzero(~np.isnan(outputs), axis=0) < 2
             lacks_driver |= only_baseline & np.isnan(windows.drivers[:, :, 0]).any(axis=1)
         verdicts = np.empty(len(members), VERDICT)
         rows_in = (windows.groups, slots, windows.windows, values, windows.retires, outputs, scales, lacks_driver)
         judge(self._policy, *state, *rows_in, np.empty(SIGNAL_COUNT), verdicts)  # type: ignore[call-arg]
-        if self.spec.metrics:
+        if self.combines:
             verdicts["value"][verdicts["fit"] < 0] = np.nan
         return verdicts
 

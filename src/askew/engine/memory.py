@@ -9,6 +9,8 @@ from askew.scoring.policy import INCIDENT
 from askew.windows import Windows
 from askew.windows.groups import Key
 
+_NO_CHECKS = Table(CHECK_STATE).rows
+
 
 class Memory:
     def __init__(self) -> None:
@@ -29,8 +31,9 @@ class Memory:
         if judge.members:
             members[windows.windows < judge.first_window] = -1
         self.incidents.grow(len(keys))
-        self._checks.grow(len(keys) if judge.spec.checks else 0)
-        checks = self._checks.rows if judge.spec.checks else self._checks.rows[:0]
+        if judge.has_checks:
+            self._checks.grow(len(keys))
+        checks = self._checks.rows if judge.has_checks else _NO_CHECKS
         if len(self._baselines) or members.min() < 0:
             self._baselines.grow(len(keys))
         return members, judge.judge(members, windows, self.incidents.rows, checks, self._baselines.rows)

@@ -1,8 +1,7 @@
 """Judged windows, as the engine gives them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,41 +26,38 @@ _FROM_VERDICTS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Scores:
-    """Closed windows of one monitor, and the verdict on each."""
+class Scores(NamedTuple):
+    """Closed windows of one monitor, and the verdict on each. Join small pieces before asking for their columns."""
 
     monitor: str
     by: Sequence[str]
     keys: Sequence[Key]  # the engine's own list, which only grows at its end; dropping groups makes another
+    grid: Grid
     groups: Ints
-    columns: dict[str, Array]  # named as the fields of ReadScoresResponse, or as an INPUT
+    windows: Ints
+    verdicts: Records
+    inputs: dict[str, Array]
 
-    def __getitem__(self, rows: Array) -> Self:
-        columns = {name: column[rows] for name, column in self.columns.items()}
-        return replace(self, groups=self.groups[rows], columns=columns)
+    def columns(self) -> dict[str, Array]:
+        """They are named as the fields of ReadScoresResponse, or as an INPUT."""
+        columns = {"start_unix_nano": self.grid.starts(self.windows)}
+        columns |= {name: self.verdicts[name] for name in _FROM_VERDICTS}
+        return columns | {"alert": self.verdicts["change"] == OPENED} | self.inputs
 
     @classmethod
-    def join(cls, pieces: Sequence[Self]) -> Self:
+    def join(cls, pieces: Sequence["Scores"]) -> "Scores":
         """Join pieces that share their `keys`."""
-        columns = {name: np.concatenate([piece.columns[name] for piece in pieces]) for name in pieces[0].columns}
-        return replace(pieces[0], groups=np.concatenate([piece.groups for piece in pieces]), columns=columns)
-
-    def detached(self) -> Self:
-        """Copy the columns, which as views keep the rest of each verdict in memory."""
-        return replace(self, columns={name: np.ascontiguousarray(column) for name, column in self.columns.items()})
-
-
-def score_columns(grid: Grid, windows: Windows, verdicts: Records) -> dict[str, Array]:
-    columns = {"start_unix_nano": grid.starts(windows.windows)}
-    for name in _FROM_VERDICTS:
-        columns[name] = verdicts[name]
-    columns["alert"] = verdicts["change"] == OPENED
-    return columns
+        # NumPy would compare the records' fields for each piece, and copy them one by one.
+        memory = np.concatenate([piece.verdicts.view(np.uint8) for piece in pieces])
+        return pieces[0]._replace(
+            groups=np.concatenate([piece.groups for piece in pieces]),
+            windows=np.concatenate([piece.windows for piece in pieces]),
+            verdicts=memory.view(pieces[0].verdicts.dtype),
+            inputs={name: np.concatenate([piece.inputs[name] for piece in pieces]) for name in pieces[0].inputs},
+        )
 
 
 def input_columns(spec: MonitorSpec, windows: Windows) -> dict[str, Array]:
-    if not spec.drivers:
-        return {}
+    # Copies, since a view would keep all the lags in memory.
     own = {INPUT + spec.metric: windows.values} if spec.metrics else {}
-    return own | {INPUT + one.metric: windows.drivers[:, place, 0] for place, one in enumerate(spec.drivers)}
+    return own | {INPUT + one.metric: windows.drivers[:, place, 0].copy() for place, one in enumerate(spec.drivers)}

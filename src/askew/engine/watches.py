@@ -60,7 +60,7 @@ class Watches:
     def _find_silences(self, judge: Judge, windower: Windower, windows: Windows) -> Iterator[Finding]:
         spec, keys, grid = judge.spec, windower.target.keys.keys, windower.grid
         self._silences.grow(len(keys))
-        values = np.where(windows.lacks_any(), np.nan, windows.values) if spec.metrics else windows.values
+        values = np.where(windows.lacks_any(), np.nan, windows.values) if judge.combines else windows.values
         if windows.reasons is not None:
             # Too few samples, or nothing to divide by, is no silence.
             values = np.where((windows.reasons == 0) | (windows.reasons == WINDOW_STATUS_INPUT_MISSING), values, 0.0)

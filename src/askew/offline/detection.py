@@ -120,8 +120,9 @@ def _by_series(pieces: Sequence[Scores], numbers: Ints) -> tuple[Ints, dict[str,
     series = numbers[np.concatenate([piece.groups for piece in pieces])]
     order = np.argsort(series, kind="stable")
     # One column at a time, so that each is still in the processor's cache when it is ordered.
-    names = (name for name in pieces[0].columns if not name.startswith(INPUT))
-    return series[order], {name: np.concatenate([one.columns[name] for one in pieces]).take(order) for name in names}
+    parts = [piece.columns() for piece in pieces]
+    names = (name for name in parts[0] if not name.startswith(INPUT))
+    return series[order], {name: np.concatenate([part[name] for part in parts]).take(order) for name in names}
 
 
 def _tabulate(

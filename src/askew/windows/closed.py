@@ -11,7 +11,8 @@ from askew.v1.detector_pb2 import WINDOW_STATUS_TOO_FEW_SAMPLES
 from askew.v1.finding_pb2 import Cause
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would treble the time to make one.
+@dataclass(slots=True)
 class Windows:
     """Closed windows. Those of one group are in order of time."""
 

@@ -23,7 +23,7 @@ class Pool(Table):
 
     def reserve(self, count: int) -> Records:
         """Return the cells, with room to insert this many more."""
-        self.grow(int(self.rows[NONE]["extra"]) + count + 1)
+        self.grow(self.rows["extra"].item(NONE) + count + 1)
         return self.rows
 
     def save(self, name: str, length: int | None = None) -> dict[str, Array]:
