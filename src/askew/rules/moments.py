@@ -44,6 +44,8 @@ def drop_slices(window: Record, slices: Records, before: int) -> None:
 
 @kernel
 def _turn_over(window: Record, slices: Records) -> None:
+    for row in (window.second, window.third, window.fourth, window.fifth, window.sixth, window.seventh, window.eighth):
+        prefetch(slices, row)
     while window.back:
         moved = window.back
         window.back = slices[moved].next
@@ -76,6 +78,8 @@ def add_value(window: Record, slices: Records, time: int, value: float, over: in
         top.time = time
         give_back(slices, row)
     else:
-        new.next, new.count = window.back, window.fourth
+        new.next, new.count = window.back, window.eighth
+        window.eighth, window.seventh, window.sixth = window.seventh, window.sixth, window.fifth
+        window.fifth = window.fourth
         window.back, window.second, window.third, window.fourth = row, window.back, window.second, window.third
         window.slices += 1

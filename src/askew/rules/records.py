@@ -110,7 +110,8 @@ WINDOW = record_type(
     newest_time=np.int64,  # of the slice on top of the back stack, which is seldom in the cache
     front=Link,
     back=Link,
-    **dict.fromkeys(["second", "third", "fourth"], Link),  # from the top of the back stack, or once were
+    # From the top of the back stack, or once were.
+    **dict.fromkeys(["second", "third", "fourth", "fifth", "sixth", "seventh", "eighth"], Link),
     slices=np.int32,
     distinct=np.int32,
     first_visit=Link,
