@@ -19,8 +19,6 @@ class EmbeddedStore:
         with storage_errors(path):
             self._database = Database(connect_sqlite(path, bulky=True, shrinks=True), execute_plugins=False)
             (found,) = self._database.execute("PRAGMA user_version").fetchone()
-            # Freed pages hold nothing secret, and wiping them would write every byte twice.
-            self._database.execute("PRAGMA secure_delete = OFF")
             if verify and (verdict := self._database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 self._database.close()
                 raise DamagedStore(path, verdict)
