@@ -41,7 +41,7 @@ class Writer:
     def keep(self, groups, starts, values):
         if len(groups):
             flags = np.abs(values) > 2
-            columns = {"value": values, "expected": 0 * values, "score": np.abs(values)}
+            columns = {"value": values, "expected": 0 * values + 1, "score": np.abs(values)}
             columns |= {"lower_bound": 0 * values - 2, "upper_bound": 0 * values + 2, "anomaly_probability": 0 * values}
             columns |= {"is_anomaly": flags, "change": flags * OPENED, "severity": (values < -2).astype(np.int8)}
             verdicts = np.zeros(len(groups), VERDICT)
@@ -254,3 +254,26 @@ def test_the_parts_of_a_drawing_are_those_of_the_finding(stack):
     opened = list(drawing.windows.alert).index(True)
     told = {part.name: part.contribution for part in finding.judgement.parts}
     assert {name: part[opened] for name, part in parts.items()} == pytest.approx(told)
+
+
+def test_only_chunks_that_are_soon_rewritten_are_compressed_in_haste(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "_MANY_GROUPS", 100)
+    writer, encode, hasty = Writer(tmp_path / "scores.db", map(str, range(200))), Sheet.encode, {}
+
+    def noting(sheet, *, short_lived=False):
+        hasty.setdefault(short_lived, set()).add((len(sheet.hashes), len(sheet)))
+        return encode(sheet, short_lived=short_lived)
+
+    monkeypatch.setattr(Sheet, "encode", noting)
+    writer.write(14, share=1)
+    # What was flushed. The ranking, of the same size, and all that was handed down are there to stay.
+    assert hasty[True] == {(200, 200)}
+    assert len(hasty[False]) > 1
+    assert by_host(writer.read()) == by_host(writer.rows)
+
+
+def test_bounds_come_back_the_same_however_often_their_rows_have_moved(tmp_path):
+    writer = Writer(tmp_path / "scores.db", map(str, range(100)))
+    writer.write(70)
+    replies = list(writer.store.read("cpu", writer.by, EARLIEST, LATEST, {}))
+    assert {bounds for one in replies for bounds in zip(one.lower_bound, one.upper_bound, strict=True)} == {(-2, 2)}
