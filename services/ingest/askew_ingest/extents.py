@@ -80,8 +80,13 @@ def _raise_bounds(bounds: Records, series: Ints, times: Ints, raised: Flags) -> 
 
 @kernel
 def _count(metrics: Records, numbers: Array, series: Ints, times: Ints, backfill_time: int) -> None:
-    for row in range(len(times)):
-        metric = metrics[numbers[series[row]]]
-        metric.oldest, metric.newest = min(metric.oldest, times[row]), max(metric.newest, times[row])
-        metric.count += 1
+    row = 0
+    # A run of one metric at a time, so that no row waits for what the one before it stored.
+    while row < len(times):
+        first, number, oldest, newest = row, numbers[series[row]], times[row], times[row]
+        while row < len(times) and numbers[series[row]] == number:
+            oldest, newest, row = min(oldest, times[row]), max(newest, times[row]), row + 1
+        metric = metrics[number]
+        metric.oldest, metric.newest = min(metric.oldest, oldest), max(metric.newest, newest)
+        metric.count += row - first
         metric.backfilled = max(metric.backfilled, backfill_time)

@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -70,7 +71,7 @@ class Catalog:
 
     def places(self, handles: Ints) -> tuple[Array, Array]:
         """Return each handle's metric, as a position in `metrics`, and its position within that metric."""
-        return self._numbers.values[handles], self._positions.values[handles]
+        return self._numbers.values.take(handles), self._positions.values.take(handles)
 
     def spellings(self, handles: Ints) -> Iterator[bytes]:
         numbers, positions = (column.tolist() for column in self.places(handles))
@@ -99,15 +100,14 @@ class Catalog:
         selections, found = self._selections_among(wanted), {}
         numbers, positions = self.places(samples.series)
         placed, handles = Samples(positions, samples.times, samples.values), samples.series
-        counts = np.bincount(numbers)
-        present = np.flatnonzero(counts)
-        if len(present) > 1:
+        if (numbers[1:] < numbers[:-1]).any():
             # NumPy sorts narrow integers by radix.
-            order = np.argsort(numbers.astype(np.min_scalar_type(len(counts))), kind="stable")
-            placed, handles = placed[order], handles[order] if selections else handles
-        for number, end in zip(present.tolist(), np.cumsum(counts[present]).tolist(), strict=True):
-            if (metric := self.metrics[number]) in wanted or metric in selections:
-                own = slice(end - counts[number], end)
+            order = np.argsort(numbers.astype(np.min_scalar_type(len(self.metrics))), kind="stable")
+            numbers, placed, handles = numbers.take(order), placed[order], handles[order] if selections else handles
+        edges = [0, *((numbers[1:] != numbers[:-1]).nonzero()[0] + 1).tolist(), len(numbers)] if len(numbers) else []
+        for first, end in pairwise(edges):
+            if (metric := self.metrics[numbers[first]]) in wanted or metric in selections:
+                own = slice(first, end)
                 if metric in wanted and not (selections and is_selector(metric)):
                     ids = self._ids_in[metric].values if self._ids_in else None
                     found[metric] = MetricSamples(self.labels[metric], placed[own], ids)

@@ -14,6 +14,7 @@ from askew.v1 import samples_pb2
 Labels = Mapping[str, str]
 # In a table of samples, these columns are taken.
 RESERVED_LABELS = ("timestamp", "metric", "value")
+_NO_INTS, _NO_FLOATS = np.empty(0, np.int64), np.empty(0)
 
 
 def with_free_names(labels: Mapping[str, Any], taken: Iterable[str] = RESERVED_LABELS) -> dict[str, Any]:
@@ -55,6 +56,8 @@ class Samples:
 
     @classmethod
     def decode(cls, message: samples_pb2.Samples) -> Self:
+        if not (message.series or message.times_unix_nano or message.time_counts or message.values):
+            return cls(_NO_INTS, _NO_INTS, _NO_FLOATS)
         series, values = np.asarray(message.series).astype(np.int64), np.asarray(message.values, np.float64)
         times, counts = np.asarray(message.times_unix_nano, np.int64), np.asarray(message.time_counts)
         if len(counts) and (len(counts) != len(times) or counts.min() < 0 or counts.sum() != len(values)):
