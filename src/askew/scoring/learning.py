@@ -39,7 +39,11 @@ def teach_baseline(
 
 
 @kernel
-def learn(state: Record, limits: Records, incident: Record, value: float, output: float, change: int) -> None:
+def learn(
+    state: Record, limits: Records, incident: Record, window: int, value: float, output: float, change: int
+) -> None:
+    if level_age(incident, window) == 0:
+        state.held = 0  # An incident that has swung has a new level to hold.
     follow(state, value - output, spread_at(state, output), incident.severity > 0)
     if change == NEW_NORMAL:
         # A new level may be noisier too, and no version knows that yet.

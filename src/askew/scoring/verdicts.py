@@ -19,7 +19,6 @@ from askew.scoring.policy import (
     RETIRED,
     SWUNG,
     close,
-    level_age,
     step_incident,
     take_side,
     wariness,
@@ -132,9 +131,8 @@ def judge(
             verdict.change = RETIRED if verdict.change != OPENED else NO_CHANGE
         for fit in range(len(outputs)):
             if math.isfinite(value - outputs[fit, row]):
-                if level_age(incident, windows[row]) == 0:
-                    trackers[fit, member].held = 0
-                learn(trackers[fit, member], limits[fit, member], incident, value, outputs[fit, row], verdict.change)
+                state, own_limits = trackers[fit, member], limits[fit, member]
+                learn(state, own_limits, incident, windows[row], value, outputs[fit, row], verdict.change)
         verdict.severity, verdict.incident_start = incident.severity, incident.start
         if verdict.change >= RECOVERED or retires[row]:
             close(incident)
