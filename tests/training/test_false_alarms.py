@@ -27,7 +27,7 @@ def judged(values, step, **options):
 def test_a_young_version_keeps_near_its_budget_and_finds_a_gross_spike(step, every, freedom, past):
     values = 100 + np.random.default_rng(past).standard_t(freedom, (1000, past + 101))
     values[:, -1] += 100
-    alerts, anomalous = judged(values, step, train_until=time_column(np.array([MONDAY + past * step]))[0])
+    alerts, anomalous = judged(values, step, train_until=after(past, step))
     assert alerts[:, past:-1].sum() <= 1.5 * 1000 * 100 / every
     assert anomalous[:, -1].all()
 
@@ -35,7 +35,7 @@ def test_a_young_version_keeps_near_its_budget_and_finds_a_gross_spike(step, eve
 def test_a_history_that_shows_a_light_tail_earns_a_narrow_band():
     values = 100 + np.random.default_rng(1).normal(size=(50, 301))
     values[:, -1] = 115
-    _, anomalous = judged(values, MINUTE, train_until=time_column(np.array([MONDAY + 300 * MINUTE]))[0])
+    _, anomalous = judged(values, MINUTE, train_until=after(300))
     assert anomalous[:, -1].all()
 
 
@@ -104,7 +104,7 @@ def test_the_spread_owes_nothing_to_outputs_where_there_is_no_value():
 def test_a_rising_curve_is_not_carried_on_for_ever():
     usual = np.r_[COURSES["tenfold"], np.full(90, 1000)]
     values = usual * (1 + 0.03 * np.random.default_rng(1).normal(size=180))
-    result = detected({"one": values}, DAY, train_until=time_column(np.array([MONDAY - 90 * DAY]))[0])
+    result = detected({"one": values}, DAY, train_until=after(-90, DAY))
     assert result["expected"][-1] == pytest.approx(1000, rel=0.1)
 
 
@@ -114,3 +114,69 @@ def test_empty_windows_do_not_keep_a_version_young(days, window, monkeypatch):
     bound = detected(series, DAY, window=window, fail_on_latest=True)["upper_bound"].drop_nulls()[-1]
     monkeypatch.setattr("askew.training.edges._young", lambda *_: 0)
     assert bound == detected(series, DAY, window=window, fail_on_latest=True)["upper_bound"].drop_nulls()[-1]
+
+
+def after(past, step=MINUTE):
+    return time_column(np.array([MONDAY + past * step]))[0]
+
+
+NOISES = {
+    "student": lambda random, shape: 200 + random.standard_t(3, shape),
+    "latency": lambda random, shape: random.lognormal(0, 1, shape),
+}
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_hours_of_heavy_tails_keep_near_the_budget_and_hide_no_incident(noise):
+    values = NOISES[noise](np.random.default_rng(1), (200, 2800))
+    values[:100, -1] += 300
+    values[100:, -40:] += 7
+    alerts, anomalous = judged(values, MINUTE, train_until=after(600))
+    # The budget is 10, and records alone would let about 400 pass.
+    assert alerts[:, 600:-40].sum() <= 30
+    assert anomalous[:100, -1].all()
+    assert anomalous[100:, -40:].any(axis=1).sum() >= 90
+
+
+def test_hours_of_normal_noise_keep_a_narrow_band():
+    values = 100 + np.random.default_rng(1).normal(size=(200, 1001))
+    values[:, -1] = 107
+    _, anomalous = judged(values, MINUTE, train_until=after(1000))
+    assert anomalous[:, -1].sum() >= 194
+
+
+def test_a_heavy_side_does_not_widen_the_other():
+    values = 100 + np.random.default_rng(1).lognormal(0, 1, (50, 1001))
+    values[:, -1] = 85
+    _, anomalous = judged(values, MINUTE, train_until=after(1000))
+    assert anomalous[:, -1].all()
+
+
+@pytest.mark.parametrize("every", ["30d", "365d"])
+def test_empty_windows_between_values_do_not_widen_the_band(every):
+    series = dict(enumerate(np.random.default_rng(1).normal(size=(20, 24 * 28))))
+    dense, sparse = (
+        detected(series, HOUR, window=window, false_alarm_every=every, train_until=after(-2, HOUR))["upper_bound"]
+        .drop_nulls()
+        .tail(20)
+        .median()
+        for window in ("1h", "5m")
+    )
+    assert sparse == pytest.approx(dense, rel=0.2)
+
+
+def test_an_outage_is_no_part_of_the_spacing():
+    windows, values = np.r_[:60, 1000:1060], np.ones((3, 120))
+    values[1, windows % 4 > 0] = values[2, 1:] = np.nan
+    history = History(make_spec(window="1d"), windows, windows * DAY, DAY, values, np.empty((3, 0, 120)), 1)
+    assert history.spacings().tolist() == [1, 4, 1]
+
+
+def test_a_daily_trend_that_turns_round_is_no_incident_and_hides_none():
+    days = np.arange(180)
+    usual = (1000 + 5.5 * np.minimum(days, 216 - days)) * np.where(days % 7 >= 5, 0.6, 1)
+    values = usual * (1 + 0.03 * np.random.default_rng(1).normal(size=(40, 180)))
+    values[:, -1] *= 0.6
+    alerts, anomalous = judged(values, DAY, online=True)
+    assert alerts[:, :-1].sum() <= 13  # twice the budget
+    assert anomalous[:, -1].all()

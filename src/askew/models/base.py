@@ -62,6 +62,14 @@ class History:
         known = ~np.isnan(self.values)
         return known.argmax(axis=1), len(self.windows) - 1 - known[:, ::-1].argmax(axis=1)
 
+    def spacings(self) -> Floats:
+        """Give by group the median number of windows from one value to the next, which no outage stretches."""
+        known, spacings = ~np.isnan(self.values), np.ones(len(self.values))
+        adjacent = np.count_nonzero(known[:, 1:] & known[:, :-1] & (np.diff(self.windows) == 1), axis=1)
+        for group in np.flatnonzero(2 * adjacent + 1 < np.count_nonzero(known, axis=1)).tolist():
+            spacings[group] = np.median(np.diff(self.windows[known[group]]))
+        return spacings
+
 
 @dataclass(frozen=True)
 class Fitted:

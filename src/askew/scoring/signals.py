@@ -20,9 +20,8 @@ ABOVE, BELOW = 0, 1
 # Set by training. Calibration, in model.proto, says what each field means.
 SETTINGS = {
     **dict.fromkeys(["spread_floor", "spread_base", "spread_slope", "fall_from"], np.float64),
-    **dict.fromkeys(
-        ["level_gain", "dispersion", "near_gain", "weight1", "weight2", "weight3", "usual_noise"], np.float32
-    ),
+    **dict.fromkeys(["level_gain", "dispersion", "drift_pull"], np.float32),
+    **dict.fromkeys(["near_gain", "weight1", "weight2", "weight3", "usual_noise"], np.float32),
 }
 # Moved by the detector.
 TRACKS = {
@@ -112,7 +111,8 @@ def observe(state: Record, value: float, output: float, spread: float, scale: fl
     state.noise += _NOISE_GAIN * (
         min(abs(spike) / state.usual_noise, _NOISE_PULL * widening, _LARGEST_STEP) - state.noise
     )
-    state.drift += _DRIFT_GAIN * (min(max(departure, -_LARGEST_STEP), _LARGEST_STEP) - state.drift)
+    pull = min(state.drift_pull, _LARGEST_STEP)
+    state.drift += _DRIFT_GAIN * (min(max(departure, -pull), pull) - state.drift)
     state.quick_mean += _QUICK_GAIN * jump
     state.short_mean += _SHORT_GAIN * (value - state.short_mean)
     state.long_mean += _LONG_GAIN * (value - state.long_mean)

@@ -35,7 +35,7 @@ from askew.scoring.signals import (
 from askew.training import arima
 from askew.training.edges import Peaks, fit_edges
 from askew.training.spreads import count_law, hour_factors, spread_line
-from askew.training.youth import GROSS_FALL
+from askew.training.strays import GROSS_FALL
 from askew.v1.feedback_pb2 import FEEDBACK_KIND_ACCEPT, FEEDBACK_KIND_FALSE
 from askew.v1.model_pb2 import Calibration
 from askew.v1.spec_pb2 import DIRECTION_DOWN, DIRECTION_UP, MonitorSpec
@@ -46,6 +46,8 @@ _EXCUSE_MARGIN = 1.25
 _LONGEST_EXCURSION = 128
 _ECHO_WINDOWS = 64
 _STRETCHES = 16
+# The windows by which the level trails. Over ten days, a trend may bend or a level swing by more than the noise.
+_LEAST_TRAIL, _TRAIL_OF_DAYS = 10, 5
 _MEAN_ERROR = 0.8  # of normal noise, in spreads
 _SHARPEST = 0.5
 _WINDOWS_SAMPLED = 2000
@@ -100,8 +102,15 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, driven: bool, 
     grains = (whole & (states["dispersion"] < 0)) / states["spread_floor"]
     sharpness = np.clip(states["usual_noise"] / _MEAN_ERROR, _SHARPEST, 1)
     births, deaths = (history.windows[end] for end in history.ends())
-    edges, records = fit_edges(
-        peaks, np.maximum(counts, 1), deaths - births + 1, grains, sharpness, spec, hindsight=hindsight
+    edges, records, drift_pulls = fit_edges(
+        peaks,
+        np.maximum(counts, 1),
+        deaths - births + 1,
+        history.spacings(),
+        grains,
+        sharpness,
+        spec,
+        hindsight=hindsight,
     )
     edges = np.maximum(edges, _EXCUSE_MARGIN * excused)
     lawful = states["dispersion"] >= 0
@@ -120,7 +129,8 @@ def calibrate(history: History, outputs: Floats, marks: Array, *, driven: bool, 
 
     kept = first if hindsight else states
     columns: dict[str, Array] = {name: kept[name] for name in (*SETTINGS, *TRACKS)}
-    columns |= {"edges": edges, "records": records, "positive": least >= 0} | _knots(sampled, edges, spec)
+    columns |= {"edges": edges, "records": records, "drift_pull": drift_pulls, "positive": least >= 0}
+    columns |= _knots(sampled, edges, spec)
     return Calibrated(
         columns, scales, Sizes.of(history.growth if hindsight else None, history.local_starts, len(values)), errors
     )
@@ -151,7 +161,9 @@ def _first_states(
         states["dispersion"][tried[holds]], states["spread_base"][tried[holds]] = dispersions[holds], least[holds]
     states["fall_from"] = _fall_from(values[:, some], (values - errors)[:, some])
     states["fall_from"] = np.fmax(states["fall_from"], (course.slopes < 0) * _CLEAR_OF_ZERO * states["spread_floor"])
-    states["level_gain"] = 1 / np.maximum(np.minimum(counts / 8, DAY / history.width), 10)
+    states["drift_pull"] = np.inf
+    trail = np.maximum(np.minimum(counts / 8, DAY / history.width), _LEAST_TRAIL)
+    states["level_gain"] = 1 / (_TRAIL_OF_DAYS if history.width >= DAY else trail)
     states["near"], states["near_error"], states["last_value"] = states["level"], states["spread_floor"], np.nan
     steps = np.abs(np.diff(residuals[:, : 2 * _WINDOWS_SAMPLED], axis=1))
     states["usual_step"] = np.nan_to_num(robust.median(steps) / states["spread_floor"], nan=1).clip(0, 1e30)

@@ -16,7 +16,7 @@ from askew.data.time import DAY, WEEK
 from askew.models import robust
 from askew.scoring.signals import ABOVE, BELOW, DEPARTURE, FALL, HEIGHT, JUMP, SIGNAL_COUNT, SPIKE, SUDDEN_COUNT
 from askew.specs.monitors import usual_false_alarm_every
-from askew.training.youth import young_edges
+from askew.training.strays import assumed_sizes, clear_of, measured_sizes
 from askew.v1.spec_pb2 import DIRECTION_BOTH, MonitorSpec
 
 # By signal: spike, departure, fall, jump, height, swing, drift, roughness.
@@ -54,6 +54,8 @@ _RUNNER_UP, _RUNNER_UP_SHARE = 3.75, 0.62
 _LEAST = 1e-3
 # A young version allows for nothing rarer than one window in this many, or it would miss even a gross spike.
 _RAREST_WHEN_YOUNG = 10_000
+# Between these shares of the budget, a history grows long enough for its records to speak for its tail.
+_SHORT_HISTORY = (0.1, 0.25)
 
 
 @dataclass(frozen=True)
@@ -90,23 +92,25 @@ def fit_edges(
     peaks: Peaks,
     window_counts: Ints,
     spans: Ints,
+    spacings: Floats,
     grains: Floats,
     sharpness: Floats,
     spec: MonitorSpec,
     *,
     hindsight: bool,
-) -> tuple[Floats, Floats]:
-    """Return edges and records by group, signal and side.
+) -> tuple[Floats, Floats, Floats]:
+    """Return edges and records by group, signal and side; and by group, the most that a window may pull the drift.
 
     `spans` are the windows from a group's first value to its last, with the empty ones.
+    `spacings` are the usual number of windows from one value to the next.
     `grains` is the step between whole numbers, or 0; `sharpness` is the noise one window ahead. Both are in spreads.
     """
     if hindsight:
         # The strangest window is among those to judge, and must not be its own precedent.
         peaks = peaks.without_records()
     width, budget = spec.window.ToNanoseconds(), spec.false_alarm_every.ToNanoseconds()
-    windows = window_counts[:, None, None]
-    allowed = windows * (width / budget) / (2 if spec.direction == DIRECTION_BOTH else 1)
+    windows, steps = window_counts[:, None, None], width * spacings[:, None, None]
+    allowed = windows * (steps / budget) / (2 if spec.direction == DIRECTION_BOTH else 1)
     tail, normal_tail, normal_records = _tails(peaks, allowed)
 
     records = peaks.of_either_side(1)
@@ -118,7 +122,7 @@ def fit_edges(
     edges[:, FALL] = np.minimum(edges[:, FALL], caution[:, 0] * (records[:, FALL] + math.log(_DEEPER_FALL)))
     # A young record is soon beaten, even by normal noise.
     edges = np.maximum(edges, _NORMAL_MARGIN * normal_tail)
-    edges = np.maximum(edges, _routine(peaks, np.asarray(windows * (width / DAY)), allowed))
+    edges = np.maximum(edges, _routine(peaks, windows * (steps / DAY), allowed))
 
     band = np.isin(_SIGNALS, (SPIKE, DEPARTURE))
     clean = ((records < _CLEAN * normal_records) | ~band).all(axis=(1, 2), keepdims=True)
@@ -131,17 +135,21 @@ def fit_edges(
     least[:, SPIKE] *= sharpness[:, None]
     least = np.maximum(least, _WHOLE_NUMBER_EDGES * grains[:, None, None])
     yardsticks = records ** (1 - _RUNNER_UP_SHARE) * peaks.of_either_side(_RUNNER_UP) ** _RUNNER_UP_SHARE
+
+    strays = measured_sizes(peaks.highest[:, SPIKE], peaks.counts[:, SPIKE], allowed[:, 0])
+    strays *= np.interp(window_counts * spacings * (width / budget), _SHORT_HISTORY, (1, 0))[:, None]
     if not hindsight:
         # An empty window is no chance to alarm.
         rarity = np.minimum(budget / width * (window_counts / spans), strictness * _RAREST_WHEN_YOUNG)
-        edges = np.maximum(edges, _young(peaks, window_counts, np.asarray(spans * (width / WEEK)), rarity))
-    return np.maximum(edges, least), np.maximum(yardsticks, least / 2)
+        strays = np.maximum(strays, _young(peaks, window_counts, np.asarray(spans * (width / WEEK)), rarity))
+    usual = peaks.at(np.minimum(peaks.counts / 2, _MOST_PEAKS))[..., BELOW]
+    edges, pulls = clear_of(strays, np.maximum(edges, least), usual[:, FALL] / usual[:, DEPARTURE], sharpness)
+    return edges, np.maximum(yardsticks, least / 2), pulls
 
 
 def _young(peaks: Peaks, window_counts: Ints, weeks: Floats, rarity: Floats) -> Floats:
     runners_up = np.sort(peaks.highest[:, DEPARTURE, :, :2].reshape(-1, 4))[:, -2].astype(np.float64)
-    usual = peaks.at(np.minimum(peaks.counts / 2, _MOST_PEAKS))[..., BELOW]
-    return young_edges(runners_up, window_counts, usual[:, FALL] / usual[:, DEPARTURE], weeks, rarity)[..., None]
+    return assumed_sizes(runners_up, window_counts, weeks, rarity)[:, None]
 
 
 def _tails(peaks: Peaks, allowed: Floats) -> tuple[Floats, Floats, Floats]:

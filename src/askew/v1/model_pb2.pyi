@@ -189,6 +189,7 @@ class Calibration(_message.Message):
     WEIGHT2_FIELD_NUMBER: _builtins.int
     WEIGHT3_FIELD_NUMBER: _builtins.int
     USUAL_NOISE_FIELD_NUMBER: _builtins.int
+    DRIFT_PULL_FIELD_NUMBER: _builtins.int
     LEVEL_FIELD_NUMBER: _builtins.int
     NEAR_FIELD_NUMBER: _builtins.int
     NEAR_ERROR_FIELD_NUMBER: _builtins.int
@@ -265,6 +266,10 @@ class Calibration(_message.Message):
     @_builtins.property
     def usual_noise(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The mean size of what that leaves, in spreads."""
+
+    @_builtins.property
+    def drift_pull(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The most spreads that one window counts for in the drift. Infinite, unless a stray one could pass for a drift."""
 
     @_builtins.property
     def level(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -352,6 +357,7 @@ class Calibration(_message.Message):
         weight2: _abc.Iterable[_builtins.float] | None = ...,
         weight3: _abc.Iterable[_builtins.float] | None = ...,
         usual_noise: _abc.Iterable[_builtins.float] | None = ...,
+        drift_pull: _abc.Iterable[_builtins.float] | None = ...,
         level: _abc.Iterable[_builtins.float] | None = ...,
         near: _abc.Iterable[_builtins.float] | None = ...,
         near_error: _abc.Iterable[_builtins.float] | None = ...,
@@ -378,7 +384,7 @@ class Calibration(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dispersion", b"dispersion", "drift", b"drift", "edges", b"edges", "error1", b"error1", "error2", b"error2", "error3", b"error3", "fall_from", b"fall_from", "hour_factors", b"hour_factors", "last_residual", b"last_residual", "last_value", b"last_value", "level", b"level", "level_gain", b"level_gain", "long_mean", b"long_mean", "middle", b"middle", "near", b"near", "near_error", b"near_error", "near_gain", b"near_gain", "noise", b"noise", "noisy_hours", b"noisy_hours", "positive", b"positive", "quick_mean", b"quick_mean", "records", b"records", "roughness", b"roughness", "short_mean", b"short_mean", "shortfall", b"shortfall", "size_counts", b"size_counts", "size_days", b"size_days", "sizes", b"sizes", "spread_base", b"spread_base", "spread_floor", b"spread_floor", "spread_slope", b"spread_slope", "strangeness_p50", b"strangeness_p50", "strangeness_p90", b"strangeness_p90", "strangeness_p99", b"strangeness_p99", "usual_noise", b"usual_noise", "usual_rows", b"usual_rows", "usual_step", b"usual_step", "weight1", b"weight1", "weight2", b"weight2", "weight3", b"weight3"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dispersion", b"dispersion", "drift", b"drift", "drift_pull", b"drift_pull", "edges", b"edges", "error1", b"error1", "error2", b"error2", "error3", b"error3", "fall_from", b"fall_from", "hour_factors", b"hour_factors", "last_residual", b"last_residual", "last_value", b"last_value", "level", b"level", "level_gain", b"level_gain", "long_mean", b"long_mean", "middle", b"middle", "near", b"near", "near_error", b"near_error", "near_gain", b"near_gain", "noise", b"noise", "noisy_hours", b"noisy_hours", "positive", b"positive", "quick_mean", b"quick_mean", "records", b"records", "roughness", b"roughness", "short_mean", b"short_mean", "shortfall", b"shortfall", "size_counts", b"size_counts", "size_days", b"size_days", "sizes", b"sizes", "spread_base", b"spread_base", "spread_floor", b"spread_floor", "spread_slope", b"spread_slope", "strangeness_p50", b"strangeness_p50", "strangeness_p90", b"strangeness_p90", "strangeness_p99", b"strangeness_p99", "usual_noise", b"usual_noise", "usual_rows", b"usual_rows", "usual_step", b"usual_step", "weight1", b"weight1", "weight2", b"weight2", "weight3", b"weight3"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -16,8 +16,7 @@ _STRETCHES = 8
 # So many of the changes must go one way, and by this many standard errors more than by chance.
 _AGREEMENT, _BEYOND_CHANCE = 0.75, 2.6
 _MOST_UNEVEN = 2.0  # between the rates in the two halves of the history
-# The level trails by about ten windows. That matters if the course moves in them by this share of the noise.
-_TRAIL, _STEEP = 10, 0.5
+_STEEP = 0.05  # of the noise in each window, or more, and the level's lag matters
 
 
 @np.errstate(all="ignore")
@@ -33,7 +32,7 @@ def course_of(history: History) -> Course | None:
     agreeing = np.count_nonzero(changes * usual[:, None] > 0, axis=1)
     steep = (agreeing >= _AGREEMENT * counts) & (2 * agreeing - counts > _BEYOND_CHANCE * np.sqrt(counts))
     steep &= _unevenness(changes) < np.log(_MOST_UNEVEN)
-    steep &= _TRAIL * np.abs(usual) / lag > _STEEP * deviation(changes - usual[:, None]) / np.sqrt(2)
+    steep &= np.abs(usual) / lag > _STEEP * deviation(changes - usual[:, None]) / np.sqrt(2)
     return fit_course(history, values, steep, curves) if steep.any() else None
 
 
