@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from askew.data.samples import MetricSamples, Samples
-from askew.data.time import MINUTE
+from askew.data.time import MINUTE, SECOND
 from askew.engine.engine import Engine
 from askew.engine.judge import Judge
 from askew.v1.modeler_pb2 import Deployment
@@ -22,6 +22,7 @@ def warm_up() -> None:
     engine.deploy(Judge(deployment))
     rows = MetricSamples([{}], Samples(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1)))
     engine.step(Batch(MINUTE, {"target": rows, "driver": rows}, MINUTE, ("target", "driver")), lambda _: None)
+    engine.step(Batch(MINUTE + SECOND), lambda _: None)
 
 
 @cache
