@@ -97,13 +97,10 @@ class Hearing:
                 verdicts["value"][unjudged] = windows.withheld[unjudged]
         counts = self._court.counts.rows["windows"]
         counts += np.bincount(verdicts["status"], minlength=len(counts))
-        rows = (
-            windows.groups,
-            windows.windows,
-            verdicts,
-            input_columns(self._spec, windows) if judge.has_drivers else {},
-        )
-        self._keep(Scores(self._spec.name, judge.by, self._keys, self._grid, *rows))
+        # Copies, since these are views with room for every group that still waits.
+        groups, numbers = windows.groups.copy(), windows.windows.copy()
+        inputs = input_columns(self._spec, windows) if judge.has_drivers else {}
+        self._keep(Scores(self._spec.name, judge.by, self._keys, self._grid, groups, numbers, verdicts, inputs))
         return members, verdicts
 
     def _findings(self, judge: Judge, windows: Windows, members: Ints, verdicts: Records) -> Iterator[Finding]:

@@ -58,6 +58,6 @@ class Scores(NamedTuple):
 
 
 def input_columns(spec: MonitorSpec, windows: Windows) -> dict[str, Array]:
-    # Copies, since a view would keep all the lags in memory.
-    own = {INPUT + spec.metric: windows.values} if spec.metrics else {}
+    # Copies, since a view would keep all the lags, and the room for other rows, in memory.
+    own = {INPUT + spec.metric: windows.values.copy()} if spec.metrics else {}
     return own | {INPUT + one.metric: windows.drivers[:, place, 0].copy() for place, one in enumerate(spec.drivers)}
