@@ -135,15 +135,15 @@ def _forecast(history: History, grid: Grid, windows: Ints, probability: float) -
     scales = np.vstack([values, np.log((values + shifts[:, None]) / units[:, None])[logged]])
     fitted = models.fitter("seasonal")(replace(history, values=scales, drivers=np.empty((len(scales), 0, 0))))
     scorer = Scorer(fitted.export(np.ones(len(scales), np.bool_)).seasonal, len(scales), history.spec)
-    ahead = Circumstances(np.tile(starts, len(scales)), np.empty((len(scales) * len(starts), 0, 1)))
-    seasons_ahead = scorer.output(np.arange(len(scales)).repeat(len(starts)), ahead).reshape(len(scales), -1)
+    ahead = Circumstances(starts, np.empty((len(starts), 0, 1)))
 
     def outlook(row: int, trials: _Trials) -> tuple[Floats, Floats, Floats]:
         """Return the band, and the predictions made in trials with the values that came."""
         series, seasons = trials.series(scales[row]), trials.series(fitted.held_out[row])
         horizon, flat = int(windows[-1]) - trials.last_window, not np.fmax.reduce(np.abs(seasons))
         band, predicted = _extrapolate(series - seasons, trials, horizon, history.width, probability, flat=flat)
-        return band[:, -len(windows) :] + seasons_ahead[row], predicted + seasons[trials.tried], series[trials.tried]
+        band = band[:, -len(windows) :] + scorer.output(np.full(len(windows), row), ahead)
+        return band, predicted + seasons[trials.tried], series[trials.tried]
 
     bands, descriptions = np.empty((3, len(values), len(windows))), list(fitted.descriptions[: len(values)])
     filled, highest = ~np.isnan(values), np.fmax.reduce(values, axis=1)
