@@ -76,7 +76,7 @@ async function writeSamples(ingest) {
     newSeries: ["mail", "video"].map((queue) => ({ metric: "queue_depth", labels: { queue } })),
     samples: { series: [-1, -2], timesUnixNano: [now - 1, now - 1].map(nanoseconds), values: [17, 4] },
   });
-  // Later ones use the handles that it returned.
+  // Later ones use the handles that it returned. After an OUT_OF_RANGE, spell the series out again.
   await write(ingest, "WriteSamples", {
     storeId,
     samples: { series: handles, timesUnixNano: [now, now].map(nanoseconds), values: [19, 3.5] },

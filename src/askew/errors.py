@@ -30,7 +30,7 @@ class NotReady(AskewError):
 
 
 class LostPlace(AskewError):
-    """A handle or offset means nothing to the store any more, because its data folder was replaced."""
+    """A handle or offset means nothing to the store any more: its data folder was replaced, or the series deleted."""
 
 
 class Unavailable(AskewError, ConnectionError):

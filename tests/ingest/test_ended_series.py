@@ -2,6 +2,7 @@
 
 import random
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -13,7 +14,7 @@ from askew.data.time import HOUR, to_datetime
 from askew.errors import LostPlace, NotFound, Unavailable
 from askew.runtime.settings import address_of, http_address
 from askew.v1.ingest_pb2 import DescribeMetricRequest, ListMetricsRequest
-from askew_ingest import digests, ended_series, series, series_store
+from askew_ingest import digests, ended_series, series_store, upkeep, writer
 from askew_ingest.schema import CHUNKS, SERIES
 from askew_ingest.series import SeriesRegistry
 from askew_ingest.validation import validate
@@ -39,6 +40,10 @@ def outlive(ingest, hours=8, **options):
         ingest.wait(HOUR, **options)
 
 
+def pods(count):
+    return [spelling_of("cpu", {"pod": str(number)}) for number in range(count)]
+
+
 def count_in(ingest, what):
     with ingest.database.read() as connection:
         return connection.scalar(sa.select(what))
@@ -51,8 +56,8 @@ def test_churn_loses_no_sample_gives_no_handle_twice_and_leaves_memory_and_store
     chance, given, written, sizes = random.Random(1), {}, [], []
     follower = SeriesRegistry(ingest.database)
     for hour in range(100):
-        pods = {0, 7, *range(40 * hour, 40 * hour + 80), *chance.sample(range(40 * hour + 1), min(hour, 5))}
-        spellings = [spelling_of(f"m{pod % 2 or pod // 100 * 2}", {"pod": str(pod)}) for pod in pods]
+        sending = {0, 7, *range(40 * hour, 40 * hour + 80), *chance.sample(range(40 * hour + 1), min(hour, 5))}
+        spellings = [spelling_of(f"m{pod % 2 or pod // 100 * 2}", {"pod": str(pod)}) for pod in sending]
         chance.shuffle(spellings)
         reply = ingest.write(spellings)
         assert reply.stored == len(spellings)
@@ -169,11 +174,62 @@ def test_a_deletion_that_fails_counts_as_far_as_it_was_stored(ingest, monkeypatc
     assert (3 if committed else 2, ingest.now) in ingest.stored()
 
 
-def test_no_series_is_taken_past_the_last_handle(ingest, monkeypatch):
-    monkeypatch.setattr(series, "_LAST_HANDLE", 2)
-    ingest.write([KEPT, ENDED])
-    outlive(ingest)
-    assert list(ingest.write([KEPT, ENDED]).handles) == [1, 0]
+def test_a_write_that_spells_its_series_out_is_stored_however_many_deletions_cross_it(ingest, monkeypatch):
+    doomed = list(ingest.registry.register(pods(3), ingest.now)[0])
+
+    def write(checked, real=ingest.calls.writer.write):
+        if doomed:
+            ingest.registry.delete(np.array([doomed.pop(0)]), ingest.database)
+        real(checked)
+
+    monkeypatch.setattr(ingest.calls.writer, "write", write)
+    assert list(ingest.write(pods(3)).handles) == [4, 5, 6]
+    assert ingest.stored() == [(handle, ingest.now) for handle in (4, 5, 6)]
+
+
+def test_compaction_goes_on_during_a_long_deletion_and_a_series_that_it_takes_is_saved(ingest, monkeypatch):
+    monkeypatch.setattr(ended_series, "_HANDLES_PER_STEP", 1)
+    ingest.write(pods(60))
+    checked = [validate(ingest.request(handles=[60]), ingest.registry, ingest.now)]
+    checked[0].samples.times[:] += 1
+    ingest.wait(HOUR)
+    for module, name, rows in ((upkeep, "COMPACT_ROWS", 10), (writer, "MOST_RECENT_ROWS", 40)):
+        monkeypatch.setattr(module, name, rows)
+
+    def between_steps(_):
+        if checked and 2 not in ingest.listed():
+            ingest.calls.writer.write(checked.pop())
+        ingest.now += 1
+        ingest.write(handles=[1])
+
+    monkeypatch.setattr(ended_series, "time", SimpleNamespace(sleep=between_steps))
+    outlive(ingest, 5)
+    for _ in range(4):
+        ingest.wait(0)
+    assert (list(ingest.listed()), [handle for handle, _ in ingest.stored()].count(60)) == ([1, 60], 1)
+
+
+def test_a_metric_whose_first_series_is_deleted_is_still_told_of(ingest):
+    ingest.write([*pods(9), b"gone", b"disk", spelling_of("disk", {"n": "1"}), spelling_of("disk", {"n": "2"})])
+    ingest.registry.delete(np.array([10, 11]), ingest.database)
+    assert list(ingest.listed(handles=[2])) == [1, 2, 12]
+    assert list(ingest.listed(handles=[2], after_handle=12)) == [2]
+
+
+def test_the_last_handles_work_and_a_series_past_them_is_told_why_it_is_refused(ingest):
+    last, none = 2**31 - 1, np.zeros(0, np.int64)
+    with ingest.database.write() as connection:
+        series_store.insert(connection, series_store.Stretch(1, last - 2, none, none, []))
+    ingest.restart()
+    assert list(ingest.write([KEPT, ENDED]).handles) == [last - 1, last]
+    for _ in range(8):
+        ingest.write([KEPT])
+        ingest.wait(HOUR)
+    ingest.restart()
+    reply = ingest.write([KEPT, ENDED])
+    assert (list(reply.handles), {handle for handle, _ in ingest.stored()}) == ([last - 1, 0], {last - 1})
+    assert ingest.listed(handles=[last - 1, last]) == {last - 1: KEPT}
+    assert "2,147,483,647" in reply.refusals[0].message
 
 
 def test_senders_that_hold_a_deleted_handle_lose_no_row(stack):

@@ -1,7 +1,7 @@
 """Deletes the series that have no sample left."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,21 +23,28 @@ class Charge(NamedTuple):
     includes: Callable[[str], bool] = lambda _: True
 
 
-def delete_ended(registry: SeriesRegistry, history: History, writer: Writer, charge: Charge, heard_before: int) -> None:
-    """Only the thread that compacts may call this. The log must hold no sample that has left history."""
-    roster, recent = registry.roster, history.recent
-    ended = ~history.has_chunks(roster)
-    for entry in recent:
-        rows = roster.rows_of(entry.samples.series)
-        ended[rows[rows < len(ended)]] = False
-    rows = np.flatnonzero(ended)
-    included = np.array(list(map(charge.includes, roster.catalog.metrics)), np.bool_)
-    rows = rows[roster.seats.values[rows] >= 0]
-    rows = rows[included[roster.catalog.metric_by_handle[rows]] & (roster.heard.values[rows] < heard_before // MINUTE)]
-    handles = roster.handles_at(rows)
-    for step in np.split(handles, np.flatnonzero(np.diff(handles // _HANDLES_PER_STEP)) + 1) if len(handles) else ():
-        with writer.paused():
-            since = [entry.samples.series for entry in history.recent[len(recent) :]]
-            if len(still := step[~np.isin(step, np.concatenate(since))] if since else step):
-                registry.delete(still, charge.store)
-        time.sleep(_PAUSE_SECONDS)
+def delete_ended(
+    registry: SeriesRegistry, history: History, writer: Writer, charge: Charge, heard_before: int
+) -> Iterator[None]:
+    """Only the thread that compacts may take its steps. The log must hold no sample that has left history."""
+    with history.watching() as written:
+        roster = registry.roster
+        ended = ~history.has_chunks(roster)
+
+        def spare_written() -> None:
+            for _ in range(len(written)):
+                own = roster.rows_of(written.popleft().samples.series)
+                ended[own[own < len(ended)]] = False
+
+        spare_written()
+        rows = np.flatnonzero(ended)
+        included = np.array(list(map(charge.includes, roster.catalog.metrics)), np.bool_)
+        rows = rows[roster.seats.values[rows] >= 0]
+        rows = rows[included[roster.catalog.metric_by_handle[rows]]]
+        for step in np.split(rows, np.flatnonzero(np.diff(roster.handles_at(rows) // _HANDLES_PER_STEP)) + 1):
+            with writer.paused():
+                spare_written()
+                if len(still := step[ended[step] & (roster.heard.values[step] < heard_before // MINUTE)]):
+                    registry.delete(roster.handles_at(still), charge.store)
+            time.sleep(_PAUSE_SECONDS)
+            yield

@@ -2,8 +2,9 @@
 
 import math
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -58,6 +59,7 @@ class History:
         self.chunks = CheckedChunks(database, CHUNKS, damage or DamageReports(database), _contents)
         self._lock = threading.Lock()
         self._recent: list[Recent] = []
+        self._watched = deque[Recent](maxlen=0)
         self.recent_rows = 0
         with database.read() as connection:
             self.compacted_offset: int = connection.execute(COMPACTED.select()).scalar_one()
@@ -75,8 +77,20 @@ class History:
     def add(self, entries: Sequence[Recent], through_offset: int) -> None:
         with self._lock:
             self._recent += entries
+            self._watched += entries
             self.recent_rows += sum(len(entry.samples) for entry in entries)
             self._added_offset = through_offset
+
+    @contextmanager
+    def watching(self) -> Iterator[deque[Recent]]:
+        """Give one watcher a queue of the recent entries. Later ones join it, and compaction takes none out."""
+        with self._lock:
+            self._watched = deque(self._recent)
+        try:
+            yield self._watched
+        finally:
+            with self._lock:
+                self._watched = deque(maxlen=0)
 
     def read(self, handles: Ints, start: int, end: int, also: Sequence[Recent] = ()) -> Iterator[Samples]:
         """Give these series' samples in [start, end), each once, even while compaction moves them."""

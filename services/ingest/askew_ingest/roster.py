@@ -62,8 +62,13 @@ class Roster:
 
     def named(self, handles: Ints, after_handle: int) -> Ints:
         """List the rows of those that exist, and the first row of each metric that began after a handle."""
-        firsts = self._first_rows[bisect_right(self._first_rows, self._rows_through(after_handle)) :]
-        rows = np.union1d(self._search(handles), np.array(firsts, np.int64))
+        begun = bisect_right(self._first_rows, self._rows_through(after_handle))
+        firsts = np.array(self._first_rows[begun:], np.int64)
+        if any(map(self.count_of, (begun + np.flatnonzero(self.seats.values[firsts] == _DELETED)).tolist())):
+            later = self.selected(None, after_handle)
+            numbers, places = np.unique(self.catalog.metric_by_handle[later], return_index=True)
+            firsts = later[places[numbers >= begun]]
+        rows = np.union1d(self._search(handles), firsts)
         return np.asarray(rows[self.seats.values[rows] != _DELETED])
 
     def find(self, digests: Sequence[bytes]) -> Ints:

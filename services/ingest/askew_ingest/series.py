@@ -51,6 +51,15 @@ class SeriesRegistry:
         # So that the kernel is compiled before the first write.
         verdicts_on([])
 
+    @property
+    def why_full(self) -> str:
+        if self.roster.last_handle == _LAST_HANDLE:
+            return f"The series is new, and all {_LAST_HANDLE:,} handles have been given. Only a new store has more."
+        return (
+            f"The series is new, and {self.most:,} others were written to in the last {IDLE_MINUTES} minutes. "
+            "Drop a label with many values, which `askew describe` shows, or raise ASKEW_MAX_SERIES."
+        )
+
     def catch_up(self) -> None:
         with self._lock, self._database.read() as connection:
             self._load(connection)

@@ -87,7 +87,7 @@ class Ingest(IngestServiceServicer):
             self.writer.write(write)
             return write.reply
 
-        return despite_deletions(store, self._registry)
+        return despite_deletions(store, request, self._registry)
 
     @_kept_by_the_sender()
     def write_events(self, request: pb.WriteEventsRequest) -> pb.WriteEventsResponse:

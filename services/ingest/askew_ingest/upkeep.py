@@ -1,7 +1,8 @@
 """Compaction, retention and trimming of the log."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 from askew.data.time import DAY, HOUR, MINUTE, SECOND, format_time
 from askew.errors import LostPlace
@@ -18,6 +19,8 @@ _COMPACT_ENTRIES = 20_000
 _COMPACT_EVERY = 10 * MINUTE
 # The log is usually kept until the next compaction.
 _LONG_UNRELEASED = 15 * MINUTE
+# Deleting series can take longer than compaction can wait.
+_DELETION_STEPS = 16
 
 
 class Upkeep:
@@ -30,7 +33,7 @@ class Upkeep:
         *,
         damage: DamageReports,
         clock: RetentionClock,
-        delete_series: Callable[[int], None],
+        delete_series: Callable[[int], Iterator[None]],
         retention: int,
         now: int,
     ) -> None:
@@ -39,6 +42,7 @@ class Upkeep:
         self._trimming = threading.Lock()
         self._compacted_at, self._expired_at, self._trimmed = now, 0, 0
         self._delete_series, self._deleted_at, self._between_deletions = delete_series, now, HOUR
+        self._deletion: Iterator[None] | None = None
         # Not stored: until the detector speaks again after a restart, the log is simply kept.
         self._released, self._released_at = 0, now
         for _, oldest in log.read(0, 1) if log.size() else ():
@@ -65,6 +69,7 @@ class Upkeep:
         # What makes room comes first, since on a full disk compaction fails.
         self._trim()
         self._expire(now)
+        self._go_on_deleting()
         self._compact(now)
         self._trim()
 
@@ -95,10 +100,14 @@ class Upkeep:
             self._expired_at = now
             is_due = abs(now - self._deleted_at) >= min(self._between_deletions, self._retention // 4)
             # A detector that is behind still needs the series of the samples that wait for it.
-            if is_due and self._log_is_newer_than(written_before):
+            if is_due and self._deletion is None and self._log_is_newer_than(written_before):
                 self._deleted_at, self._between_deletions = now, DAY
-                with self._damage.passed_over():
-                    self._delete_series(written_before)
+                self._deletion = self._delete_series(written_before)
+
+    def _go_on_deleting(self) -> None:
+        with self._damage.passed_over():
+            if self._deletion and len(list(islice(self._deletion, _DELETION_STEPS))) < _DELETION_STEPS:
+                self._deletion = None
 
     def _log_is_newer_than(self, time: int) -> bool:
         try:

@@ -14,7 +14,7 @@ from askew.errors import InvalidInput, LostPlace
 from askew.runtime import telemetry
 from askew.v1 import ingest_pb2 as pb
 from askew.v1.ingest_pb2 import LogEntry, WriteSamplesRequest, WriteSamplesResponse
-from askew_ingest.series import IDLE_MINUTES, SeriesRegistry
+from askew_ingest.series import SeriesRegistry
 
 MOST_ROWS = 1_000_000
 CLOCK_TOLERANCE = 10 * MINUTE
@@ -90,12 +90,7 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, now: int) -
             screen(pb.REFUSAL_REASON_INVALID_SERIES, problem, np.isin(samples.series, -1 - positions))
         spelt_out = samples.series < 0
         samples.series[spelt_out] = handles[-1 - samples.series[spelt_out]]
-        screen(
-            pb.REFUSAL_REASON_TOO_MANY_SERIES,
-            f"The series is new, and {registry.most:,} others were written to in the last {IDLE_MINUTES} minutes. "
-            "Drop a label with many values, which `askew describe` shows, or raise ASKEW_MAX_SERIES.",
-            samples.series == 0,
-        )
+        screen(pb.REFUSAL_REASON_TOO_MANY_SERIES, registry.why_full, samples.series == 0)
     registry.hear(samples.series, now)
     screen(
         pb.REFUSAL_REASON_NOT_FINITE,
@@ -121,13 +116,20 @@ def validate(request: WriteSamplesRequest, registry: SeriesRegistry, now: int) -
     return Write(samples[order], rows[order], entry, reply)
 
 
-def despite_deletions(store: Callable[[], WriteSamplesResponse], registry: SeriesRegistry) -> WriteSamplesResponse:
-    """A series that a write spells out may have been deleted before its commit, and then gets a new handle."""
-    try:
-        return store()
-    except LostPlace:
-        registry.catch_up()
-        return store()
+def despite_deletions(
+    store: Callable[[], WriteSamplesResponse], request: WriteSamplesRequest, registry: SeriesRegistry
+) -> WriteSamplesResponse:
+    """A write that spells all its series out must not fail because one was deleted before its commit."""
+    while True:
+        revision = registry.roster.revision
+        try:
+            return store()
+        except LostPlace:
+            if np.asarray(request.samples.series).max(initial=0) > 0:
+                raise
+            registry.catch_up()
+            if registry.roster.revision == revision:
+                raise
 
 
 def _require_few(count: int) -> None:

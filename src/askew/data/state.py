@@ -59,9 +59,6 @@ class Table:
         """Keep the rows at these rising places. Those beyond its end, which it has yet to grow to, are passed over."""
         self.replace(self.rows[places[: np.searchsorted(places, len(self))]])
 
-    def reset(self, rows: Array) -> None:
-        self.rows[rows] = Table(self.rows.dtype, 1, **self._defaults).rows
-
     def save(self, name: str, length: int | None = None) -> dict[str, Array]:
         """Copy the rows. The copy is one block of memory, so that the caller is held up as briefly as can be."""
         if not len(self.rows):

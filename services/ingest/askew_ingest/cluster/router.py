@@ -52,7 +52,7 @@ class Router:
 
     def WriteSamples(self, request: pb.WriteSamplesRequest, context: Context) -> pb.WriteSamplesResponse:
         """If one partition fails the others may have stored their rows, which a retry then counts as repeated."""
-        return despite_deletions(partial(self._write_samples, request, context), self._registry)
+        return despite_deletions(partial(self._write_samples, request, context), request, self._registry)
 
     def _write_samples(self, request: pb.WriteSamplesRequest, context: Context) -> pb.WriteSamplesResponse:
         write = validate(request, self._registry, self._clock())
