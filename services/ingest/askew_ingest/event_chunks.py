@@ -110,7 +110,8 @@ def merged(sources: Sequence[Source], start: int, end: int, through_offset: int)
         # Sorting only once the rows have doubled keeps the work near linear, however much the sources overlap.
         if position == len(sources) or fresh_rows >= max(_ROWS_PER_REPLY, left_over):
             events = Events.join(held)
-            events = events[np.lexsort((events.frame[_ORIGIN].to_numpy(), events.times))]
+            order = np.lexsort((events.frame[_ORIGIN].to_numpy(), events.times))
+            events = events[order] if (order[1:] < order[:-1]).any() else events
             ready = int(np.searchsorted(events.times, sources[position][0] if position < len(sources) else LATEST))
             for first in range(0, ready, _ROWS_PER_REPLY):
                 yield from _replies(events[first : min(first + _ROWS_PER_REPLY, ready)])
