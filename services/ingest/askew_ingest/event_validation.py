@@ -7,9 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
-from askew.data.arrays import Array, Flags, Ints
+from askew.data.arrays import Flags, Ints
 from askew.data.fields import check_field_name
-from askew.data.wire import fill
+from askew.data.wire import ended_sizes, fill
 from askew.errors import InvalidInput
 from askew.runtime import telemetry
 from askew.v1 import ingest_pb2 as pb
@@ -200,7 +200,7 @@ def _check_field(field: Field, row_count: int) -> tuple[Flags, int]:
     if joined:
         if field.texts or joined[-1]:
             raise InvalidInput(f"The field {field.name!r} must end `joined_texts` with U+0000, and have no `texts`.")
-        sizes = _ended_sizes(np.frombuffer(joined, np.uint8)) - 1
+        sizes = ended_sizes(np.frombuffer(joined, np.uint8)) - 1
     else:
         sizes = np.array([len(text.encode()) for text in field.texts], np.int64)
     lengths = (len(field.numbers), len(field.integers), len(field.codes) or len(sizes))
@@ -233,7 +233,7 @@ def _take(events: Events, rows: Ints) -> Events:
 def _take_texts(field: Field, codes: Ints, into: Field) -> None:
     """Keep only the texts in use, so that nothing of a refused row is stored."""
     joined = np.frombuffer(field.joined_texts.encode(), np.uint8)
-    sizes = _ended_sizes(joined)
+    sizes = ended_sizes(joined)
     used = np.zeros(len(field.texts) or len(sizes), np.bool_)
     used[codes] = True
     if len(joined):
@@ -241,10 +241,3 @@ def _take_texts(field: Field, codes: Ints, into: Field) -> None:
     else:
         into.texts.extend(compress(field.texts, used.tolist()))
     fill(into, codes=(used.cumsum() - 1)[codes])
-
-
-def _ended_sizes(joined: Array) -> Ints:
-    """Give the bytes of each of some joined texts, with the zero that ends it."""
-    ends: Ints = (joined == 0).nonzero()[0] + 1
-    ends[1:] -= ends[:-1]
-    return ends

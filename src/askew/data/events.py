@@ -3,7 +3,8 @@
 A value is its text. A column of numbers is only a cheaper way to hold it, so 7, 7.0 and "7" are one value.
 """
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -31,6 +32,8 @@ class Events:
     """`frame` holds `timestamp`, and then fields of type Int64, Float64 or String, null where a row lacks one."""
 
     frame: pl.DataFrame
+    # The fields that came as joined texts and codes, for those who want their bytes. A part of the rows has none.
+    as_sent: Mapping[str, events_pb2.Field] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -73,7 +76,8 @@ class Events:
     def decode(cls, message: events_pb2.Events) -> Self:
         """The message must be sound, as ingest's are."""
         times = pl.Series("timestamp", np.asarray(message.times_unix_nano, np.int64), pl.Datetime("ns", "UTC"))
-        return cls(pl.DataFrame([times, *map(decode_field, message.fields)]))
+        as_sent = {field.name: field for field in message.fields if field.codes and not field.texts}
+        return cls(pl.DataFrame([times, *map(decode_field, message.fields)]), as_sent)
 
     def encode(self, into: events_pb2.Events) -> None:
         fill(into, times_unix_nano=self.times)

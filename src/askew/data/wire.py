@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from numpy.typing import ArrayLike
 from pcodec import ChunkConfig, standalone
 
-from askew.data.arrays import Array
+from askew.data.arrays import Array, Ints
 from askew.errors import InvalidInput
 from askew.v1.storage_pb2 import Column, Columns
 
@@ -53,6 +53,13 @@ def fill(message: Filled, **columns: ArrayLike) -> Filled:
 def as_field(number: int, message: bytes) -> bytes:
     """Return what, put behind another message's bytes, makes this message its field."""
     return varint(number << 3 | _LENGTH_DELIMITED) + varint(len(message)) + message
+
+
+def ended_sizes(joined: Array) -> Ints:
+    """Give the bytes of each of some joined texts, with the zero that ends it."""
+    ends: Ints = (joined == 0).nonzero()[0] + 1
+    ends[1:] -= ends[:-1]
+    return ends
 
 
 def varint(number: int) -> bytes:

@@ -15,7 +15,9 @@ import polars as pl
 from askew.data.arrays import Array, Ints
 from askew.data.cells import to_text
 from askew.data.kernel import kernel
+from askew.data.wire import ended_sizes
 from askew.rules.journal import copy_bytes
+from askew.v1.events_pb2 import Field
 
 LONGEST_TEXT = 200
 _TEXT, _DOUBLE, _INTEGER = b"\xff", b"\xfe", b"\xfd"
@@ -25,16 +27,30 @@ _WORTH_A_QUERY = 1000
 
 
 class Cells(NamedTuple):
-    """A column as one run of bytes. A row that has no value has the size 0, and still takes `stride` of them."""
+    """A column as bytes, and where in them each row's are. A row that has no value has the size 0."""
 
     data: Array
+    starts: Ints
     sizes: Ints
-    stride: int = 0
     before: bytes = b""
     after: bytes = b""
 
 
-def text_cells(column: pl.Series, longest: int | None = None) -> Cells:
+def text_cells(column: pl.Series, sent: Field | None = None, longest: int | None = None) -> Cells:
+    """`sent` is the field that the column was decoded from, if it has joined texts and codes."""
+    cells = _decoded_cells(column) if sent is None else _sent_cells(sent)
+    if longest is not None and cells.sizes.max(initial=0) > longest:
+        return _decoded_cells(column.str.head(longest))
+    return cells
+
+
+def _sent_cells(field: Field) -> Cells:
+    data, codes = np.frombuffer(field.joined_texts.encode(), np.uint8), np.asarray(field.codes, np.int64)
+    sizes = ended_sizes(data)
+    return Cells(data, (sizes.cumsum() - sizes).take(codes), (sizes - 1).take(codes), after=_TEXT)
+
+
+def _decoded_cells(column: pl.Series) -> Cells:
     if len(column) < _WORTH_A_QUERY:
         texts = [text.encode() if text else b"" for text in column.to_list()]
         data, sizes = b"".join(texts), np.fromiter(map(len, texts), np.int64, len(texts))
@@ -42,19 +58,17 @@ def text_cells(column: pl.Series, longest: int | None = None) -> Cells:
         counts = column.str.len_bytes()
         sizes = (counts.fill_null(0) if counts.has_nulls() else counts).to_numpy().astype(np.int64)
         data = column.str.join("")[0].encode()
-    if longest is not None and sizes.max(initial=0) > longest:
-        return text_cells(column.str.head(longest))
-    return Cells(np.frombuffer(data, np.uint8), sizes, after=_TEXT)
+    return Cells(np.frombuffer(data, np.uint8), sizes.cumsum() - sizes, sizes, after=_TEXT)
 
 
-def field_cells(column: pl.Series) -> Cells:
+def field_cells(column: pl.Series, sent: Field | None = None) -> Cells:
     name = column.name.encode()
     if column.dtype not in (pl.Float64, pl.Int64):
-        return text_cells(to_text(column), LONGEST_TEXT)._replace(before=name + _TEXT)
+        return text_cells(to_text(column), sent, LONGEST_TEXT)._replace(before=name + _TEXT)
     sizes = 8 * column.is_not_null().to_numpy().astype(np.int64) if column.has_nulls() else np.full(len(column), 8)
     values = (column.fill_null(0) if column.has_nulls() else column).to_numpy()
     mark = _DOUBLE if column.dtype == pl.Float64 else _INTEGER
-    return Cells(np.frombuffer(values.tobytes(), np.uint8), sizes, 8, name + mark)
+    return Cells(np.frombuffer(values.tobytes(), np.uint8), np.arange(0, values.nbytes, 8), sizes, name + mark)
 
 
 def pack(keys: Sequence[Cells], fields: Sequence[Cells], events: Array) -> Array:
@@ -68,7 +82,7 @@ def pack(keys: Sequence[Cells], fields: Sequence[Cells], events: Array) -> Array
     events["text"], events["size"], text = places, sizes, np.empty(sizes.sum(), np.uint8)
     for cells in (*keys, *fields):
         before, after = (np.frombuffer(mark, np.uint8) for mark in (cells.before, cells.after))
-        _write(cells.data, cells.sizes, cells.stride, before, after, places, text)
+        _write(cells.data, cells.starts, cells.sizes, before, after, places, text)
     return text
 
 
@@ -93,13 +107,11 @@ def _add_sizes(sizes: Ints, marks: int, totals: Ints) -> None:
 
 
 @kernel
-def _write(data: Array, sizes: Ints, stride: int, before: Array, after: Array, places: Ints, text: Array) -> None:
-    start = 0
+def _write(data: Array, starts: Ints, sizes: Ints, before: Array, after: Array, places: Ints, text: Array) -> None:
     for row in range(len(sizes)):
         size, place = sizes[row], places[row]
         if size:
             copy_bytes(before, 0, text, place, len(before))
-            copy_bytes(data, start, text, place + len(before), size)
+            copy_bytes(data, starts[row], text, place + len(before), size)
             copy_bytes(after, 0, text, place + len(before) + size, len(after))
             places[row] += len(before) + size + len(after)
-        start += max(size, stride)

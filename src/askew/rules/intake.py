@@ -1,6 +1,7 @@
 """Works out, a column at a time, all that a rule needs of each event and that the event settles alone."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_, or_
@@ -19,6 +20,7 @@ from askew.rules.journal import Arrivals
 from askew.rules.plan import Plan
 from askew.rules.records import EVENT
 from askew.specs.rules import Source, source_of
+from askew.v1.events_pb2 import Field
 from askew.windows.hashing import codes_of
 
 # Every shard of a rule sees every event, and so has the same of these.
@@ -37,9 +39,11 @@ class Tally:
 
 def prepare(plan: Plan, source: Source, events: Events, voices: Array, tally: Tally) -> Arrivals:
     """Keep the events that matter to the rule, in their order."""
-    readings = [Rows(events.frame, plan.spec.timezone)]
+    readings, sent = [Rows(events.frame, plan.spec.timezone)], events.as_sent
 
     def go_on_with(frame: pl.DataFrame) -> Rows:
+        nonlocal sent
+        sent = {}
         readings.append(Rows(frame, plan.spec.timezone))
         return readings[-1]
 
@@ -63,17 +67,17 @@ def prepare(plan: Plan, source: Source, events: Events, voices: Array, tally: Ta
             passed[kept if len(kept) < len(events) else slice(None)] |= holds * np.int64(1 << bit)
     if not plan.strict:
         keep((passed.take(kept) if len(kept) < len(events) else passed) != 0)
-    keys = _keys(plan, rows)
+    keys = _keys(plan, rows, sent)
     if not (named := reduce(and_, (key.sizes > 0 for key in keys), np.ones(len(kept), np.bool_))).all():
         tally.counts["no_actor"] += int(np.count_nonzero(~named))
         keep(named)
-        keys = _keys(plan, rows)
+        keys = _keys(plan, rows, sent)
     if shard := plan.shard:
         whole = np.full(len(kept), shard.number == 0)
         keep(shard.has_rows(_actors(plan, rows), len(kept)) if plan.is_divisible else whole)
-        keys = _keys(plan, rows)
+        keys = _keys(plan, rows, sent)
 
-    arrivals = _lay_out(plan, rows, keys)
+    arrivals = _lay_out(plan, rows, keys, sent)
     for name, column in (("time", events.times), ("passed", passed), ("voice", voices)):
         arrivals.events[name] = column.take(kept) if len(kept) < len(events) else column
     arrivals.events["source"] = plan.sources.index(source)
@@ -88,11 +92,11 @@ def _actors(plan: Plan, rows: Rows) -> list[pl.Series]:
     return [to_text(rows.column(plain_field((name,)))) for name in plan.spec.by]
 
 
-def _keys(plan: Plan, rows: Rows) -> list[carried.Cells]:
-    return list(map(carried.text_cells, _actors(plan, rows)))
+def _keys(plan: Plan, rows: Rows, sent: Mapping[str, Field]) -> list[carried.Cells]:
+    return list(map(carried.text_cells, _actors(plan, rows), map(sent.get, plan.spec.by)))
 
 
-def _lay_out(plan: Plan, rows: Rows, keys: list[carried.Cells]) -> Arrivals:
+def _lay_out(plan: Plan, rows: Rows, keys: list[carried.Cells], sent: Mapping[str, Field]) -> Arrivals:
     count, (_, *fields) = len(rows.frame), rows.frame.get_columns()
     events, values = np.zeros(count, EVENT), np.full((count, plan.width), np.nan)
     if not count:
@@ -100,5 +104,5 @@ def _lay_out(plan: Plan, rows: Rows, keys: list[carried.Cells]) -> Arrivals:
     for node, place in plan.operands.items():
         is_text = node.kind == Kind.TEXT
         values[:, place] = codes_of(rows.texts(node), empty_is_null=False) if is_text else rows.numbers(node)
-    others = [carried.field_cells(column) for column in fields if column.name not in plan.spec.by]
+    others = [carried.field_cells(one, sent.get(one.name)) for one in fields if one.name not in plan.spec.by]
     return Arrivals(events, values.reshape(-1), carried.pack(keys, others, events))
