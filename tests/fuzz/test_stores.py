@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from askew.data.samples import Samples
+from askew.data.spellings import spelling_of
 from askew.data.time import EARLIEST, LATEST
 from askew.data.wire import pack_columns, unpack_columns
 from askew.errors import InvalidInput
@@ -17,6 +18,8 @@ from askew.v1.storage_pb2 import Checkpoint, Column, Columns
 from askew_detector.checkpoints import SqliteCheckpoints
 from askew_ingest import chunks
 from askew_ingest.cluster.log import _ENTRY, _HEAD, _Piece, _unpacked
+from askew_ingest.digests import digests_of
+from askew_ingest.roster import Roster
 from tests.support.fuzzing import damaged, fuzz
 from tests.support.stack import Stack
 from tests.support.timeline import Windowing
@@ -72,14 +75,16 @@ def test_saved_state(tmp_path_factory, data):
 
 
 ARRAYS = [np.arange(300), np.zeros(9, np.float32), np.random.default_rng(1).normal(size=99).round(2), np.ones(3)]
-COLUMNS = [pack_columns({"a": array}).columns[0] for array in ARRAYS]
+COLUMNS = [pack_columns({"a": array}).columns[0] for array in (*ARRAYS, np.arange(300) / 100)]
 
 
 @fuzz(600, sound=st.sampled_from(COLUMNS), data=st.data())
 def test_columns_under_a_sound_checksum(sound, data):
     form = sound.WhichOneof("data")
     dtype = data.draw(st.sampled_from([sound.dtype] * 20 + ["O", "<i2", "|b1", "V0", "(9999999999,)f8", ",", ""]))
-    column = Column(dtype=dtype, **{form: data.draw(damaged([getattr(sound, form)], [b"\xff" * 4, b"\x7f", b"\0"]))})
+    scale = data.draw(st.sampled_from([sound.scale] * 20 + [0, 3, 2**32 - 1]))
+    stored = data.draw(damaged([getattr(sound, form)], [b"\xff" * 4, b"\x7f", b"\0"]))
+    column = Column(dtype=dtype, scale=scale, **{form: stored})
     (array,) = unpack_columns(Columns(columns=[column])).values()
     assert array.dtype.str == dtype
 
@@ -106,7 +111,9 @@ def test_messages_of_a_clusters_log(payload):
 def test_a_chunk_gives_back_any_samples(rows):
     series, times = np.array(sorted(rows)).T
     samples = Samples(series, times, np.array([rows[key] for key in sorted(rows)]))
-    (chunk,) = chunks.block_chunks("cpu", 0, samples[::-1])
+    roster, spellings = Roster(), [spelling_of("cpu", {"host": host}) for host in "abc"]
+    roster.extend(roster.next_stretch(spellings), digests_of(spellings), 0)
+    (chunk,) = chunks.block_chunks("cpu", 0, samples[::-1], roster)
     read = chunks.decode(chunk.data)
     assert [one.tobytes() for one in (read.series, read.times, read.values)] == [
         one.tobytes() for one in (series, times, samples.values)
