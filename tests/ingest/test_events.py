@@ -1,5 +1,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
 import numpy as np
 import polars as pl
@@ -11,9 +12,12 @@ from askew.data.events import Events
 from askew.data.tables import time_column
 from askew.data.time import DAY, HOUR, SECOND
 from askew.errors import InvalidInput, NotFound
+from askew.runtime.database import Database
 from askew.v1.events_pb2 import Events as EventsMessage
-from askew.v1.ingest_pb2 import DescribeStreamRequest, ReadEventsRequest, WriteEventsRequest
+from askew.v1.ingest_pb2 import DescribeStreamRequest, LogEntry, ReadEventsRequest, WriteEventsRequest
 from askew_ingest import event_chunks
+from askew_ingest.event_history import EventHistory, RecentEvents
+from askew_ingest.schema import MIGRATIONS
 from tests.support.leaps import leap
 from tests.support.stack import eventually
 
@@ -99,6 +103,35 @@ def test_keys_below_at_and_above_the_last_one_stored_count_once(ingest):
         for expected in (new, 0):
             assert ingest.client.write_events("s", rows(range(len(keys)), id=list(keys)), key="id").stored == expected
             compact(ingest)
+
+
+def test_a_key_counts_once_if_it_is_compacted_while_the_last_one_is_looked_up(tmp_path, monkeypatch):
+    Events.of(np.array([START]), [pl.Series("id", ["x"])]).encode(message := EventsMessage())
+    with closing(Database(tmp_path / "history.db", MIGRATIONS)) as database:
+        history, read = EventHistory(database), database.read
+        history.add([RecentEvents.of(LogEntry(stream="s", key_field="id"), message, 1)], 1)
+
+        @contextmanager
+        def overtaken():
+            monkeypatch.undo()
+            with read() as connection:
+                yield connection
+            history.compact(START, DAY)
+
+        monkeypatch.setattr(database, "read", overtaken)
+        for _ in range(2):
+            assert history.stored_keys("s", "id", [b"x", b"y"]) == {b"x"}
+        assert history.compacted_offset == 1
+
+
+def test_a_field_without_values_stays_listed_when_its_chunk_takes_in_more(ingest):
+    ingest.client.write_events("s", rows([0, 1], id=["a", "a"], rare=[None, "x"]), key="id")
+    compact(ingest)
+    ingest.client.write_events("s", rows([2], id=["b"]))
+    compact(ingest)
+    ingest.restart("ingest")
+    assert ingest.call("ingest", "DescribeStream", DescribeStreamRequest(stream="s")).fields == ["id", "rare"]
+    assert stored(ingest).drop("timestamp").to_dict(as_series=False) == {"id": ["a", "b"], "rare": [None, None]}
 
 
 def test_a_reader_can_stop_at_an_entry_of_the_log(ingest):

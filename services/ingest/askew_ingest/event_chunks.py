@@ -74,7 +74,11 @@ def _with_origins(events: EventsMessage, origins: Ints) -> Events:
 def _joint_chunk(parts: Sequence[Events]) -> dict[str, Any]:
     frame = Events.join(parts).in_order().frame
     Events(frame.drop(_ORIGIN)).encode(events := EventsMessage())
-    return _chunk(events, frame[_ORIGIN].to_numpy()) | {"fields": [name for name in frame.columns[1:] if name]}
+    # Encoding leaves out a field that has no values, and the stream must go on listing it.
+    for column in frame:
+        if column.null_count() == len(frame):
+            fill(events.fields.add(name=column.name), numbers=np.full(len(frame), np.nan))
+    return _chunk(events, frame[_ORIGIN].to_numpy())
 
 
 def _chunk(events: EventsMessage, origins: Ints) -> dict[str, Any]:
