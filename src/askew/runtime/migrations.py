@@ -45,8 +45,8 @@ def connect_sqlite(path: Path, *, bulky: bool, shrinks: bool = False) -> sqlite3
     for pragma in (
         f"page_size = {16384 if bulky else 4096}",
         *["auto_vacuum = INCREMENTAL"] * (shrinks and not path.stat().st_size),
-        # Their freed pages hold nothing secret, and wiping them would write every byte twice.
-        *["secure_delete = OFF"] * bulky,
+        # Wiping freed pages would write a bulky store twice, and none holds secrets. The default varies by build.
+        f"secure_delete = {'OFF' if bulky else 'ON'}",
         "journal_mode = WAL",
         "synchronous = FULL",
         "fullfsync = ON",
