@@ -138,7 +138,7 @@ def end_waits(program: Program, machine: Machine, actor: Record, time: int) -> N
 def settle(program: Program, machine: Machine, number: int, time: int, by_clock: bool) -> None:
     """Report what is complete, let go of what is dead or needless, and set the actor's alarm."""
     actor, partials, keeps = machine.actors[number], machine.partials, program.settings[0].keeps
-    row, done, alive = actor.next, 0, 0
+    row, done, alive, count = actor.next, 0, 0, 0
     while row:
         partial = partials[row]
         if partial.state == DONE and not machine.events[partial.first].spent:
@@ -147,11 +147,12 @@ def settle(program: Program, machine: Machine, number: int, time: int, by_clock:
                 machine.events[partial.first].spent = True
                 _report(program, machine, actor, partial, time, by_clock)
         alive += partial.state > DONE
-        row = partial.next
+        row, count = partial.next, count + 1
     drops_all = done > 0 and not keeps
     if drops_all:
         _report(program, machine, actor, partials[done], time, by_clock)
-    elif alive > 1:
+    # Only a new one, or one whose wait has ended, can make another needless.
+    elif alive > 1 and (count > actor.count or by_clock):
         _thin_out(program, machine, actor, alive)
     _sweep(program, machine, number, drops_all)
 
