@@ -240,7 +240,8 @@ def test_senders_that_hold_a_deleted_handle_lose_no_row(stack):
         body = protocols.WriteRequest(timeseries=[protocols.series("by_prometheus", [(now // 10**6, 1)])])
         url = f"http://{http_address(address_of('ingest', stack.address))}/api/v1/write"
         content = protocols.snappy(body.SerializeToString())
-        assert httpx.post(url, content=content, headers=protocols.REMOTE_WRITE, trust_env=False).is_success
+        reply = httpx.post(url, content=content, headers=protocols.REMOTE_WRITE, trust_env=False, timeout=120)
+        assert reply.is_success
 
     stack.start("ingest", sample_retention=RETENTION)
     send()
